@@ -1,0 +1,167 @@
+//! A rule with more than one bucket: the ban, then the source's limits, its subnet's and the total.
+//!
+//! Each layer charges the frame as it goes. If a later one refuses it, the earlier ones are refunded.
+
+use crate::algorithm::{self, Share, window};
+use crate::cpu::Cpu;
+use crate::decide::Hook;
+use crate::memory::Memory;
+use crate::policy::{Bank, mode};
+use crate::rule::{Rule, flag, layer};
+use crate::stages::Stages;
+use crate::table::{self, Entry, NO_SLOT, Standing, Status};
+use crate::verdict::Verdict;
+use crate::{ban, total};
+
+/// What [`take_subnet`] returns in place of a slot when the subnet is over its rate.
+const REFUSED: u32 = NO_SLOT - 1;
+
+#[inline(always)]
+pub fn judge_layers<'m>(
+    memory: impl Stages<'m>,
+    cpu: &mut Cpu,
+    bank: &Bank,
+    rule: &Rule,
+    slot: u32,
+    hook: Hook,
+) -> Verdict {
+    cpu.frame.delay_ns = 0;
+    let leave_to_tc = hook == Hook::Xdp && rule.is_queued();
+    // Generic XDP meets a delayed frame again when it leaves the queue, and must not drop it then.
+    if leave_to_tc && bank.mode == mode::GENERIC {
+        return Verdict::NotMine;
+    }
+    let Some(entry) = memory.entry(slot) else {
+        return if leave_to_tc {
+            Verdict::NotMine
+        } else {
+            judge_crowd(memory, cpu, bank, rule, NO_SLOT)
+        };
+    };
+    let mut verdict = judge_source(memory, cpu, rule, entry, slot);
+    if verdict == Verdict::Pass {
+        let must_wait = cpu.frame.delay_ns != 0 && rule.is_queued();
+        verdict = match hook {
+            _ if leave_to_tc => Verdict::NotMine,
+            Hook::TcWithoutQueue if must_wait => Verdict::SourceRate,
+            _ => judge_crowd(memory, cpu, bank, rule, slot),
+        };
+        if verdict != Verdict::Pass {
+            algorithm::refund::<{ layer::SOURCE }>(cpu, rule, &entry.account.words);
+        } else if must_wait {
+            verdict = Verdict::Delay;
+        }
+    }
+    if verdict.is_offence() && rule.ban_after != 0 {
+        memory.strike(cpu, bank, rule, slot);
+    }
+    verdict
+}
+
+#[inline(always)]
+fn judge_source<'m>(
+    memory: impl Stages<'m>,
+    cpu: &mut Cpu,
+    rule: &Rule,
+    entry: &Entry,
+    slot: u32,
+) -> Verdict {
+    if rule.ban_after != 0 || Status(entry.account.status.get()).is_banned() {
+        let is_banned = ban::holds(memory, slot, cpu.now);
+        ban::mark(entry, is_banned);
+        if is_banned {
+            return Verdict::Banned;
+        }
+    }
+    if rule.has(flag::WINDOW) {
+        memory.advance_windows(cpu, rule, slot);
+    }
+    if algorithm::take::<{ layer::SOURCE }>(cpu, rule, &entry.account.words, Share::WHOLE) {
+        Verdict::Pass
+    } else if rule.has(flag::QUEUE) {
+        Verdict::QueueFull
+    } else {
+        Verdict::SourceRate
+    }
+}
+
+#[inline(always)]
+pub fn advance_windows<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, rule: &Rule, slot: u32) -> u32 {
+    let (Some(entry), Some(detail)) = (memory.entry(slot), memory.detail(slot)) else { return 0 };
+    let window_slot = rule.window.slot_at(cpu.now);
+    for ((limit, word), history) in
+        rule.limits[layer::SOURCE].iter().zip(&entry.account.words).zip(&detail.histories)
+    {
+        if limit.is_active() {
+            window::advance(&rule.window, word, history, window_slot);
+        }
+    }
+    0
+}
+
+/// The limits that a source shares with others.
+#[inline(always)]
+fn judge_crowd<'m>(
+    memory: impl Stages<'m>,
+    cpu: &mut Cpu,
+    bank: &Bank,
+    rule: &Rule,
+    slot: u32,
+) -> Verdict {
+    let subnet = if rule.has(flag::SUBNET) { memory.take_subnet(cpu, bank, rule) } else { NO_SLOT };
+    if subnet == REFUSED {
+        return Verdict::SubnetRate;
+    }
+    if !rule.has(flag::TOTAL) || memory.take_total(cpu, rule, slot) == Verdict::Pass {
+        return Verdict::Pass;
+    }
+    if let Some(subnet) = memory.entry(subnet) {
+        algorithm::refund::<{ layer::SUBNET }>(cpu, rule, &subnet.account.words);
+    }
+    Verdict::TotalRate
+}
+
+/// Charges the frame's subnet, and returns its slot. Subnets have entries in the source table, so
+/// that a flood cannot wash them out either.
+#[inline(always)]
+pub fn take_subnet<'m>(memory: impl Stages<'m>, cpu: &mut Cpu, bank: &Bank, rule: &Rule) -> u32 {
+    let grouping = rule.grouping.subnets();
+    let hash = grouping.hash(&bank.table, &cpu.frame.packet);
+    let Some(seat) = table::seat(memory, cpu, &bank.table, &grouping, hash) else { return NO_SLOT };
+    let account = &seat.entry.account;
+    if !Status(account.status.get()).is_current(rule, cpu.now.stamp()) {
+        table::refresh(account, rule, &rule.limits[layer::SUBNET], cpu.now, false);
+    }
+    if algorithm::take::<{ layer::SUBNET }>(cpu, rule, &account.words, Share::WHOLE) {
+        return seat.slot;
+    }
+    account.note_offence();
+    REFUSED
+}
+
+#[inline(always)]
+pub fn take_total<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, rule: &Rule, slot: u32) -> Verdict {
+    let Some(state) = memory.rule_state(cpu.frame.rule) else { return Verdict::Pass };
+    let standing = memory
+        .entry(slot)
+        .map_or(Standing::New, |entry| Status(entry.account.status.get()).standing());
+    let share = state.total.share(
+        standing,
+        || memory.detail(slot).map_or(0, |detail| detail.usage.get()),
+        cpu.now.stamp(),
+    );
+    if state.total.take(cpu, rule, share, standing) {
+        if let Some(detail) = memory.detail(slot) {
+            // Two CPUs may lose one of their updates; a ration need not be exact.
+            detail.usage.set(detail.usage.get() + total::usage_of(cpu, rule));
+        }
+        return Verdict::Pass;
+    }
+    if let Some(entry) = memory.entry(slot) {
+        let status = Status(entry.account.status.get());
+        if status.crowded_out() != status {
+            entry.account.status.replace(status.0, status.crowded_out().0);
+        }
+    }
+    Verdict::TotalRate
+}

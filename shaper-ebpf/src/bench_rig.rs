@@ -1,0 +1,100 @@
+//! The programs that `cargo xtask bench` compares shaper with, and the one that drives them all.
+
+#![no_std]
+#![no_main]
+#![expect(unsafe_code, reason = "the programs touch packet memory, maps and helpers")]
+
+use aya_ebpf::bindings::xdp_action::{XDP_ABORTED, XDP_DROP, XDP_PASS};
+use aya_ebpf::helpers::bpf_ktime_get_ns;
+use aya_ebpf::macros::{map, xdp};
+use aya_ebpf::maps::{Array, LruHashMap, PerCpuArray, ProgramArray};
+use aya_ebpf::programs::XdpContext;
+
+/// The first address, and how many follow it.
+#[map]
+static SOURCES: Array<[u32; 2]> = Array::with_max_entries(1, 0);
+#[map]
+static RUNS: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
+#[map]
+static TARGET: ProgramArray = ProgramArray::with_max_entries(1, 0);
+
+#[map]
+static BUCKETS: LruHashMap<u32, Bucket> = LruHashMap::with_max_entries(1 << 20, 0);
+/// Frames that the textbook limiter has dropped and passed.
+#[map]
+static VERDICTS: PerCpuArray<[u64; 2]> = PerCpuArray::with_max_entries(1, 0);
+
+/// The IPv4 source address, which is also the second word of the IPv6 one.
+#[inline(always)]
+fn source(context: &XdpContext) -> Option<*mut u32> {
+    const OFFSET: usize = 26;
+    (context.data() + OFFSET + 4 <= context.data_end())
+        .then(|| (context.data() + OFFSET) as *mut u32)
+}
+
+/// Gives the frame a random one of the sources, and hands it to the program being timed.
+#[xdp(frags)]
+pub fn drive(context: XdpContext) -> u32 {
+    let (Some(&[first, count]), Some(runs), Some(source)) =
+        (SOURCES.get(0), RUNS.get_ptr_mut(0), source(&context))
+    else {
+        return XDP_ABORTED;
+    };
+    // SAFETY: the counter is this CPU's own, and `source` lies within the frame.
+    unsafe {
+        *runs += 1;
+        let lot = shaper_common::table::mix(shaper_common::table::mix(*runs)) >> 32;
+        source.write_unaligned((first + ((lot * u64::from(count)) >> 32) as u32).to_be());
+        TARGET.tail_call(&context, 0);
+    }
+    XDP_ABORTED
+}
+
+#[xdp(frags)]
+pub fn bare_drop(_: XdpContext) -> u32 {
+    XDP_DROP
+}
+
+#[repr(C)]
+struct Bucket {
+    tokens_ns: u64,
+    updated_ns: u64,
+    verdicts: [u64; 2],
+}
+
+/// The usual limiter, at 1000 pps with a burst of 100: an LRU hash of buckets on the fine clock.
+#[xdp(frags)]
+pub fn textbook(context: XdpContext) -> u32 {
+    const TOKEN_NS: u64 = 1_000_000;
+    const FULL_NS: u64 = 100 * TOKEN_NS;
+    let (Some(source), Some(verdicts)) = (source(&context), VERDICTS.get_ptr_mut(0)) else {
+        return XDP_PASS;
+    };
+    // SAFETY: the pointers are checked. CPUs race on a bucket, as they do in the textbook.
+    unsafe {
+        let (source, now) = (source.read_unaligned(), bpf_ktime_get_ns());
+        let mut passes = true;
+        if let Some(bucket) = BUCKETS.get_ptr_mut(source) {
+            let bucket = &mut *bucket;
+            let tokens_ns = FULL_NS.min(bucket.tokens_ns + now.saturating_sub(bucket.updated_ns));
+            passes = tokens_ns >= TOKEN_NS;
+            bucket.tokens_ns = tokens_ns - if passes { TOKEN_NS } else { 0 };
+            bucket.updated_ns = now;
+            bucket.verdicts[usize::from(passes)] += 1;
+        } else {
+            let first = Bucket { tokens_ns: FULL_NS - TOKEN_NS, updated_ns: now, verdicts: [0, 1] };
+            let _ = BUCKETS.insert(source, first, 0);
+        }
+        (*verdicts)[usize::from(passes)] += 1;
+        if passes { XDP_PASS } else { XDP_DROP }
+    }
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {}
+}

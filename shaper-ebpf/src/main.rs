@@ -1,0 +1,31 @@
+//! The kernel's side of shaper: thin adapters from the XDP and tc hooks to `shaper_common::decide`.
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | [`xdp`], [`tc`] | The programs |
+//! | [`maps`] | The maps, as the core's memory, and the clock |
+//! | [`stages`] | The core's rarer stages, as global functions |
+//! | [`frame`] | Reading a frame's bytes |
+//! | [`observe`] | Events for `shaper log`, samples for `shaper capture` |
+
+#![no_std]
+#![no_main]
+#![feature(asm_experimental_arch)]
+#![expect(unsafe_code, reason = "every module here touches packet memory, maps or helpers")]
+
+mod frame;
+mod maps;
+mod observe;
+mod stages;
+mod tc;
+mod xdp;
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+/// The verifier refuses a program that can reach this.
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    loop {}
+}

@@ -1,0 +1,88 @@
+//! Installs what the tasks need: Debian packages system-wide, the rest under `~/.cache/shaper`.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Cmd, Shell, cmd};
+
+pub fn cache(sh: &Shell) -> Result<PathBuf> {
+    let base = sh.var("XDG_CACHE_HOME").or_else(|_| sh.var("HOME").map(|home| home + "/.cache"))?;
+    Ok(sh.create_dir(PathBuf::from(base).join("shaper"))?)
+}
+
+pub fn succeeds(command: Cmd) -> bool {
+    command.quiet().ignore_stdout().ignore_stderr().run().is_ok()
+}
+
+/// A command that runs as root, with these variables and with the system's tools on its path.
+pub fn as_root<'a>(
+    sh: &'a Shell,
+    variables: &[String],
+    program: impl AsRef<OsStr>,
+) -> Result<Cmd<'a>> {
+    let sudo = (cmd!(sh, "id -u").read()? != "0").then_some("sudo");
+    let path = format!("PATH={}:/usr/sbin:/sbin", sh.var("PATH")?);
+    Ok(cmd!(sh, "env {sudo...} env {path} {variables...}").arg(program).quiet())
+}
+
+/// Makes sure that apt knows today's packages.
+pub fn update_apt(sh: &Shell) -> Result<()> {
+    // A broken third-party source fails the update, and spoils nothing that we need.
+    Ok(as_root(sh, &[], "apt-get")?.args(["update", "-qq"]).ignore_status().run()?)
+}
+
+pub fn packages(sh: &Shell, names: &[&str]) -> Result<()> {
+    let is_installed = |name: &str| {
+        let format = "${db:Status-Status}";
+        cmd!(sh, "dpkg-query -W -f {format} {name}")
+            .ignore_stderr()
+            .read()
+            .is_ok_and(|s| s == "installed")
+    };
+    let missing: Vec<_> = names.iter().filter(|name| !is_installed(name)).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    ensure!(
+        succeeds(cmd!(sh, "apt-get --version")),
+        "this task installs Debian 12's packages {missing:?}; run it on Debian or in a container of it"
+    );
+    eprintln!("installing {missing:?}");
+    update_apt(sh)?;
+    let apt = as_root(sh, &["DEBIAN_FRONTEND=noninteractive".into()], "apt-get")?;
+    Ok(apt.args(["install", "-qq", "--no-install-recommends"]).args(missing).run()?)
+}
+
+/// Unpacks a Debian package without installing it, so that no service starts and no kernel is added.
+pub fn unpacked(sh: &Shell, name: &str) -> Result<PathBuf> {
+    let folder = cache(sh)?.join(name);
+    if !folder.exists() {
+        update_apt(sh)?;
+        let scratch = sh.create_dir(cache(sh)?.join("download"))?;
+        let _inside = sh.push_dir(&scratch);
+        sh.remove_path(&scratch)?;
+        sh.create_dir(&scratch)?;
+        cmd!(sh, "apt-get download -qq {name}").run()?;
+        let package = sh.read_dir(".")?.pop().context("apt-get downloaded nothing")?;
+        cmd!(sh, "dpkg -x {package} root").run()?;
+        std::fs::rename(scratch.join("root"), &folder)?;
+        sh.remove_path(&scratch)?;
+    }
+    Ok(folder)
+}
+
+/// A folder with these conda-forge packages in it.
+pub fn conda(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let folder = cache(sh)?.join(name);
+    let done = folder.join("complete");
+    if !done.exists() {
+        cmd!(sh, "micromamba create -q -y -p {folder} -c conda-forge {packages...}")
+            .run()
+            .with_context(|| {
+                format!("cannot get {packages:?} from conda-forge; is micromamba installed?")
+            })?;
+        sh.write_file(done, "")?;
+    }
+    Ok(folder)
+}

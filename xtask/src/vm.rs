@@ -1,0 +1,184 @@
+//! Boots Debian's kernels in QEMU and runs programs there, from an initramfs made for the run.
+//!
+//! Files keep the paths that they have here, so a test finds the shaper binary where cargo said.
+//! The machine's one network card is wired to its other one, and to nothing else.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::setup;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Kernel {
+    #[value(name = "6.1")]
+    Floor,
+    #[value(name = "6.12")]
+    Recent,
+}
+
+const MODULES: [&str; 11] = [
+    "veth",
+    "tun",
+    "ifb",
+    "sch_fq",
+    "sch_ingress",
+    "cls_bpf",
+    "cls_u32",
+    "act_mirred",
+    "act_gact",
+    "virtio_pci",
+    "virtio_net",
+];
+const TOOLS: [&str; 4] = ["ip", "tc", "ethtool", "setpriv"];
+const TIME_LIMIT: &str = "25m";
+const PASSED: &str = "the script passed";
+
+impl Kernel {
+    pub const ALL: [Self; 2] = [Self::Floor, Self::Recent];
+
+    /// The folder with this kernel's `boot` and `lib/modules`.
+    fn unpack(self, sh: &Shell) -> Result<PathBuf> {
+        let metapackage = match self {
+            Self::Floor => "linux-image-cloud-amd64",
+            Self::Recent => "linux-image-6.12-cloud-amd64",
+        };
+        let depends = || cmd!(sh, "apt-cache depends {metapackage}").ignore_stderr().read();
+        let listing = depends().or_else(|_| setup::update_apt(sh).and_then(|()| Ok(depends()?)))?;
+        let package =
+            listing.split_whitespace().skip(1).find(|word| word.starts_with("linux-image-"));
+        setup::unpacked(sh, package.with_context(|| format!("{metapackage} names no kernel"))?)
+    }
+
+    /// Runs a shell script as root in a new machine that has `programs`, and fails if it does.
+    pub fn run(self, sh: &Shell, programs: &[PathBuf], script: &str) -> Result<()> {
+        setup::packages(
+            sh,
+            &[
+                "qemu-system-x86",
+                "busybox-static",
+                "cpio",
+                "kmod",
+                "iproute2",
+                "ethtool",
+                "xz-utils",
+            ],
+        )?;
+        let kernel = self.unpack(sh)?;
+        let modules = ["lib/modules", "usr/lib/modules"].map(|path| kernel.join(path));
+        let modules =
+            modules.iter().find(|path| path.exists()).context("the kernel has no modules")?;
+        let modules = sh.read_dir(modules)?.pop().context("the kernel has no modules")?;
+        let release = modules.file_name().unwrap_or_default().to_string_lossy();
+        eprintln!("booting Linux {release}");
+
+        let scratch = sh.create_temp_dir()?;
+        let root = &scratch.path().join("root");
+        add_modules(sh, root, &modules, &release)?;
+        sh.copy_file("/bin/busybox", sh.create_dir(root.join("bin"))?)?;
+        let path = format!("{}:/usr/sbin:/sbin", sh.var("PATH")?);
+        for tool in TOOLS {
+            let found = std::env::split_paths(&path)
+                .map(|folder| folder.join(tool))
+                .find(|path| path.exists());
+            add_program(
+                sh,
+                root,
+                &found.with_context(|| format!("{tool} is missing"))?,
+                &Path::new("/usr/bin").join(tool),
+            )?;
+        }
+        for program in programs {
+            add_program(sh, root, program, program)?;
+        }
+        sh.write_file(root.join("script"), script)?;
+        sh.write_file(root.join("init"), include_str!("vm-init.sh").replace("$PASSED", PASSED))?;
+        cmd!(sh, "chmod +x {root}/init").quiet().run()?;
+        let _inside = sh.push_dir(root);
+        let initramfs = scratch.path().join("initramfs");
+        cmd!(sh, "cpio --quiet -o -H newc -O {initramfs}")
+            .stdin(cmd!(sh, "find .").read()?)
+            .quiet()
+            .run()?;
+        boot(&kernel.join(format!("boot/vmlinuz-{release}")), &initramfs)
+            .with_context(|| format!("on Linux {release}"))
+    }
+}
+
+/// Adds the modules that the tests use. The kernel loads each on demand, as on a real machine.
+fn add_modules(sh: &Shell, root: &Path, modules: &Path, release: &str) -> Result<()> {
+    let base = modules.ancestors().nth(3).context("modules lie in lib/modules")?;
+    if !modules.join("modules.dep").exists() {
+        cmd!(sh, "/sbin/depmod -b {base} {release}").quiet().run()?;
+    }
+    let folder = sh.create_dir(root.join("lib/modules").join(release))?;
+    let wanted = MODULES;
+    let needed = cmd!(
+        sh,
+        "/sbin/modprobe -d {base} -S {release} -C /dev/null --show-depends -a {wanted...}"
+    )
+    .read()?;
+    for file in needed.lines().filter_map(|line| line.strip_prefix("insmod ")) {
+        sh.copy_file(file.trim(), &folder)?;
+    }
+    for packed in
+        sh.read_dir(&folder)?.iter().filter(|file| file.extension() == Some("xz".as_ref()))
+    {
+        cmd!(sh, "xz -d {packed}").quiet().run()?;
+    }
+    for list in ["modules.order", "modules.builtin", "modules.builtin.modinfo"] {
+        sh.copy_file(modules.join(list), &folder)?;
+    }
+    cmd!(sh, "/sbin/depmod -b {root} {release}").quiet().run()?;
+    add_program(sh, root, "/sbin/modprobe".as_ref(), "/sbin/modprobe".as_ref())
+}
+
+/// Copies a program, and the libraries that it needs.
+fn add_program(sh: &Shell, root: &Path, program: &Path, to: &Path) -> Result<()> {
+    let libraries = cmd!(sh, "ldd {program}").ignore_status().ignore_stderr().read()?;
+    let libraries =
+        libraries.split_whitespace().filter(|word| word.starts_with('/')).map(Path::new);
+    for (from, to) in libraries.map(|library| (library, library)).chain([(program, to)]) {
+        let to = root.join(to.strip_prefix("/")?);
+        sh.create_dir(to.parent().unwrap_or(root))?;
+        sh.copy_file(from, to)?;
+    }
+    Ok(())
+}
+
+fn boot(kernel: &Path, initramfs: &Path) -> Result<()> {
+    let mut qemu = Command::new("timeout");
+    qemu.args([
+        TIME_LIMIT,
+        "qemu-system-x86_64",
+        "-accel",
+        "tcg",
+        "-cpu",
+        "max",
+        "-smp",
+        "2",
+        "-m",
+        "3G",
+    ]);
+    qemu.args(["-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"]);
+    for card in ["near", "far"] {
+        qemu.args(["-netdev", &format!("hubport,id={card},hubid=0")]);
+        qemu.args(["-device", &format!("virtio-net-pci,netdev={card},romfile=")]);
+    }
+    qemu.arg("-kernel").arg(kernel).arg("-initrd").arg(initramfs);
+    qemu.args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable"]);
+    let mut machine = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+    let mut passed = false;
+    for line in BufReader::new(machine.stdout.take().context("QEMU has no output")?).split(b'\n') {
+        let line = line?;
+        let line = String::from_utf8_lossy(line.trim_ascii_end());
+        passed |= line == PASSED;
+        println!("{line}");
+    }
+    ensure!(machine.wait()?.success(), "QEMU failed, or ran past {TIME_LIMIT}");
+    ensure!(passed, "the tests failed");
+    Ok(())
+}
