@@ -1,0 +1,45 @@
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::Args;
+
+use super::flags::Interface;
+use super::trial::Trial;
+use crate::compile;
+use crate::kernel::{Attachment, Change};
+use crate::policy::{changes, file};
+
+/// Replace the policy with a file's, and print what changed
+#[derive(Args)]
+pub struct Apply {
+    #[command(flatten)]
+    interface: Interface,
+    /// A policy in TOML; - for standard input
+    file: PathBuf,
+    /// Only print what would change
+    #[arg(long, conflicts_with = "trial")]
+    check: bool,
+    #[command(flatten)]
+    trial: Trial,
+}
+
+impl Apply {
+    pub fn run(self) -> Result<()> {
+        let policy = file::load(&self.file)?;
+        let warnings = compile::check(&policy.rules).with_context(|| file::name_of(&self.file))?;
+        let mut attachment =
+            if self.check { Attachment::open } else { Attachment::lock }(&self.interface.name)?;
+        let changes =
+            changes(&attachment.current().policy(&attachment.current().lists()?), &policy);
+        if self.check {
+            Change::to_policy(attachment.current(), &policy)?.check(attachment.current())?;
+        } else if changes.is_empty() {
+            // There may still be a queue to mend.
+            self.trial.commit(&mut attachment, |_| Ok(Change::default()))?;
+        } else {
+            self.trial.commit(&mut attachment, |edition| Change::to_policy(edition, &policy))?;
+        }
+        warnings.iter().filter(|_| !changes.is_empty()).for_each(|warning| log::warn!("{warning}"));
+        Ok(out!("{changes}")?)
+    }
+}

@@ -1,0 +1,105 @@
+use anyhow::Result;
+use clap::{Args, ValueEnum, value_parser};
+use indicatif::{DecimalBytes, HumanCount};
+use shaper_common::table::WAYS;
+
+use super::flags::{Interface, PolicyFlags};
+use super::trial::Trial;
+use crate::compile;
+use crate::kernel::{self, Installed, Mode, Request};
+use crate::policy::{DEFAULT, counted, describe};
+
+/// With more rules than this, `attach` leaves listing them to `show`.
+const MOST_DESCRIBED: usize = 12;
+
+/// Start limiting, and exit. On an interface that shaper holds, replace the program without a gap
+#[derive(Args)]
+pub struct Attach {
+    #[command(flatten)]
+    interface: Interface,
+    #[command(flatten)]
+    placement: Placement,
+    #[command(flatten)]
+    trial: Trial,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
+
+#[derive(Args)]
+pub struct Placement {
+    /// Where to decide on frames
+    #[arg(long, value_enum, default_value_t)]
+    mode: ModeFlag,
+    /// How many sources to keep track of, at 170 bytes each [default: 262144]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=1 << 24))]
+    max_sources: Option<u32>,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum ModeFlag {
+    /// The mode in use, or else the first of the others that the interface takes
+    #[default]
+    Auto,
+    /// XDP in the driver, the fastest
+    Native,
+    /// XDP in the kernel's network stack
+    Generic,
+    /// A tc ingress filter
+    Tc,
+}
+
+impl Placement {
+    pub fn request(&self) -> Request {
+        let mode = match self.mode {
+            ModeFlag::Auto => None,
+            ModeFlag::Native => Some(Mode::Native),
+            ModeFlag::Generic => Some(Mode::Generic),
+            ModeFlag::Tc => Some(Mode::Tc),
+        };
+        Request {
+            mode,
+            capacity: self.max_sources.map(|count| count.next_multiple_of(WAYS)),
+            ..Request::default()
+        }
+    }
+}
+
+impl Attach {
+    pub fn run(self) -> Result<()> {
+        let policy = self.policy.policy()?;
+        let warnings =
+            policy.as_ref().map_or(Ok(Vec::new()), |policy| compile::check(&policy.rules))?;
+        let request = Request { policy, trial: self.trial.length(), ..self.placement.request() };
+        let Installed { attachment, reason, replaced } =
+            kernel::install(&self.interface.name, &request)?;
+        self.trial.begin(&attachment.link);
+
+        let (link, store, rules) =
+            (&attachment.link, &attachment.store, &attachment.current().rules);
+        let mode = store.mode().map_or("no", Mode::name);
+        let reason = reason.map(|reason| format!(", because {reason}")).unwrap_or_default();
+        let policy = match (replaced, &request.policy) {
+            (false, _) => "",
+            (true, None) => "; the program is replaced, and the policy kept",
+            (true, Some(_)) => "; the program and the policy are replaced",
+        };
+        out!("attached to {link} in {mode} mode{reason}{policy}\n")?;
+        out!(
+            "kernel memory: {} for {} sources\n",
+            DecimalBytes(store.memory()?),
+            HumanCount(store.table.capacity().into())
+        )?;
+        if rules.len() > MOST_DESCRIBED {
+            out!("{}; `shaper show {link}` lists them\n", counted(rules.len(), "rule", "rules"))?;
+        } else {
+            let named = rules.iter().filter(|(name, _)| *name != DEFAULT);
+            rules
+                .get_key_value(DEFAULT)
+                .into_iter()
+                .chain(named)
+                .try_for_each(|(name, rule)| out!("\n{}", describe(name, rule)))?;
+        }
+        warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        Ok(())
+    }
+}

@@ -1,0 +1,68 @@
+use std::net::Ipv4Addr;
+
+use anyhow::Result;
+use clap::Parser;
+use indicatif::HumanCount;
+
+use super::Command;
+use crate::kernel::privilege;
+use crate::lab::{Flow, Outcome, Wire};
+use crate::report::text::table;
+
+const FLOODER: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 66);
+const POLITE: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 7);
+const CLIENTS: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
+const SECONDS: f64 = 2.0;
+
+pub fn run() -> Result<()> {
+    privilege::require()?;
+    let wire = Wire::new()?;
+    out!(
+        "This runs in a network namespace of its own, and touches no real interface.\nA socket behind the device counts what arrives.\n"
+    )?;
+
+    let pair = [Flow::flood(FLOODER, 0.0..SECONDS), Flow::steady(POLITE, 100.0, 0.0..SECONDS)];
+    let names = [format!("{FLOODER}, flooding"), format!("{POLITE}, polite")];
+    shaper("attach", "--rate 1000pps --burst 100")?;
+    out!("\n1. A flooding source beside a polite one, for {SECONDS} s:\n")?;
+    print(names.iter().zip(wire.run(&[&pair])?))?;
+
+    shaper("set", "--rate 200pps")?;
+    out!("\n2. The same, with the rate changed live:\n")?;
+    print(names.iter().zip(wire.run(&[&pair])?))?;
+
+    shaper("set", "--total-rate 5kpps")?;
+    out!(
+        "\n3. Fifty clients at 10 pps. After {SECONDS} s, a flood from forged addresses joins them:\n"
+    )?;
+    let clients = |during| Flow::clients(CLIENTS, 50, 10.0, during);
+    let outcomes = wire.run(&[&[
+        clients(0.0..SECONDS),
+        clients(SECONDS..2.0 * SECONDS),
+        Flow::forged(SECONDS..2.0 * SECONDS),
+    ]])?;
+    print(["clients, before", "clients, in the flood", "forged sources"].iter().zip(outcomes))?;
+
+    shaper("stats", "--top 3")?;
+    shaper("detach", "")
+}
+
+/// Shows a command, and runs it.
+fn shaper(command: &str, flags: &str) -> Result<()> {
+    let line = format!("shaper {command} {} {flags}", Wire::DEVICE);
+    out!("\n$ {}\n", line.trim_end())?;
+    Command::try_parse_from(line.split_whitespace())?.run()
+}
+
+fn print(flows: impl Iterator<Item = (impl ToString, Outcome)>) -> Result<()> {
+    let rows = flows.map(|(name, Outcome { offered, arrived, .. })| {
+        let share = 100.0 * arrived as f64 / offered.max(1) as f64;
+        vec![
+            name.to_string(),
+            HumanCount(offered).to_string(),
+            HumanCount(arrived).to_string(),
+            format!("{share:.1}%"),
+        ]
+    });
+    Ok(out!("{}\n", table(&["SOURCE", "OFFERED", "PASSED", "SHARE"], 1, rows))?)
+}

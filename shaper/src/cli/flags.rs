@@ -1,0 +1,152 @@
+//! Arguments that several commands take.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+
+use crate::console;
+use crate::error::require;
+use crate::policy::prefix::{Prefixes, Shown};
+use crate::policy::{DEFAULT, Edits, Form, Key, Policy, Rule, file, rule_name};
+
+#[derive(Args)]
+pub struct Interface {
+    /// The network interface
+    #[arg(value_name = "IFACE")]
+    pub name: String,
+}
+
+/// A flag for each [`Key`], and `--rule`.
+pub struct RuleFlags {
+    name: Option<String>,
+    pub edits: Edits,
+}
+
+impl Args for RuleFlags {
+    fn augment_args(command: Command) -> Command {
+        let flags = Key::ALL.iter().map(|key| {
+            let flag = Arg::new(key.name()).long(key.name()).help(key.help());
+            let flag = flag.help_heading(if key.matches() {
+                "What the rule matches"
+            } else {
+                "The rule's limits (`none` clears one)"
+            });
+            match key.form() {
+                Form::Switch => flag
+                    .value_name("BOOL")
+                    .num_args(0..=1)
+                    .require_equals(true)
+                    .default_missing_value("true"),
+                Form::One(name) => flag.value_name(name),
+                Form::Many(name) => flag.value_name(name).action(ArgAction::Append),
+            }
+        });
+        let rule = Arg::new("rule")
+            .long("rule")
+            .value_name("NAME")
+            .help("The rule's name [default: `default`, or the prefix of a lone --source]");
+        command.arg(rule).args(flags)
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for RuleFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = |key: &Key| Some((*key, matches.get_many(key.name())?.cloned().collect()));
+        Ok(Self {
+            name: matches.get_one("rule").cloned(),
+            edits: Key::ALL.iter().filter_map(given).collect(),
+        })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
+
+impl RuleFlags {
+    pub fn is_empty(&self) -> bool {
+        self.name.is_none() && self.edits.is_empty()
+    }
+
+    /// Finds a misspelt value before the interface is looked for, and leaves the notes for later.
+    pub fn check_spelling(&self) -> Result<()> {
+        console::quietly(|| {
+            self.edits.iter().try_for_each(|(&key, texts)| {
+                Rule::default().set(key, texts).with_context(|| format!("--{key}"))
+            })
+        })
+    }
+
+    /// The rule that the flags are about, unless they need `--rule` to say.
+    pub fn rule_name(&self) -> Result<Option<String>> {
+        if let Some(name) = &self.name {
+            return rule_name(name).map(Some);
+        }
+        Ok(match self.edits.iter().filter(|(key, _)| key.matches()).collect::<Vec<_>>()[..] {
+            [] => Some(DEFAULT.into()),
+            [(Key::Source, texts)] => {
+                match console::quietly(|| Prefixes::parse(texts)).context("--source")?[..] {
+                    [prefix] => Some(Shown(prefix).to_string()),
+                    _ => None,
+                }
+            }
+            _ => None,
+        })
+    }
+}
+
+/// A whole policy, from a file or from the flags of one rule.
+#[derive(Args)]
+pub struct PolicyFlags {
+    /// A policy file, in place of rule flags
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    rule: RuleFlags,
+}
+
+impl PolicyFlags {
+    pub fn policy(&self) -> Result<Option<Policy>> {
+        if let Some(path) = &self.config {
+            require!(
+                self.rule.is_empty(),
+                "--config gives the whole policy, so rule flags would be ignored: put them in the file"
+            );
+            return file::load(path).map(Some);
+        }
+        if self.rule.is_empty() {
+            return Ok(None);
+        }
+        let mut policy = Policy::default();
+        policy.rules.edit(self.rule.rule_name()?.as_deref().unwrap_or("main"), &self.rule.edits)?;
+        Ok(Some(policy))
+    }
+}
+
+#[derive(Args)]
+pub struct ReportFlags {
+    /// Print JSON, for scripts
+    #[arg(long)]
+    pub json: bool,
+    /// How many sources to list, by drops and then by frames; 0 for all
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    top: usize,
+}
+
+impl ReportFlags {
+    pub fn top(&self) -> usize {
+        if self.top == 0 { usize::MAX } else { self.top }
+    }
+
+    pub fn print(&self, report: &crate::report::Report) -> Result<()> {
+        let text =
+            if self.json { serde_json::to_string(report)? + "\n" } else { report.to_string() };
+        Ok(out!("{text}")?)
+    }
+}

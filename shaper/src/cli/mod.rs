@@ -1,0 +1,110 @@
+//! The command line: a file for each command, and what they share.
+
+/// Prints data. Unlike `print!`, it returns an error when the reader has gone.
+macro_rules! out {
+    ($($text:tt)*) => {
+        std::io::Write::write_fmt(&mut std::io::stdout(), format_args!($($text)*))
+    };
+}
+
+mod apply;
+mod attach;
+mod capture;
+mod demo;
+mod detach;
+mod doctor;
+mod flags;
+mod generate;
+mod list;
+mod log;
+mod replay;
+mod serve;
+mod set;
+mod show;
+mod stats;
+mod trial;
+mod unban;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::console;
+use crate::policy::lists::Action;
+
+const EXAMPLES: &str = "\
+Examples:
+  shaper attach eth0 --rate 1000pps --burst 100
+  shaper set eth0 --rule dns --protocol udp --port 53 --rate 50pps --total-rate 200kpps
+  shaper allow eth0 192.0.2.10
+  shaper stats eth0
+  shaper detach eth0
+
+A limit applies to your own SSH session too. Add --trial 1m to a change that could lock you out.";
+
+/// Limits what each source may send to a network interface
+#[derive(Parser)]
+#[command(name = "shaper", version, after_help = EXAMPLES)]
+enum Command {
+    Attach(attach::Attach),
+    Detach(detach::Detach),
+    Set(set::Set),
+    Unset(set::Unset),
+    /// Never limit these sources
+    Allow(list::List),
+    /// Always drop these sources
+    Deny(list::List),
+    Unban(unban::Unban),
+    Apply(apply::Apply),
+    Confirm(trial::Confirm),
+    Show(show::Show),
+    Stats(stats::Stats),
+    /// Watch traffic, rules and sources live
+    Top(flags::Interface),
+    /// Follow events: a source starts being limited, is banned, or a total is reached
+    Log(flags::Interface),
+    Capture(capture::Capture),
+    Replay(replay::Replay),
+    Serve(serve::Serve),
+    Doctor(doctor::Doctor),
+    /// Flood a throwaway network, and show shaper at work
+    Demo,
+    #[command(hide = true)]
+    Generate(generate::Generate),
+    #[command(hide = true)]
+    AwaitTrial(trial::AwaitTrial),
+}
+
+impl Command {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Attach(command) => command.run(),
+            Self::Detach(command) => command.run(),
+            Self::Set(command) => command.run(),
+            Self::Unset(command) => command.run(),
+            Self::Allow(command) => command.run(Action::Allow),
+            Self::Deny(command) => command.run(Action::Deny),
+            Self::Unban(command) => command.run(),
+            Self::Apply(command) => command.run(),
+            Self::Confirm(command) => command.run(),
+            Self::Show(command) => command.run(),
+            Self::Stats(command) => command.run(),
+            Self::Top(interface) => crate::top::run(&interface.name),
+            Self::Log(interface) => log::run(&interface.name),
+            Self::Capture(command) => command.run(),
+            Self::Replay(command) => command.run(),
+            Self::Serve(command) => command.run(),
+            Self::Doctor(command) => command.run(),
+            Self::Demo => demo::run(),
+            Self::Generate(command) => command.run(),
+            Self::AwaitTrial(command) => command.run(),
+        }
+    }
+}
+
+/// Runs the command that the process's arguments give.
+pub fn main() -> ExitCode {
+    console::start();
+    console::finish(Command::parse().run())
+}

@@ -1,0 +1,111 @@
+use std::fs::{self, File};
+use std::io::{BufWriter, Read, stdin, stdout};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use bytemuck::Zeroable;
+use clap::Args;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use shaper_common::packet::Packet;
+
+use super::flags::{PolicyFlags, ReportFlags};
+use crate::policy::file::name_of;
+use crate::policy::prefix::{Prefixes, from_words};
+use crate::replay::plot::Plot;
+use crate::replay::suggest::Peaks;
+use crate::replay::verdicts::Verdicts;
+use crate::replay::{Engine, Record, read_capture};
+use crate::report::Report;
+
+/// Run a capture through a policy, on the capture's clock. Needs no root
+#[derive(Args)]
+pub struct Replay {
+    /// A pcap or pcapng file, plain or gzipped; - for standard input
+    file: PathBuf,
+    /// Skip frames from these sources: your own, going out
+    #[arg(long, value_name = "PREFIX")]
+    local: Vec<String>,
+    #[command(flatten)]
+    report: ReportFlags,
+    /// Print a line of CSV for each frame
+    #[arg(long, conflicts_with_all = ["json", "suggest"])]
+    verdicts: bool,
+    /// Print percentiles of the sources' peak rates, and a policy that leaves ordinary ones alone
+    #[arg(long, conflicts_with = "json")]
+    suggest: bool,
+    /// Draw offered against passed over time
+    #[arg(long, value_name = "FILE.svg")]
+    plot: Option<PathBuf>,
+    #[command(flatten)]
+    policy: PolicyFlags,
+}
+
+impl Replay {
+    pub fn run(self) -> Result<()> {
+        let policy = self.policy.policy()?.unwrap_or_default();
+        let local = Prefixes::parse(&self.local).context("--local")?;
+        let mut engine = Engine::new(&policy)?;
+        engine.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        let name = name_of(&self.file);
+        let input = self.open().with_context(|| format!("cannot read {name}"))?;
+
+        let mut verdicts =
+            self.verdicts.then(|| Verdicts::new(BufWriter::new(stdout().lock()))).transpose()?;
+        let (mut peaks, mut plot) =
+            (self.suggest.then(Peaks::default), self.plot.as_ref().map(|_| Plot::default()));
+        let mut number = 0;
+        read_capture(input, |record| {
+            number += 1;
+            if !local.is_empty() && is_from(&local, &record) {
+                return Ok(());
+            }
+            let judged = engine.judge(&record);
+            peaks.iter_mut().for_each(|peaks| peaks.note(&judged));
+            plot.iter_mut().for_each(|plot| plot.note(&judged));
+            Ok(verdicts.as_mut().map_or(Ok(()), |verdicts| verdicts.write(number, &judged))?)
+        })
+        .with_context(|| name.clone())?;
+
+        if let Some((plot, path)) = plot.zip(self.plot.as_ref()) {
+            let title = self.file.file_name().map_or(name, |file| name_of(file.as_ref()));
+            fs::write(path, plot.to_svg(&title)?)
+                .with_context(|| format!("cannot write {}", name_of(path)))?;
+        }
+        match (verdicts, peaks) {
+            (Some(verdicts), _) => Ok(verdicts.finish()?),
+            (_, Some(peaks)) => Ok(out!("{}", peaks.suggest(&policy)?)?),
+            _ => self.report.print(&Report {
+                interface: self.file.to_string_lossy().into(),
+                ..engine.report(self.report.top())
+            }),
+        }
+    }
+
+    /// The file, with a progress bar that shows only on a terminal.
+    fn open(&self) -> Result<impl Read> {
+        let (input, length): (Box<dyn Read>, _) = if self.file == *"-" {
+            (Box::new(stdin().lock()), 0)
+        } else {
+            let file = File::open(&self.file)?;
+            let length = file.metadata()?.len();
+            (Box::new(file), length)
+        };
+        let template = if length > 0 {
+            "{wide_bar} {decimal_bytes} of {decimal_total_bytes}, {eta} left"
+        } else {
+            "{spinner} {decimal_bytes}"
+        };
+        let bar = ProgressBar::new(length)
+            .with_style(ProgressStyle::with_template(template)?)
+            .with_finish(ProgressFinish::AndClear);
+        Ok(bar.wrap_read(input))
+    }
+}
+
+fn is_from(sources: &Prefixes, record: &Record) -> bool {
+    let mut packet = Packet::zeroed();
+    // Neighbour discovery is not limited, but has a source all the same.
+    let has_source = packet.parse(record.data, record.framing, false).is_some() || packet.is_ipv6();
+    let address = from_words(packet.source, packet.is_ipv6());
+    has_source && sources.iter().any(|prefix| prefix.contains(&address))
+}

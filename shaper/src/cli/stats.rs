@@ -1,0 +1,46 @@
+use std::io::{IsTerminal, stdout};
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use ratatui::crossterm::cursor::MoveTo;
+use ratatui::crossterm::terminal::{Clear, ClearType};
+
+use super::flags::{Interface, ReportFlags};
+use crate::kernel::Attachment;
+
+/// Print totals, rules, drop reasons, bans and the sources with most drops
+#[derive(Args)]
+pub struct Stats {
+    #[command(flatten)]
+    interface: Interface,
+    #[command(flatten)]
+    report: ReportFlags,
+    /// Print again every second; with --json, one object a line
+    #[arg(long)]
+    watch: bool,
+}
+
+impl Stats {
+    pub fn run(self) -> Result<()> {
+        loop {
+            let attachment = Attachment::open(&self.interface.name)?;
+            let report = attachment.report(self.report.top())?;
+            if self.watch && !self.report.json && stdout().is_terminal() {
+                out!("{}{}", MoveTo(0, 0), Clear(ClearType::All))?;
+            }
+            self.report.print(&report)?;
+            if attachment.lacks_queue()? {
+                log::warn!(
+                    "a tc filter or device of the queue was removed, so rules with a queue limit nothing: run `shaper attach {}`",
+                    attachment.link
+                );
+            }
+            if !self.watch {
+                return Ok(());
+            }
+            drop(attachment);
+            std::thread::sleep(Duration::from_secs(1));
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Finds what a policy does that its writer may not expect.
+
+use std::collections::BTreeSet;
+
+use super::selector::Candidate;
+use crate::policy::{Protocol, Rule};
+
+/// Past this many of one kind, the rest are only counted.
+const MOST_SHOWN: usize = 5;
+
+#[derive(Default)]
+pub(super) struct Warnings<'a> {
+    /// A rule, and one whose total it takes traffic from.
+    escapes: BTreeSet<(&'a str, &'a str)>,
+    /// A rule with ports, and the rule without a limit that takes its later fragments.
+    fragments: BTreeSet<(&'a str, &'a str)>,
+}
+
+impl<'a> Warnings<'a> {
+    /// Looks at the rules that compete for some source, best first.
+    pub fn inspect(&mut self, candidates: &[Candidate<'a>]) {
+        let reachable = candidates
+            .iter()
+            .position(Candidate::takes_all)
+            .map_or(candidates.len(), |last| last + 1);
+        for (place, winner) in candidates[..reachable].iter().enumerate() {
+            let losers = candidates[place + 1..].iter();
+            let robbed = losers.filter(|loser| {
+                !loser.rule.total_rate.is_empty() && overlap(winner.rule, loser.rule)
+            });
+            self.escapes.extend(robbed.map(|loser| (winner.name, loser.name)));
+
+            // A SYN has no later fragments worth limiting.
+            if winner.rule.is_limited() && winner.rule.needs_ports() && !winner.rule.syn {
+                let takes_fragments = |other: &&Candidate| {
+                    !other.rule.needs_ports()
+                        && other
+                            .rule
+                            .protocol
+                            .is_none_or(|protocol| Some(protocol) == winner.rule.protocol)
+                };
+                let unlimited = candidates
+                    .iter()
+                    .find(takes_fragments)
+                    .filter(|other| !other.rule.is_limited());
+                self.fragments.extend(unlimited.map(|other| (winner.name, other.name)));
+            }
+        }
+    }
+
+    pub fn finish(self) -> Vec<String> {
+        let escapes = spell_out(self.escapes, |rule, other| {
+            format!(
+                "rule {rule} takes traffic out from under the total-rate of rule {other}; rules inherit nothing, so it needs a total of its own"
+            )
+        });
+        let fragments = spell_out(self.fragments, |rule, other| {
+            format!(
+                "later fragments have no ports, so they miss rule {rule} and pass under rule {other}, which has no limit: give that a rate"
+            )
+        });
+        [escapes, fragments].concat()
+    }
+}
+
+fn overlap(a: &Rule, b: &Rule) -> bool {
+    let can_meet = |rule: &Rule, protocol: Option<Protocol>| {
+        !rule.needs_ports() || protocol.is_none_or(Protocol::has_ports)
+    };
+    a.matched_protocol().zip(b.matched_protocol()).is_none_or(|(a, b)| a.overlaps(b))
+        && can_meet(a, b.protocol)
+        && can_meet(b, a.protocol)
+        && a.port.overlaps(&b.port)
+        && a.source_port.overlaps(&b.source_port)
+}
+
+fn spell_out(
+    pairs: BTreeSet<(&str, &str)>,
+    sentence: impl Fn(&str, &str) -> String,
+) -> Vec<String> {
+    let mut lines: Vec<_> =
+        pairs.iter().take(MOST_SHOWN).map(|(rule, other)| sentence(rule, other)).collect();
+    if pairs.len() > MOST_SHOWN {
+        lines.push(format!("the same goes for {} more rules", pairs.len() - MOST_SHOWN));
+    }
+    lines
+}

@@ -1,0 +1,206 @@
+//! An interface's driver, settings and hooks.
+
+use anyhow::Result;
+
+use super::Finding;
+use crate::kernel::link::Link;
+use crate::kernel::{Attachment, Mode, Presence, ethtool, privilege, program};
+
+/// Drivers with native XDP in Linux 6.1. The only sure test is to attach, which resets many NICs.
+const NATIVE_DRIVERS: [&str; 32] = [
+    "atlantic",
+    "bnxt_en",
+    "bonding",
+    "cpsw",
+    "ena",
+    "fec",
+    "fsl_dpa",
+    "fsl_dpaa2_eth",
+    "fsl_enetc",
+    "funeth",
+    "gve",
+    "hv_netvsc",
+    "i40e",
+    "ice",
+    "igb",
+    "igc",
+    "ixgbe",
+    "ixgbevf",
+    "mana",
+    "mlx4_en",
+    "mlx5_core",
+    "mvneta",
+    "mvpp2",
+    "nfp",
+    "nicvf",
+    "qede",
+    "sfc",
+    "st_gmac",
+    "tun",
+    "veth",
+    "vif",
+    "virtio_net",
+];
+
+/// What fits in one page with XDP's headroom. Beyond it, the driver must support several buffers.
+const SINGLE_BUFFER_MTU: u32 = 3498;
+
+pub fn interface(link: &Link) -> Result<Vec<Finding>> {
+    let driver =
+        ethtool::driver(link).or_else(|| link.kind.clone()).unwrap_or_else(|| "unknown".into());
+    let mut findings = vec![driver_finding(link, &driver), mtu(link), queues(link, &driver)];
+    findings.extend(offloads(link));
+    if !link.is_up {
+        findings.push(Finding::caution(
+            "state",
+            "down, so it receives nothing",
+            format!("ip link set dev {link} up"),
+        ));
+    }
+    findings.extend(bond(link)?);
+    if privilege::missing()?.is_empty() {
+        findings.extend(hooks(link)?);
+    }
+    Ok(findings)
+}
+
+fn driver_finding(link: &Link, driver: &str) -> Finding {
+    if !link.has_ethernet_header {
+        Finding::good(
+            "driver",
+            format!("{driver}, with no Ethernet header, so shaper runs in tc mode"),
+        )
+    } else if NATIVE_DRIVERS.contains(&driver) {
+        Finding::good("driver", format!("{driver}, which has native XDP"))
+    } else {
+        let text = format!(
+            "{driver} is not known to have native XDP; without it shaper runs in the slower generic mode"
+        );
+        Finding::caution(
+            "driver",
+            text,
+            format!("shaper attach {link} tries native mode, and falls back by itself"),
+        )
+    }
+}
+
+fn mtu(link: &Link) -> Finding {
+    if link.mtu <= SINGLE_BUFFER_MTU {
+        return Finding::good("MTU", link.mtu.to_string());
+    }
+    let text = format!("{}: drivers without multi-buffer XDP refuse native mode", link.mtu);
+    Finding::caution("MTU", text, format!("if this one does, ip link set dev {link} mtu 1500"))
+}
+
+fn queues(link: &Link, driver: &str) -> Finding {
+    let Some(channels) = ethtool::channels(link).filter(|channels| channels.max_combined > 0)
+    else {
+        return Finding::good(
+            "queues",
+            format!("{} to receive, {} to send", link.queues[0], link.queues[1]),
+        );
+    };
+    let text = format!("{} of {} channels in use", channels.combined, channels.max_combined);
+    if ["ena", "gve"].contains(&driver) && channels.combined * 2 > channels.max_combined {
+        let mend = format!("ethtool -L {link} combined {}", (channels.max_combined / 2).max(1));
+        return Finding::caution(
+            "queues",
+            format!("{text}, and {driver} needs half of them free for native XDP"),
+            mend,
+        );
+    }
+    Finding::good("queues", text)
+}
+
+fn offloads(link: &Link) -> Vec<Finding> {
+    let merging = [("rx-lro", "lro"), ("rx-gro-hw", "rx-gro-hw")];
+    let on = ethtool::active_features(link).unwrap_or_default();
+    let found = merging.iter().filter(|(feature, _)| on.iter().any(|name| name == feature)).map(|(_, flag)| {
+        let text = format!("{flag} merges frames before XDP sees them, and many drivers refuse native mode with it");
+        Finding::caution("offloads", text, format!("ethtool -K {link} {flag} off"))
+    });
+    let found: Vec<_> = found.collect();
+    if found.is_empty() { vec![Finding::good("offloads", "none in the way")] } else { found }
+}
+
+fn bond(link: &Link) -> Result<Option<Finding>> {
+    let is_bond = |link: &Link| link.kind.as_deref() == Some("bond");
+    if is_bond(link) {
+        let text = "native XDP needs it in every member, and the mode balance-rr, active-backup, balance-xor or 802.3ad";
+        return Ok(Some(Finding::caution(
+            "bond",
+            text,
+            format!("if native mode is refused, shaper attach {link} --mode tc"),
+        )));
+    }
+    let bond = link.controller.map(Link::with_index).transpose()?.flatten().filter(is_bond);
+    Ok(bond.map(|bond| {
+        Finding::caution(
+            "bond",
+            format!("part of {bond}: a source would get its rate on each member"),
+            format!("shaper attach {bond}"),
+        )
+    }))
+}
+
+fn hooks(link: &Link) -> Result<Vec<Finding>> {
+    let presence = Presence::on(link)?;
+    let mut findings = vec![match (&presence.other_xdp, link.xdp) {
+        (Some(other), Some((mode, _))) => {
+            let text =
+                format!("held by {}, so shaper runs in the slower tc mode", program::title(other));
+            let hook = if mode == Mode::Native { "xdp" } else { "xdpgeneric" };
+            Finding::caution(
+                "XDP hook",
+                text,
+                format!("if that program is not needed, ip link set dev {link} {hook} off"),
+            )
+        }
+        _ => Finding::good("XDP hook", if presence.xdp.is_some() { "shaper's" } else { "free" }),
+    }];
+    let ours = presence.filters.iter().position(|filter| filter.is_decider());
+    for (place, filter) in
+        presence.filters.iter().enumerate().filter(|(_, filter)| !filter.is_ours())
+    {
+        let text = format!("another's {} filter at priority {}", filter.kind, filter.priority);
+        findings.push(
+            match ours.map_or(filter.priority == 1 && filter.kind != "bpf", |ours| place < ours) {
+                true => Finding::caution(
+                    "tc ingress",
+                    text + " runs first, and what it accepts escapes --mode tc and --queue",
+                    format!(
+                        "add it again with a higher pref; see tc filter show dev {link} ingress"
+                    ),
+                ),
+                false => {
+                    Finding::good("tc ingress", text + ", which gets the frames that shaper passes")
+                }
+            },
+        );
+    }
+    for other in program::on_tcx(&link.name) {
+        let text = format!(
+            "{} runs before any filter, and what it accepts escapes --mode tc and --queue",
+            program::title(&other)
+        );
+        findings.push(Finding::caution(
+            "tcx ingress",
+            text,
+            format!("shaper attach {link} --mode native, with no --queue"),
+        ));
+    }
+    let again = format!("shaper attach {link}");
+    findings.extend(match Attachment::find(link) {
+        Ok(Some(attachment)) if attachment.lacks_queue()? => {
+            Some(Finding::fatal("shaper", "a filter or device of its queue is missing", again))
+        }
+        Ok(attachment) => attachment.map(|attachment| {
+            Finding::good(
+                "shaper",
+                format!("attached, in {} mode", attachment.store.mode().map_or("no", Mode::name)),
+            )
+        }),
+        Err(error) => Some(Finding::caution("shaper", format!("{error:#}"), again)),
+    });
+    Ok(findings)
+}

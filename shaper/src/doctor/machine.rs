@@ -1,0 +1,89 @@
+//! The kernel, and this process's privileges.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+use shaper_common::table::WAYS;
+
+use super::Finding;
+use crate::kernel::program::{self, Options};
+use crate::kernel::store::Store;
+use crate::kernel::{clock, privilege};
+
+const NEWER_KERNEL: &str =
+    "apt install linux-image-amd64, or your distribution's full kernel, and reboot";
+
+/// Each module, its option in the kernel's configuration, and what needs it.
+const MODULES: [(&str, &str, &str); 5] = [
+    ("sch_ingress", "NET_SCH_INGRESS", "--mode tc and --queue"),
+    ("cls_bpf", "NET_CLS_BPF", "--mode tc and --queue"),
+    ("act_mirred", "NET_ACT_MIRRED", "--queue"),
+    ("ifb", "IFB", "--queue"),
+    ("sch_fq", "NET_SCH_FQ", "--queue"),
+];
+
+pub fn machine() -> Result<Vec<Finding>> {
+    let release = nix::sys::utsname::uname()?.release().to_string_lossy().into_owned();
+    let version: Vec<u32> =
+        release.split(['.', '-']).map_while(|number| number.parse().ok()).collect();
+    let tick_ms = clock::clocks().tick_ns as f64 / 1e6;
+    let mut findings = vec![match version >= vec![6, 1] {
+        true => Finding::good("kernel", format!("Linux {release}, with a tick of {tick_ms:.1} ms")),
+        false => {
+            Finding::fatal("kernel", format!("Linux {release} is older than 6.1"), NEWER_KERNEL)
+        }
+    }];
+    match privilege::missing()?[..] {
+        [] => findings
+            .extend([Finding::good("privileges", "CAP_NET_ADMIN and CAP_SYS_ADMIN"), verifier()]),
+        ref missing => findings.push(Finding::fatal(
+            "privileges",
+            format!("not root: {} missing", missing.join(" and ")),
+            "sudo shaper doctor",
+        )),
+    }
+    if fs::read_to_string("/proc/sys/net/core/bpf_jit_enable")
+        .is_ok_and(|value| value.trim() == "0")
+    {
+        findings.push(Finding::caution(
+            "BPF JIT",
+            "off, so each frame costs several times more",
+            "sysctl net.core.bpf_jit_enable=1",
+        ));
+    }
+    let inventory = inventory(&release);
+    findings.extend(MODULES.map(|(module, option, need)| {
+        let marks = [format!("/{module}.ko"), format!("CONFIG_{option}=y")];
+        if Path::new("/sys/module").join(module).exists()
+            || marks.iter().any(|mark| inventory.contains(mark))
+        {
+            return Finding::good(module, format!("there for {need}"));
+        }
+        Finding::caution(
+            module,
+            format!("not found, and needed for {need}"),
+            format!("modprobe {module}; failing that, {NEWER_KERNEL}"),
+        )
+    }));
+    Ok(findings)
+}
+
+/// Loads the program, on maps of its own, and attaches it to nothing.
+fn verifier() -> Finding {
+    let options = Options { capacity: WAYS, has_ethernet_header: true, test_clock: false };
+    match Store::create(options).and_then(|(mut programs, _)| programs.get(program::XDP).map(drop))
+    {
+        Ok(()) => Finding::good("BPF", "the kernel accepts shaper's program"),
+        Err(error) => Finding::fatal("BPF", format!("{error:#}"), NEWER_KERNEL),
+    }
+}
+
+/// The kernel's lists of its modules, and its configuration. Asking for a module would load it.
+fn inventory(release: &str) -> String {
+    let lists = ["dep", "builtin"]
+        .map(|list| fs::read_to_string(format!("/lib/modules/{release}/modules.{list}")));
+    let configuration = fs::File::open("/proc/config.gz")
+        .and_then(|file| std::io::read_to_string(flate2::read::GzDecoder::new(file)));
+    lists.into_iter().chain([configuration]).flatten().collect()
+}

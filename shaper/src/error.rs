@@ -1,0 +1,55 @@
+//! Errors in what the user wrote, which exit with status 2.
+
+use std::fmt;
+
+/// Bad arguments or a bad policy.
+#[derive(Debug)]
+pub struct Invalid(pub String);
+
+impl fmt::Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Invalid {}
+
+/// Makes an [`Invalid`] error, as `anyhow!` makes others.
+macro_rules! invalid {
+    ($($message:tt)*) => {
+        anyhow::Error::new($crate::error::Invalid(format!($($message)*)))
+    };
+}
+
+/// Returns an [`Invalid`] error unless the condition holds.
+macro_rules! require {
+    ($condition:expr, $($message:tt)*) => {
+        match $condition {
+            true => {}
+            false => return Err($crate::error::invalid!($($message)*)),
+        }
+    };
+}
+
+pub(crate) use {invalid, require};
+
+/// A user's text for a message: in quotes, cut short, and with nothing that a terminal would obey.
+pub fn quoted(text: &str) -> String {
+    const LONGEST: usize = 80;
+    let shown: String = text.chars().take(LONGEST).collect();
+    format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
+}
+
+/// The end of a message about an unknown word: the one that was probably meant, or else all.
+pub fn suggestion(word: &str, known: &[&str]) -> String {
+    let word: String = word.chars().take(40).collect();
+    let nearest = known
+        .iter()
+        .map(|known| (strsim::jaro_winkler(&word, known), known))
+        .max_by(|a, b| a.0.total_cmp(&b.0));
+    match nearest {
+        Some((likeness, known)) if likeness > 0.75 => format!("did you mean \"{known}\"?"),
+        _ if known.len() > 30 => "`shaper show` lists the names".into(),
+        _ => format!("write one of {}", known.join(", ")),
+    }
+}

@@ -1,0 +1,372 @@
+//! Replaces the policy in one step.
+//!
+//! A change is written to a bank and to blobs that no frame reads, and takes effect when one word,
+//! the switch, is stored. A command that is killed before that has changed nothing; what it leaves
+//! behind, the next one sweeps away. A trial writes a second bank, with the old policy, and puts a
+//! deadline in the switch: the program itself then goes back, with no help from any process.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use bytemuck::Zeroable;
+use shaper_common::counters::{RULES_IN_CHUNK, RuleState};
+use shaper_common::policy::{BANKS, BLOB_SLOTS, Place, Shelf, Switch, feature, mode};
+use shaper_common::select::{Index, Node};
+use shaper_common::time::Nanos;
+
+use super::edition::{self, Edition, OpenBlob, Runtime, part};
+use super::maps::{self, BPF_F_INNER_MAP, BPF_F_MMAPABLE, Slots};
+use super::store::Store;
+use super::{Change, clock};
+use crate::compile::rule::Draft;
+use crate::compile::{self, Blob};
+use crate::region::Region;
+use crate::report::counters_of;
+
+/// A bank that is written but for its rules, which wait for the moment of the switch.
+struct Staged {
+    bank: usize,
+    /// New rules, and the blob for those that the bank cannot hold.
+    rules: Option<(Vec<(u32, Draft)>, Region<Node>)>,
+}
+
+/// A commit that only has to be switched to.
+pub struct Prepared {
+    main: Staged,
+    fallback: Option<Staged>,
+    deadline: Deadline,
+    pub needs_queue: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Deadline {
+    None,
+    Keep(Nanos),
+    After(Duration),
+}
+
+impl Store {
+    /// Changes the policy where no hook has to change with it. The caller holds the lock.
+    pub fn commit(&mut self, edit: impl Fn(&Edition) -> Result<Change>) -> Result<()> {
+        self.prepare(None, edit)?.map_or(Ok(()), |prepared| self.switch_to(prepared))?;
+        self.sweep()
+    }
+
+    /// Does all that can fail, and gives nothing if `edit` changes nothing.
+    pub(super) fn prepare(
+        &mut self,
+        trial: Option<Duration>,
+        edit: impl Fn(&Edition) -> Result<Change>,
+    ) -> Result<Option<Prepared>> {
+        self.sweep()?;
+        // A copy of our own, since staging writes to `self`.
+        let state = super::store::State::read(self.head())?;
+        let (current, pending) = (&state.current, state.trial.as_ref());
+        let mut change = edit(current)?;
+        let (deadline, mut undo) = match (trial, pending) {
+            (None, None) => (Deadline::None, Change::default()),
+            (Some(length), _) => (Deadline::After(length), Change::default()),
+            // fail2ban must go on working during a trial, and its entries must outlive that.
+            (None, Some(pending)) if change.touches_only_lists() => {
+                (Deadline::Keep(pending.deadline), edit(&pending.fallback)?)
+            }
+            (None, Some(_)) => bail!(
+                "a change is on trial: keep it with `shaper confirm`, wait for it to be undone, or give --trial to add to it"
+            ),
+        };
+        if change.is_empty() && undo.is_empty() && trial.is_none() {
+            return Ok(None);
+        }
+
+        let base = pending.map_or(current, |pending| &pending.fallback);
+        let mut free = (0..BANKS).filter(|&bank| state.live().all(|edition| edition.bank != bank));
+        let (Some(bank), Some(other_bank)) = (free.next(), free.next()) else {
+            bail!("no bank is free")
+        };
+        let lifted_bans = std::mem::take(&mut change.lifted_bans);
+        let mut runtime = Runtime { lifted_bans: Vec::new(), ..current.runtime.clone() };
+        runtime.queue_drops += change.queue_drops;
+        let main = self.stage(bank, current, change, &mut runtime, base)?;
+        let fallback = match deadline {
+            Deadline::None => None,
+            Deadline::Keep(_) => Some(self.stage(other_bank, base, undo, &mut runtime, base)?),
+            Deadline::After(_) => {
+                // Compiled anew, so that the old rates carry on from the trial's at the deadline.
+                undo.rules = Some(base.rules.clone());
+                runtime.lifted_bans =
+                    [pending.map_or(&[][..], |_| &base.runtime.lifted_bans), &lifted_bans].concat();
+                Some(self.stage(other_bank, base, undo, &mut runtime, base)?)
+            }
+        };
+        let needs_queue = [&main]
+            .into_iter()
+            .chain(&fallback)
+            .any(|staged| self.banks[staged.bank].uses(feature::QUEUE));
+        self.state = state;
+        Ok(Some(Prepared { main, fallback, deadline, needs_queue }))
+    }
+
+    /// Writes `base` with `change` to a free bank. Rules keep the identities that they have in
+    /// `runtime` or in `suspended`.
+    fn stage(
+        &mut self,
+        bank: usize,
+        base: &Edition,
+        change: Change,
+        runtime: &mut Runtime,
+        suspended: &Edition,
+    ) -> Result<Staged> {
+        change.check(base)?;
+        let mut staged = Staged { bank, rules: None };
+        self.banks.as_mut().copy_within(base.bank..=base.bank, bank);
+        self.head().shelves[bank].set(base.shelf);
+        let mut features = self.banks[bank].features;
+        if let Some(mode) = change.mode {
+            self.banks.as_mut()[bank].mode = mode.map_or(mode::OFF, |mode| mode as u32);
+        }
+        if let Some(rules) = &change.rules {
+            let earlier = std::mem::take(&mut runtime.ledger);
+            runtime.ledger = earlier.succeed(rules, Some(&suspended.runtime.ledger));
+            let compiled = compile::compile(rules, &runtime.ledger, clock::clocks())?;
+            self.open_accounts(runtime, |name| {
+                !earlier.rules.contains_key(name)
+                    && !suspended.runtime.ledger.rules.contains_key(name)
+            })?;
+            let (index, blob) = self.place(
+                bank,
+                part::RULES,
+                (compiled.blob, compiled.index),
+                &edition::write_rules(rules, runtime)?,
+            )?;
+            self.banks.as_mut()[bank].selector.index = index;
+            (features, staged.rules) = (compiled.features, Some((compiled.drafts, blob.nodes)));
+        }
+        if let Some(lists) = &change.lists {
+            self.banks.as_mut()[bank].lists =
+                self.place_list(bank, part::LISTS, lists, compile::lists::lasting)?;
+        }
+        if let Some(timed) = &change.timed {
+            self.banks.as_mut()[bank].timed =
+                self.place_list(bank, part::TIMED, timed, compile::lists::timed)?;
+        }
+        let rule_count = change.rules.as_ref().unwrap_or(&base.rules).len();
+        compile::set_features(&mut self.banks.as_mut()[bank], features, rule_count);
+        Ok(staged)
+    }
+
+    /// Makes room for the rules' shared state, and starts the new ones from zero.
+    fn open_accounts(
+        &mut self,
+        runtime: &mut Runtime,
+        is_new: impl Fn(&str) -> bool,
+    ) -> Result<()> {
+        while runtime.chunks.len() * RULES_IN_CHUNK < runtime.ledger.ids_used as usize {
+            let chunk =
+                maps::create_array::<{ size_of::<RuleState>() }>(RULES_IN_CHUNK, BPF_F_MMAPABLE)?;
+            Slots::new(&self.maps, maps::RULES)?.fill(runtime.chunks.len() as u32, &chunk)?;
+            runtime.chunks.push(chunk.info()?.id());
+        }
+        let (states, cpus) = (Self::rule_states(runtime)?, self.cpus()?);
+        for (_, identity) in runtime.ledger.rules.iter_mut().filter(|(name, _)| is_new(name)) {
+            identity.baseline = counters_of(identity.id, &states, &cpus);
+            states[identity.id as usize / RULES_IN_CHUNK][identity.id as usize % RULES_IN_CHUNK]
+                .total
+                .reset();
+        }
+        Ok(())
+    }
+
+    fn place_list<T: Default + PartialEq + serde::Serialize>(
+        &mut self,
+        bank: usize,
+        part: usize,
+        list: &T,
+        compile: fn(&T) -> Result<(Blob, Index)>,
+    ) -> Result<Index> {
+        if *list == T::default() {
+            self.shelve(bank, part, Place::default());
+            return Ok(Index::zeroed());
+        }
+        Ok(self.place(bank, part, compile(list)?, &serde_json::to_vec(list)?)?.0)
+    }
+
+    /// Puts a compiled blob, and behind it the document that it came from, in a free slot.
+    fn place(
+        &mut self,
+        bank: usize,
+        part: usize,
+        (blob, index): (Blob, Index),
+        document: &[u8],
+    ) -> Result<(Index, OpenBlob)> {
+        let offset = size_of_val(&*blob.0);
+        let length = (offset + document.len()).div_ceil(size_of::<Node>());
+        let map =
+            maps::create_array::<{ size_of::<Node>() }>(length, BPF_F_MMAPABLE | BPF_F_INNER_MAP)?;
+        let mut nodes = maps::region::<Node>(&map)?;
+        nodes.as_mut()[..blob.0.len()].copy_from_slice(&blob.0);
+        bytemuck::cast_slice_mut(nodes.as_mut())[offset..][..document.len()]
+            .copy_from_slice(document);
+
+        let taken = self.slots_of(0..BANKS);
+        let Some(slot) = (0..BLOB_SLOTS as u32).find(|slot| !taken.contains(slot)) else {
+            bail!("no slot is free")
+        };
+        // Shelved before it is filled, so that a sweep finds it whenever we are killed.
+        self.shelve(
+            bank,
+            part,
+            Place {
+                map_id: map.info()?.id(),
+                slot,
+                offset: offset as u64,
+                length: document.len() as u64,
+            },
+        );
+        Slots::new(&self.maps, maps::BLOBS)?.fill(slot, &map)?;
+        Ok((Index { blob: slot, ..index }, OpenBlob { map, nodes }))
+    }
+
+    fn shelve(&self, bank: usize, part: usize, place: Place) {
+        let mut shelf = self.head().shelves[bank].get();
+        shelf[part] = place;
+        self.head().shelves[bank].set(shelf);
+    }
+
+    fn slots_of(&self, banks: impl Iterator<Item = usize>) -> Vec<u32> {
+        banks
+            .flat_map(|bank| self.head().shelves[bank].get())
+            .filter(|place| place.map_id != 0)
+            .map(|place| place.slot)
+            .collect()
+    }
+
+    /// The one step.
+    pub(super) fn switch_to(&mut self, mut prepared: Prepared) -> Result<()> {
+        let editions = [Some(&prepared.main), prepared.fallback.as_ref()]
+            .map(|staged| staged.map(|staged| Edition::open(self.head(), staged.bank)));
+        let [Some(main), fallback] = editions else { unreachable!("there is always a main bank") };
+        let (main, fallback) = (main?, fallback.transpose()?);
+        let state = super::store::State::read(self.head())?;
+        ensure!(
+            state.current.bank == self.state.current.bank,
+            "the trial ran out just now, and was undone: run the command again"
+        );
+
+        // New rates take over a little after the switch. If we turn out to be late, we aim later.
+        let mut lead_ns = 2_000_000 + 2000 * main.rules.len() as u64;
+        let (epoch, switch) = loop {
+            let epoch = clock::now().plus(lead_ns);
+            self.write_rules(&mut prepared.main, &main, epoch, &state.live().collect::<Vec<_>>());
+            let deadline = match prepared.deadline {
+                Deadline::None => Nanos::NEVER,
+                Deadline::Keep(deadline) => deadline,
+                Deadline::After(length) => epoch.plus(length.as_nanos() as u64),
+            };
+            if let (Some(staged), Some(fallback)) = (&mut prepared.fallback, &fallback) {
+                self.write_rules(
+                    staged,
+                    fallback,
+                    deadline,
+                    &[&main].into_iter().chain(state.live()).collect::<Vec<_>>(),
+                );
+            }
+            if clock::now() < epoch {
+                break (
+                    epoch,
+                    Switch::trial(main.bank, fallback.as_ref().unwrap_or(&main).bank, deadline),
+                );
+            }
+            lead_ns *= 2;
+        };
+        self.set_switch(switch)?;
+        clock::sleep_until(epoch);
+        Ok(())
+    }
+
+    /// Each rule carries on from the first of `earlier` that has it.
+    fn write_rules(
+        &mut self,
+        staged: &mut Staged,
+        edition: &Edition,
+        epoch: Nanos,
+        earlier: &[&Edition],
+    ) {
+        let Some((drafts, blob)) = &mut staged.rules else { return };
+        let mut previous = std::collections::HashMap::new();
+        for (name, identity) in &edition.runtime.ledger.rules {
+            let has_it = |edition: &&&Edition| {
+                edition
+                    .runtime
+                    .ledger
+                    .rules
+                    .get(name)
+                    .is_some_and(|old| old.owner == identity.owner)
+            };
+            previous.extend(
+                earlier
+                    .iter()
+                    .find(has_it)
+                    .and_then(|edition| self.rule(edition, identity.id))
+                    .map(|rule| (identity.id, rule)),
+            );
+        }
+        compile::write_rules(
+            drafts,
+            &mut self.banks.as_mut()[staged.bank],
+            blob.as_mut(),
+            epoch,
+            |id| previous.get(&id),
+        );
+    }
+
+    fn set_switch(&mut self, switch: Switch) -> Result<()> {
+        // The atomic addition also keeps the banks' writes from passing the switch's.
+        self.head().commits.add(1);
+        self.head().switch.set(switch.0);
+        self.head().commits.add(1);
+        self.reread()
+    }
+
+    /// Ends a trial in favour of what is in force. Says whether there was one.
+    pub(super) fn confirm(&mut self) -> Result<bool> {
+        self.reread()?;
+        let was_on_trial = self.state.trial.is_some();
+        self.set_switch(Switch::settled(self.state.current.bank))?;
+        Ok(was_on_trial)
+    }
+
+    /// Finishes a trial that has run out, and frees the blobs that only retired banks use.
+    pub(super) fn sweep(&mut self) -> Result<()> {
+        self.reread()?;
+        if self.state.trial.is_none() && Switch(self.head().switch.get()).deadline().is_some() {
+            for ban in &self.state.current.runtime.lifted_bans {
+                let tenant =
+                    self.table.tenant(ban.slot).filter(|tenant| tenant.entry.id.get() == ban.id);
+                tenant.inspect(|tenant| tenant.ban(Nanos(ban.until_ns)));
+            }
+            self.confirm()?;
+        }
+        let is_live = |bank: &usize| self.state.live().any(|edition| edition.bank == *bank);
+        let retired: Vec<_> = (0..BANKS)
+            .filter(|bank| !is_live(bank) && self.head().shelves[*bank].get() != Shelf::default())
+            .collect();
+        if retired.is_empty() {
+            return Ok(());
+        }
+        let mut slots = Slots::new(&self.maps, maps::BLOBS)?;
+        if let Some(blob) = &self.state.current.blobs[part::RULES] {
+            // This changes nothing, and waits for the frames that may still be reading a retired bank.
+            slots.fill(self.state.current.shelf[part::RULES].slot, &blob.map)?;
+        }
+        let in_use = self.slots_of((0..BANKS).filter(is_live));
+        self.head().commits.add(1);
+        for bank in retired {
+            self.slots_of([bank].into_iter())
+                .into_iter()
+                .filter(|slot| !in_use.contains(slot))
+                .for_each(|slot| slots.empty(slot));
+            self.head().shelves[bank].set(Shelf::default());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,192 @@
+//! Network devices, and their XDP hook.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use anyhow::{Context, Result, anyhow};
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
+use netlink_packet_route::AddressFamily;
+use netlink_packet_route::RouteNetlinkMessage as Message;
+use netlink_packet_route::address::{AddressAttribute, AddressMessage};
+use netlink_packet_route::link::{
+    InfoKind, LinkAttribute, LinkFlags, LinkInfo, LinkLayerType, LinkMessage, LinkXdp,
+};
+
+use super::Mode;
+use super::netlink::{self, Refusal};
+use crate::error::quoted;
+
+const XDP_FLAGS_SKB_MODE: u32 = 1 << 1;
+const XDP_FLAGS_DRV_MODE: u32 = 1 << 2;
+const XDP_FLAGS_REPLACE: u32 = 1 << 4;
+
+/// A device as it was when it was read.
+#[derive(Clone, Debug, Default)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    /// `veth`, `bond` and so on; none for hardware.
+    pub kind: Option<String>,
+    pub has_ethernet_header: bool,
+    pub is_up: bool,
+    pub mtu: u32,
+    /// Receive and transmit.
+    pub queues: [u32; 2],
+    /// The bond or bridge that it is part of.
+    pub controller: Option<u32>,
+    /// The id of the program on its XDP hook.
+    pub xdp: Option<(Mode, u32)>,
+}
+
+/// The name, safe to print: Linux allows escapes in one.
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.name.escape_debug().fmt(f)
+    }
+}
+
+impl From<LinkMessage> for Link {
+    fn from(message: LinkMessage) -> Self {
+        let mut link = Self {
+            index: message.header.index,
+            has_ethernet_header: matches!(
+                message.header.link_layer_type,
+                LinkLayerType::Ether | LinkLayerType::Loopback
+            ),
+            is_up: message.header.flags.contains(LinkFlags::Up),
+            ..Self::default()
+        };
+        for attribute in message.attributes {
+            match attribute {
+                LinkAttribute::IfName(name) => link.name = name,
+                LinkAttribute::Mtu(mtu) => link.mtu = mtu,
+                LinkAttribute::NumRxQueues(count) => link.queues[0] = count,
+                LinkAttribute::NumTxQueues(count) => link.queues[1] = count,
+                LinkAttribute::Controller(index) => link.controller = Some(index),
+                LinkAttribute::LinkInfo(info) => {
+                    link.kind = info.iter().find_map(|info| {
+                        if let LinkInfo::Kind(kind) = info { Some(kind.to_string()) } else { None }
+                    });
+                }
+                LinkAttribute::Xdp(xdp) => {
+                    link.xdp = xdp.iter().find_map(|xdp| match *xdp {
+                        LinkXdp::DrvProgId(id) => Some((Mode::Native, id)),
+                        LinkXdp::SkbProgId(id) => Some((Mode::Generic, id)),
+                        _ => None,
+                    });
+                }
+                _ => {}
+            }
+        }
+        link
+    }
+}
+
+fn message(index: u32, attributes: Vec<LinkAttribute>) -> LinkMessage {
+    let mut message = LinkMessage::default();
+    (message.header.index, message.attributes) = (index, attributes);
+    message
+}
+
+fn links(answers: Vec<Message>) -> impl Iterator<Item = Link> {
+    answers.into_iter().filter_map(|answer| {
+        if let Message::NewLink(link) = answer { Some(link.into()) } else { None }
+    })
+}
+
+fn get(message: LinkMessage) -> Result<Option<Link>> {
+    match netlink::request(Message::GetLink(message), 0) {
+        Err(error) if Refusal::is(&error, libc::ENODEV) => Ok(None),
+        answers => Ok(links(answers?).next()),
+    }
+}
+
+impl Link {
+    pub fn all() -> Result<Vec<Self>> {
+        Ok(links(netlink::dump(Message::GetLink(LinkMessage::default()))?).collect())
+    }
+
+    /// The device with this name or alternative name.
+    pub fn find(name: &str) -> Result<Option<Self>> {
+        nix::net::if_::if_nametoindex(name).map_or(Ok(None), Self::with_index)
+    }
+
+    pub fn with_index(index: u32) -> Result<Option<Self>> {
+        get(message(index, Vec::new()))
+    }
+
+    pub fn named(name: &str) -> Result<Self> {
+        const MOST_LISTED: usize = 12;
+        if let Some(link) = Self::find(name)? {
+            return Ok(link);
+        }
+        let names: Vec<_> = Self::all()?.iter().take(MOST_LISTED).map(Self::to_string).collect();
+        Err(anyhow!(
+            "no such interface {} in this network namespace, which has {}",
+            quoted(name),
+            names.join(", ")
+        ))
+    }
+
+    pub fn reread(&self) -> Result<Self> {
+        Self::with_index(self.index)?.with_context(|| format!("the interface {self} is gone"))
+    }
+
+    pub fn create_ifb(name: &str) -> Result<Self> {
+        let attributes = vec![
+            LinkAttribute::IfName(name.to_owned()),
+            LinkAttribute::LinkInfo(vec![LinkInfo::Kind(InfoKind::Ifb)]),
+        ];
+        netlink::request(Message::NewLink(message(0, attributes)), NLM_F_CREATE | NLM_F_EXCL)?;
+        Self::named(name)
+    }
+
+    pub fn delete(&self) -> Result<()> {
+        netlink::request(Message::DelLink(message(self.index, Vec::new())), 0).map(drop)
+    }
+
+    pub fn bring_up(&self) -> Result<()> {
+        let mut message = message(self.index, Vec::new());
+        (message.header.flags, message.header.change_mask) = (LinkFlags::Up, LinkFlags::Up);
+        netlink::request(Message::SetLink(message), 0).map(drop)
+    }
+
+    pub fn add_address(&self, address: IpAddr, prefix_length: u8) -> Result<()> {
+        let mut message = AddressMessage::default();
+        message.header.family =
+            if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 };
+        (message.header.index, message.header.prefix_len) = (self.index, prefix_length);
+        message.attributes.push(AddressAttribute::Local(address));
+        netlink::request(Message::NewAddress(message), NLM_F_CREATE).map(drop)
+    }
+
+    /// The argument of an ioctl about the device with this name.
+    pub fn ioctl_request(name: &str, ifr_ifru: libc::__c_anonymous_ifr_ifru) -> libc::ifreq {
+        let mut request = libc::ifreq { ifr_name: [0; libc::IFNAMSIZ], ifr_ifru };
+        request
+            .ifr_name
+            .iter_mut()
+            .zip(name.bytes())
+            .for_each(|(to, byte)| *to = byte as libc::c_char);
+        request
+    }
+
+    /// Puts `new` on the XDP hook in one step, if and only if that holds `expected`.
+    pub fn swap_xdp(
+        &self,
+        mode: Mode,
+        expected: Option<BorrowedFd>,
+        new: Option<BorrowedFd>,
+    ) -> Result<()> {
+        let number = |fd: Option<BorrowedFd>| fd.map_or(-1, |fd| fd.as_raw_fd());
+        let mode = if mode == Mode::Native { XDP_FLAGS_DRV_MODE } else { XDP_FLAGS_SKB_MODE };
+        let xdp = vec![
+            LinkXdp::Fd(number(new)),
+            LinkXdp::Flags(mode | XDP_FLAGS_REPLACE),
+            LinkXdp::ExpectedFd(number(expected) as u32),
+        ];
+        netlink::request(Message::SetLink(message(self.index, vec![LinkAttribute::Xdp(xdp)])), 0)
+            .map(drop)
+    }
+}

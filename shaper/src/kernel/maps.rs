@@ -1,0 +1,124 @@
+//! An attachment's maps, by the names that `shaper-ebpf` gives them.
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, AsRawFd};
+
+use anyhow::{Context, Result, ensure};
+use aya::maps::{Array, HashMap, Map, MapData, MapInfo};
+use aya::programs::ProgramInfo;
+
+use crate::region::{Region, Resident};
+
+pub const HEAD: &str = "SHAPER_HEAD";
+pub const BANKS: &str = "SHAPER_BANKS";
+pub const BLOBS: &str = "SHAPER_BLOBS";
+pub const RULES: &str = "SHAPER_RULES";
+pub const TAGS: &str = "SHAPER_TAGS";
+pub const ENTRIES: &str = "SHAPER_ENTRIES";
+pub const DETAILS: &str = "SHAPER_DETAILS";
+pub const CPUS: &str = "SHAPER_CPUS";
+pub const SAMPLES: &str = "SHAPER_SAMPLES";
+pub const LOGS: &str = "AYA_LOGS";
+
+pub const ALL: [&str; 10] =
+    [HEAD, BANKS, BLOBS, RULES, TAGS, ENTRIES, DETAILS, CPUS, SAMPLES, LOGS];
+
+pub const BPF_F_MMAPABLE: u32 = 1 << 10;
+pub const BPF_F_INNER_MAP: u32 = 1 << 12;
+
+/// Open maps, which stay alive while this does.
+pub struct Maps(BTreeMap<&'static str, MapData>);
+
+impl FromIterator<(&'static str, MapData)> for Maps {
+    fn from_iter<I: IntoIterator<Item = (&'static str, MapData)>>(maps: I) -> Self {
+        Self(maps.into_iter().collect())
+    }
+}
+
+impl Maps {
+    pub fn of_program(program: &ProgramInfo) -> Result<Self> {
+        let mut maps = BTreeMap::new();
+        for id in program.map_ids()?.unwrap_or_default() {
+            let map = MapData::from_id(id)?;
+            let info = map.info()?;
+            maps.extend(
+                ALL.into_iter()
+                    .find(|name| info.name_as_str() == Some(name))
+                    .map(|name| (name, map)),
+            );
+        }
+        Ok(Self(maps))
+    }
+
+    pub fn get(&self, name: &str) -> Result<&MapData> {
+        self.0.get(name).with_context(|| format!("the program has no map {name}"))
+    }
+
+    /// Another handle on a map, for aya's typed wrappers to own.
+    pub fn duplicate(&self, name: &str) -> Result<MapData> {
+        Ok(MapData::from_fd(self.get(name)?.fd().as_fd().try_clone_to_owned()?)?)
+    }
+
+    pub fn region<T: Resident>(&self, name: &str) -> Result<Region<T>> {
+        region(self.get(name)?).with_context(|| format!("cannot open the map {name}"))
+    }
+
+    /// The bytes that the maps' values take.
+    pub fn memory(&self) -> Result<u64> {
+        let cpus = aya::util::nr_cpus().map_err(|(_, error)| error)? as u64;
+        let size = |(name, map): (&&str, &MapData)| {
+            let info = map.info()?;
+            Ok(u64::from(info.max_entries())
+                * u64::from(info.value_size().max(1))
+                * if *name == CPUS { cpus } else { 1 })
+        };
+        self.0.iter().map(size).sum()
+    }
+}
+
+/// Maps an array, after checking that its values are what we take them for.
+pub fn region<T: Resident>(map: &MapData) -> Result<Region<T>> {
+    let info: MapInfo = map.info()?;
+    ensure!(
+        info.value_size() as usize == size_of::<T>(),
+        "its values have {} bytes, not {}",
+        info.value_size(),
+        size_of::<T>()
+    );
+    Ok(Region::of_map(map.fd().as_fd(), info.max_entries() as usize)?)
+}
+
+/// A new array of values of `SIZE` bytes.
+pub fn create_array<const SIZE: usize>(length: usize, flags: u32) -> Result<MapData> {
+    use aya::maps::IterableMap;
+    let failed = || {
+        format!(
+            "the kernel cannot spare {} bytes for a map: free some memory, or raise the cgroup's limit",
+            length * SIZE
+        )
+    };
+    let array = Array::<_, [u8; SIZE]>::create(length as u32, flags).with_context(failed)?;
+    Ok(MapData::from_fd(array.map().fd().as_fd().try_clone_to_owned()?)?)
+}
+
+/// The slots of an array of maps.
+///
+/// Each change returns only once every frame that was under way has left the program, which makes
+/// it the barrier that commits rely on.
+pub struct Slots(HashMap<MapData, u32, u32>);
+
+impl Slots {
+    /// aya's own wrapper for an array of maps cannot empty a slot; that of a hash map makes the same calls.
+    pub fn new(maps: &Maps, name: &str) -> Result<Self> {
+        Ok(Self(Map::HashMap(maps.duplicate(name)?).try_into()?))
+    }
+
+    pub fn fill(&mut self, slot: u32, map: &MapData) -> Result<()> {
+        Ok(self.0.insert(slot, map.fd().as_fd().as_raw_fd() as u32, 0)?)
+    }
+
+    /// The slot may be empty already, if a command was killed.
+    pub fn empty(&mut self, slot: u32) {
+        let _ = self.0.remove(&slot);
+    }
+}

@@ -1,0 +1,105 @@
+//! Requests to the kernel's routing socket, with its own words for a refusal.
+
+use std::{fmt, io};
+
+use anyhow::{Context, Result};
+use netlink_packet_core::{
+    ErrorMessage, NLM_F_ACK, NLM_F_ACK_TLVS, NLM_F_DUMP, NLM_F_REQUEST, NetlinkBuffer,
+    NetlinkMessage, NetlinkPayload, NlasIterator,
+};
+use netlink_packet_route::RouteNetlinkMessage as Message;
+use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
+
+/// A request that the kernel turned down.
+#[derive(Debug)]
+pub struct Refusal {
+    errno: i32,
+    words: Option<String>,
+}
+
+impl Refusal {
+    fn new(error: &ErrorMessage, flags: u16) -> Self {
+        const REQUEST_HEADER: usize = 16;
+        const NLMSGERR_ATTR_MSG: u16 = 1;
+        let attributes = error
+            .header
+            .get(REQUEST_HEADER..)
+            .filter(|_| flags & NLM_F_ACK_TLVS != 0)
+            .unwrap_or_default();
+        let words = NlasIterator::new(attributes)
+            .map_while(Result::ok)
+            .find(|attribute| attribute.kind() == NLMSGERR_ATTR_MSG);
+        let words = words.map(|words| {
+            String::from_utf8_lossy(words.value()).trim_end_matches(['\0', '.']).to_owned()
+        });
+        Self { errno: -error.raw_code(), words }
+    }
+
+    /// Whether `error` is a refusal with this `errno`.
+    pub fn is(error: &anyhow::Error, errno: i32) -> bool {
+        error.downcast_ref::<Self>().is_some_and(|refusal| refusal.errno == errno)
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.words {
+            Some(words) => f.write_str(words),
+            None => io::Error::from_raw_os_error(self.errno).fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+pub fn request(message: Message, flags: u16) -> Result<Vec<Message>> {
+    exchange(vec![(message, flags | NLM_F_ACK)])
+}
+
+/// Sends requests in one system call, so that a signal cannot come between them.
+pub fn request_all(messages: Vec<(Message, u16)>) -> Result<()> {
+    exchange(messages.into_iter().map(|(message, flags)| (message, flags | NLM_F_ACK)).collect())
+        .map(drop)
+}
+
+pub fn dump(message: Message) -> Result<Vec<Message>> {
+    exchange(vec![(message, NLM_F_DUMP)])
+}
+
+/// Each exchange has its own socket, which is in the network namespace of the calling thread.
+fn exchange(requests: Vec<(Message, u16)>) -> Result<Vec<Message>> {
+    let socket = Socket::new(NETLINK_ROUTE).context("cannot open a netlink socket")?;
+    socket.set_ext_ack(true)?;
+    socket.set_cap_ack(true)?;
+    let mut unanswered = requests.len();
+    let mut bytes = Vec::new();
+    for (request, flags) in requests {
+        let mut message = NetlinkMessage::from(request);
+        message.header.flags = NLM_F_REQUEST | flags;
+        message.finalize();
+        let start = bytes.len();
+        bytes.resize(start + message.buffer_len().next_multiple_of(4), 0);
+        message.serialize(&mut bytes[start..]);
+    }
+    socket.send(&bytes, 0)?;
+
+    let mut answers = Vec::new();
+    while unanswered > 0 {
+        let (bytes, _) = socket.recv_from_full()?;
+        let mut rest = &bytes[..];
+        while !rest.is_empty() {
+            let length = NetlinkBuffer::new_checked(rest)?.length() as usize;
+            let message = NetlinkMessage::<Message>::deserialize(&rest[..length])
+                .context("cannot read the kernel's answer")?;
+            rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+            match message.payload {
+                NetlinkPayload::InnerMessage(answer) => answers.push(answer),
+                NetlinkPayload::Error(error) if error.code.is_some() => {
+                    return Err(Refusal::new(&error, message.header.flags).into());
+                }
+                _ => unanswered -= 1,
+            }
+        }
+    }
+    Ok(answers)
+}

@@ -1,0 +1,127 @@
+//! Loads the embedded programs, on new maps or on those of a running attachment.
+
+#![expect(unsafe_code, reason = "`dup3` onto a descriptor that aya owns")]
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use anyhow::{Context, Result, anyhow, bail};
+use aya::maps::{Map, MapData};
+use aya::programs::{Program, ProgramError, ProgramInfo, loaded_programs};
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
+use shaper_common::table::WAYS;
+
+use super::maps::{self, Maps};
+
+/// Built by `cargo xtask build-ebpf`.
+static OBJECT: &[u8] = aya::include_bytes_aligned!("limiter.bpf.o");
+
+pub const XDP: &str = "shaper_xdp";
+pub const DECIDER: &str = "shaper_tc";
+pub const DIVERTER: &str = "shaper_wait";
+
+/// What is fixed when the programs are loaded.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub capacity: u32,
+    pub has_ethernet_header: bool,
+    /// Take the time from [`shaper_common::policy::Head::test_time`].
+    pub test_clock: bool,
+}
+
+pub struct Programs(Ebpf);
+
+impl Programs {
+    /// Creates the maps, but for those that `adopted` gives by name.
+    pub(super) fn new<'a>(
+        options: Options,
+        adopted: impl Fn(&str) -> Option<&'a MapData>,
+    ) -> Result<(Self, Maps)> {
+        let (bare_ip, test_clock) =
+            (u8::from(!options.has_ethernet_header), u8::from(options.test_clock));
+        let mut loader = EbpfLoader::new();
+        loader.btf(None).verifier_log_level(VerifierLogLevel::STATS);
+        loader.override_global("BARE_IP", &bare_ip, true).override_global(
+            "TEST_CLOCK",
+            &test_clock,
+            true,
+        );
+        for (name, length) in [
+            (maps::TAGS, options.capacity / WAYS),
+            (maps::ENTRIES, options.capacity),
+            (maps::DETAILS, options.capacity),
+        ] {
+            loader.map_max_entries(name, if adopted(name).is_some() { 1 } else { length });
+        }
+        let ebpf = loader.load(OBJECT).map_err(|error| {
+            anyhow!("cannot create shaper's maps: {:#}; it needs Linux 6.1 or later, and memory for --max-sources", anyhow!(error))
+        })?;
+        let maps = maps::ALL.into_iter().map(|name| {
+            let own = descriptor(
+                ebpf.map(name).with_context(|| format!("the object has no map {name}"))?,
+            )?;
+            if let Some(old) = adopted(name) {
+                // The programs name their maps by descriptor, and are not yet loaded.
+                // SAFETY: both descriptors are open. aya's stays open, on another map of its type.
+                nix::errno::Errno::result(unsafe {
+                    libc::dup3(old.fd().as_fd().as_raw_fd(), own.as_raw_fd(), libc::O_CLOEXEC)
+                })?;
+            }
+            Ok((name, MapData::from_fd(own.try_clone_to_owned()?)?))
+        });
+        let maps = maps.collect::<Result<_>>()?;
+        Ok((Self(ebpf), maps))
+    }
+
+    /// One of the programs. It goes through the verifier when it is first asked for.
+    pub fn get(&mut self, name: &str) -> Result<&Program> {
+        let program = self
+            .0
+            .program_mut(name)
+            .with_context(|| format!("the object has no program {name}"))?;
+        let loaded = match program {
+            Program::Xdp(program) => program.load(),
+            Program::SchedClassifier(program) => program.load(),
+            _ => bail!("{name} is neither for XDP nor for tc"),
+        };
+        match loaded {
+            Ok(()) | Err(ProgramError::AlreadyLoaded) => Ok(program),
+            Err(error) => bail!(
+                "the kernel refused shaper's program, which needs Linux 6.1 or later: {error}"
+            ),
+        }
+    }
+
+    pub fn fd(&mut self, name: &str) -> Result<BorrowedFd<'_>> {
+        Ok(self.get(name)?.fd()?.as_fd())
+    }
+}
+
+fn descriptor(map: &Map) -> Result<BorrowedFd<'_>> {
+    match map {
+        Map::Array(map) | Map::ArrayOfMaps(map) | Map::PerCpuArray(map) | Map::RingBuf(map) => {
+            Ok(map.fd().as_fd())
+        }
+        _ => bail!("the object has a map of an unexpected type"),
+    }
+}
+
+/// A loaded program, anybody's.
+pub fn with_id(id: u32) -> Result<ProgramInfo> {
+    loaded_programs()
+        .filter_map(Result::ok)
+        .find(|program| program.id() == id)
+        .with_context(|| format!("the program {id} has just gone; try again"))
+}
+
+/// How to name a program to the user.
+pub fn title(program: &ProgramInfo) -> String {
+    format!("{} (id {})", program.name_as_str().unwrap_or_default(), program.id())
+}
+
+/// The programs on the tcx ingress hook, which run before any filter. Linux 6.6 added it.
+pub fn on_tcx(interface: &str) -> Vec<ProgramInfo> {
+    use aya::programs::{SchedClassifier, TcAttachType};
+    SchedClassifier::query_tcx(interface, TcAttachType::Ingress)
+        .map(|(_, programs)| programs)
+        .unwrap_or_default()
+}

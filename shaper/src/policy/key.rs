@@ -1,0 +1,74 @@
+//! The fields of a rule. Each is a flag and a key of the policy file, under the same name.
+
+/// What a field's value is like.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    /// True or false.
+    Switch,
+    /// One value, with this name in the help.
+    One(&'static str),
+    Many(&'static str),
+}
+
+macro_rules! keys {
+    ($($variant:ident $name:literal $form:expr, $help:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Key { $($variant),* }
+
+        impl Key {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name),* }
+            }
+
+            pub const fn form(self) -> Form {
+                use Form::{Many, One, Switch};
+                match self { $(Self::$variant => $form),* }
+            }
+
+            pub const fn help(self) -> &'static str {
+                match self { $(Self::$variant => $help),* }
+            }
+        }
+    };
+}
+
+keys! {
+    Source "source" Many("PREFIX"), "Match these sources";
+    Protocol "protocol" One("PROTOCOL"), "Match tcp, udp, icmp (with ICMPv6) or a number";
+    Port "port" Many("PORTS"), "Match these destination ports, such as 53,5060-5080";
+    SourcePort "source-port" Many("PORTS"), "Match these source ports";
+    Syn "syn" Switch, "Match TCP SYN without ACK";
+    Rate "rate" Many("RATE"), "The limit of each source: 1000pps, 10/min, 10mbit, 1MB/s. Give it twice for a packet and a bit rate";
+    Burst "burst" Many("SIZE"), "What may pass at once: 100 (packets), 64KiB or 200ms [default: 250ms, at least 5 packets or 16KiB]";
+    Algorithm "algorithm" One("ALGORITHM"), "token-bucket (the default), leaky-bucket, fixed-window or sliding-window";
+    Window "window" One("TIME"), "The length of a window [default: the rate's own unit]";
+    Slots "slots" One("N"), "The slots of a sliding window, 2 to 10 [default: 6]";
+    Queue "queue" Many("SIZE"), "For the leaky bucket: delay this much of the excess instead of dropping it";
+    Ipv4Prefix "ipv4-prefix" One("N"), "IPv4 addresses that share this many bits are one source [default: 32]";
+    Ipv6Prefix "ipv6-prefix" One("N"), "IPv6 addresses that share this many bits are one source [default: 64]";
+    Shared "shared" Switch, "All that the rule matches is one source";
+    SubnetRate "subnet-rate" Many("RATE"), "A further limit for each /24 or /48";
+    TotalRate "total-rate" Many("RATE"), "A limit for the whole rule, which serves established sources first";
+    BanAfter "ban-after" One("N"), "Ban a source once N of its frames are over its rate within 10 s. A forged address can get its owner banned";
+    BanFor "ban-for" One("TIME"), "How long a ban lasts";
+    Monitor "monitor" Switch, "Count what would be dropped, and drop nothing";
+}
+
+impl Key {
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|key| key.name() == name)
+    }
+
+    /// Whether the field says which frames the rule takes.
+    pub fn matches(self) -> bool {
+        self <= Self::Syn
+    }
+}
+
+impl std::fmt::Display for Key {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(self.name())
+    }
+}

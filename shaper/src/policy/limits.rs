@@ -1,0 +1,104 @@
+//! What a rule's fields come to once the defaults are filled in.
+
+use shaper_common::algorithm::Lane;
+
+use super::size::Size;
+use super::{Algorithm, Rate, Rule, Span};
+
+/// Less than this starves TCP: through 50 Mbit/s it got 27 Mbit/s with 100 ms, and 48 with 250 ms.
+const DEFAULT_BURST: Span = Span::from_millis(250);
+const DEFAULT_SLOTS: u32 = 6;
+
+/// One rate, and how it is enforced.
+#[derive(Clone, Copy, Debug)]
+pub struct Limit {
+    pub rate: Rate,
+    pub allowance: Allowance,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Allowance {
+    /// Both are in the units of [`Lane::fraction_bits`].
+    Bucket { burst: u128, queue: u128 },
+    /// Packets or bytes in a window.
+    Window(u128),
+}
+
+impl Limit {
+    /// A token bucket with the default burst.
+    pub fn standard(rate: Rate) -> Self {
+        Self {
+            rate,
+            allowance: Allowance::Bucket { burst: default_burst(rate).units(rate), queue: 0 },
+        }
+    }
+
+    /// How long the last frame in a full queue waits.
+    pub fn longest_wait_ns(&self) -> f64 {
+        let Allowance::Bucket { queue, .. } = self.allowance else { return 0.0 };
+        self.rate.nanoseconds_for(queue as f64 / f64::from(1u32 << self.rate.lane.fraction_bits()))
+    }
+}
+
+fn default_burst(rate: Rate) -> Size {
+    let least = if rate.lane == Lane::Packets { 5 } else { 16 << 10 };
+    Size::Amount(rate.lane, (rate.units_in(DEFAULT_BURST.nanoseconds(), 0) as u64).max(least))
+}
+
+impl Rule {
+    /// The burst for one of the rule's own rates. One packet, with a bit rate, is one of any size.
+    pub(super) fn burst_for(&self, rate: Rate) -> Size {
+        self.burst.get(rate.lane).unwrap_or(match self.algorithm {
+            Algorithm::LeakyBucket => Size::Amount(Lane::Packets, 1),
+            _ => default_burst(rate),
+        })
+    }
+
+    pub fn window_length(&self) -> Span {
+        let period = self.rate.iter().map(|rate| rate.period_seconds).max().unwrap_or(1);
+        self.window.unwrap_or(Span::from_millis(period * 1000))
+    }
+
+    pub fn slot_count(&self) -> u32 {
+        if self.algorithm == Algorithm::SlidingWindow {
+            self.slots.unwrap_or(DEFAULT_SLOTS)
+        } else {
+            1
+        }
+    }
+
+    /// For IPv4 and IPv6.
+    pub fn prefix_lengths(&self) -> [u32; 2] {
+        if self.shared {
+            [0, 0]
+        } else {
+            [self.ipv4_prefix.unwrap_or(32), self.ipv6_prefix.unwrap_or(64)]
+        }
+    }
+
+    /// The limit of each source.
+    pub fn limit(&self, lane: Lane) -> Option<Limit> {
+        let rate = self.rate.get(lane)?;
+        let allowance = if self.algorithm.is_window() {
+            Allowance::Window(rate.units_in(self.window_length().nanoseconds(), 0))
+        } else {
+            Allowance::Bucket {
+                burst: self.burst_for(rate).units(rate),
+                queue: self.queue_for(rate),
+            }
+        };
+        Some(Limit { rate, allowance })
+    }
+
+    /// A rate with no queue of its own kind lets frames wait as long as the other does.
+    fn queue_for(&self, rate: Rate) -> u128 {
+        if let Some(size) = self.queue.get(rate.lane) {
+            return size.units(rate);
+        }
+        let wait_ns = self.rate.iter().find_map(|other| match self.queue.get(other.lane)? {
+            Size::Amount(_, amount) => Some(other.nanoseconds_for(amount as f64) as u64),
+            Size::Time(span) => Some(span.nanoseconds()),
+        });
+        wait_ns.map_or(0, |wait_ns| rate.units_in(wait_ns, rate.lane.fraction_bits()))
+    }
+}

@@ -1,0 +1,114 @@
+//! Allowed and denied prefixes: the policy's own, and the layer that `allow` and `deny` make.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use shaper_common::time::Nanos;
+
+use super::prefix::Prefixes;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Allow,
+    Deny,
+}
+
+impl Action {
+    pub const BOTH: [Self; 2] = [Self::Allow, Self::Deny];
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(if *self == Self::Allow { "allow" } else { "deny" })
+    }
+}
+
+/// One of something for each action.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ByAction<T> {
+    pub allow: T,
+    pub deny: T,
+}
+
+impl<T> std::ops::Index<Action> for ByAction<T> {
+    type Output = T;
+
+    fn index(&self, action: Action) -> &T {
+        if action == Action::Allow { &self.allow } else { &self.deny }
+    }
+}
+
+impl<T> std::ops::IndexMut<Action> for ByAction<T> {
+    fn index_mut(&mut self, action: Action) -> &mut T {
+        if action == Action::Allow { &mut self.allow } else { &mut self.deny }
+    }
+}
+
+/// The entries that do not lapse. This is a stored format: see `docs/architecture.md`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lists {
+    pub policy: ByAction<Prefixes>,
+    /// By the name of their list, which is empty for entries made without `--list`.
+    pub commands: ByAction<BTreeMap<String, Prefixes>>,
+}
+
+/// The entries made with `--for`: by list, and then the monotonic nanosecond at which each lapses.
+pub type Timed = ByAction<BTreeMap<String, BTreeMap<IpNet, u64>>>;
+
+impl Lists {
+    /// Every list of an action, with its name; the policy's own has none.
+    pub fn of(&self, action: Action) -> impl Iterator<Item = (Option<&str>, &Prefixes)> {
+        let named =
+            self.commands[action].iter().map(|(name, prefixes)| (Some(name.as_str()), prefixes));
+        [(None, &self.policy[action])].into_iter().chain(named)
+    }
+
+    pub fn prefix_count(&self) -> usize {
+        Action::BOTH
+            .iter()
+            .flat_map(|&action| self.of(action))
+            .map(|(_, prefixes)| prefixes.len())
+            .sum()
+    }
+}
+
+/// What an `allow` or `deny` command does.
+#[derive(Clone, Debug)]
+pub struct ListEdit {
+    pub action: Action,
+    pub list: String,
+    pub prefixes: Prefixes,
+    /// First empty the list.
+    pub clear: bool,
+    pub remove: bool,
+    /// For how many nanoseconds the new entries hold.
+    pub lifetime: Option<u64>,
+}
+
+impl ListEdit {
+    /// A prefix is in a list once, so the latest command decides whether and when it lapses.
+    pub fn apply(&self, lists: &mut Lists, timed: &mut Timed, now: Nanos) {
+        let stays = |prefix: &IpNet| !self.clear && !self.prefixes.has(prefix);
+        let added = if self.remove { &[] } else { &self.prefixes[..] };
+
+        let lasting = lists.commands[self.action].entry(self.list.clone()).or_default();
+        let newly_lasting = added.iter().filter(|_| self.lifetime.is_none());
+        *lasting =
+            lasting.iter().filter(|prefix| stays(prefix)).chain(newly_lasting).copied().collect();
+        lists.commands[self.action].retain(|_, prefixes| !prefixes.is_empty());
+
+        let lapsing = timed[self.action].entry(self.list.clone()).or_default();
+        lapsing.retain(|prefix, _| stays(prefix));
+        if let Some(lifetime) = self.lifetime {
+            lapsing.extend(added.iter().map(|&prefix| (prefix, now.plus(lifetime).0)));
+        }
+        for action in Action::BOTH {
+            timed[action].retain(|_, entries| {
+                entries.retain(|_, until| *until > now.0);
+                !entries.is_empty()
+            });
+        }
+    }
+}

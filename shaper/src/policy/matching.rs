@@ -1,0 +1,116 @@
+//! The protocols and ports that a rule can match.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Error, Result};
+use shaper_common::packet::protocol::{self, ICMP, ICMPV6, SCTP, TCP, UDP};
+
+use crate::error::{invalid, quoted, require};
+
+/// One protocol number twice, or those of ICMP and ICMPv6.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Protocol(pub [u8; 2]);
+
+const NAMES: [(&str, [u8; 2]); 4] =
+    [("tcp", [TCP; 2]), ("udp", [UDP; 2]), ("icmp", [ICMP, ICMPV6]), ("sctp", [SCTP; 2])];
+
+impl Protocol {
+    pub const TCP: Self = Self([TCP; 2]);
+
+    pub fn has_ports(self) -> bool {
+        protocol::has_ports(self.0[0])
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.0.iter().any(|number| other.0.contains(number))
+    }
+}
+
+impl FromStr for Protocol {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let named = NAMES
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(text))
+            .map(|(_, numbers)| *numbers);
+        let numbers = named.or_else(|| text.parse().ok().map(|number| [number; 2]));
+        numbers.map(Self).ok_or_else(|| {
+            invalid!(
+                "invalid protocol {}: write tcp, udp, icmp or a number up to 255",
+                quoted(text)
+            )
+        })
+    }
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match NAMES.iter().find(|(_, numbers)| *numbers == self.0) {
+            Some((name, _)) => f.write_str(name),
+            None => self.0[0].fmt(f),
+        }
+    }
+}
+
+/// First and last ports of ranges, sorted, and with gaps between them. None at all is any port.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Ports(Vec<(u16, u16)>);
+
+impl Ports {
+    pub fn parse(texts: &[&str]) -> Result<Self> {
+        let mut ranges =
+            texts.iter().flat_map(|text| text.split(',')).map(range).collect::<Result<Vec<_>>>()?;
+        ranges.sort_unstable();
+        ranges.dedup_by(|next, kept| {
+            let joins = next.0 <= kept.1.saturating_add(1);
+            if joins {
+                kept.1 = kept.1.max(next.1);
+            }
+            joins
+        });
+        Ok(Self(ranges))
+    }
+
+    pub fn ranges(&self) -> &[(u16, u16)] {
+        &self.0
+    }
+
+    pub fn is_any(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.iter().map(|&(first, last)| usize::from(last - first) + 1).sum()
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let meets = |&(first, last): &(u16, u16)| {
+            other
+                .0
+                .get(other.0.partition_point(|range| range.1 < first))
+                .is_some_and(|range| range.0 <= last)
+        };
+        self.is_any() || other.is_any() || self.0.iter().any(meets)
+    }
+
+    pub fn texts(&self) -> Vec<String> {
+        let text = |&(first, last): &(u16, u16)| {
+            if first == last { first.to_string() } else { format!("{first}-{last}") }
+        };
+        self.0.iter().map(text).collect()
+    }
+}
+
+fn range(text: &str) -> Result<(u16, u16)> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let (Ok(first), Ok(last)) = (first.trim().parse(), last.trim().parse()) else {
+        return Err(invalid!(
+            "invalid port {}: write a number up to 65535, or a range such as 5060-5080",
+            quoted(text)
+        ));
+    };
+    require!(first <= last, "the port range {first}-{last} runs backwards: write {last}-{first}");
+    Ok((first, last))
+}

@@ -1,0 +1,39 @@
+//! Decimal numbers with a unit, kept exactly.
+
+/// A [`split`] number counts in billionths.
+pub const ONE: u128 = 1_000_000_000;
+
+/// Splits `1.5 Mpps` into 1.5 billion and `Mpps`. A number too large to mean anything saturates.
+pub fn split(text: &str) -> Option<(u128, &str)> {
+    const HUGE: u128 = 1 << 64;
+    let text = text.trim();
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    if (whole.is_empty() && fraction.is_empty()) || fraction.contains('.') {
+        return None;
+    }
+    let whole = format!("0{whole}").parse().map_or(HUGE, |whole: u128| whole.min(HUGE));
+    let billionths: u128 = format!("{fraction:0<9}")[..9].parse().ok()?;
+    Some((whole * ONE + billionths, unit.trim_start()))
+}
+
+/// The shortest exact spelling of so many billionths.
+pub fn decimal(billionths: u128) -> String {
+    let text = format!("{}.{:09}", billionths / ONE, billionths % ONE);
+    text.trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+/// So many billionths in the largest of the units, smallest first, that needs at most three decimals.
+pub fn in_best_unit(billionths: u128, units: &[(&str, u128)]) -> String {
+    let fits = |&&(_, size): &&(&str, u128)| {
+        billionths >= size * ONE && billionths.is_multiple_of(size * ONE / 1000)
+    };
+    let (name, size) = units.iter().rfind(fits).unwrap_or(&units[0]);
+    format!("{}{name}", decimal(billionths / size))
+}
+
+/// `1 prefix`, `2 prefixes`.
+pub fn counted(count: usize, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}

@@ -1,0 +1,186 @@
+//! Addresses, prefixes and ranges, on the command line and in list files.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
+use serde::{Deserialize, Serialize};
+use shaper_common::packet::Address;
+
+use super::{check_prefix_count, file};
+use crate::error::{invalid, quoted, require};
+
+/// A sorted set of prefixes, none with host bits set.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Prefixes(Vec<IpNet>);
+
+impl FromIterator<IpNet> for Prefixes {
+    fn from_iter<I: IntoIterator<Item = IpNet>>(prefixes: I) -> Self {
+        let mut prefixes: Vec<_> = prefixes.into_iter().collect();
+        prefixes.sort_by_key(order);
+        prefixes.dedup();
+        Self(prefixes)
+    }
+}
+
+impl std::ops::Deref for Prefixes {
+    type Target = [IpNet];
+
+    fn deref(&self) -> &[IpNet] {
+        &self.0
+    }
+}
+
+impl Prefixes {
+    /// Reads arguments, each of which may be a list with commas.
+    pub fn parse(texts: &[impl AsRef<str>]) -> Result<Self> {
+        let mut reader = Reader::default();
+        texts.iter().try_for_each(|text| reader.add(text.as_ref()))?;
+        Ok(reader.finish())
+    }
+
+    pub fn has(&self, prefix: &IpNet) -> bool {
+        self.0.binary_search_by_key(&order(prefix), order).is_ok()
+    }
+
+    /// The widest of these that covers the whole of `prefix`.
+    pub fn covering(&self, prefix: &IpNet) -> Option<IpNet> {
+        (0..=prefix.prefix_len())
+            .map(|length| IpNet::new_assert(prefix.addr(), length).trunc())
+            .find(|wider| self.has(wider))
+    }
+}
+
+/// IPv4 first, then by first address, with a prefix before those within it.
+pub fn order(prefix: &IpNet) -> (bool, u128, u8) {
+    (prefix.addr().is_ipv6(), number(prefix.addr()), prefix.prefix_len())
+}
+
+pub fn number(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(address) => address.to_bits().into(),
+        IpAddr::V6(address) => address.to_bits(),
+    }
+}
+
+/// An address as the decision core holds it.
+pub fn from_words(words: Address, is_ipv6: bool) -> IpAddr {
+    if is_ipv6 {
+        IpAddr::V6(words.iter().fold(0, |bits, &word| bits << 32 | u128::from(word)).into())
+    } else {
+        IpAddr::V4(words[0].into())
+    }
+}
+
+pub fn to_words(address: IpAddr) -> Address {
+    let bits = number(address) << if address.is_ipv4() { 96 } else { 0 };
+    [96, 64, 32, 0].map(|shift| (bits >> shift) as u32)
+}
+
+/// Shows a single address with no length.
+pub struct Shown(pub IpNet);
+
+impl fmt::Display for Shown {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.0.prefix_len() == self.0.max_prefix_len() {
+            self.0.addr().fmt(f)
+        } else {
+            self.0.fmt(f)
+        }
+    }
+}
+
+/// An address or a prefix, as written. `::ffff:192.0.2.1`, as servers log it, is the IPv4 address.
+pub fn parse_one(text: &str) -> Option<IpNet> {
+    match text.split_once('/') {
+        Some((address, length)) => {
+            IpNet::new(address.trim_end().parse().ok()?, length.trim_start().parse().ok()?).ok()
+        }
+        None => text.parse().ok().map(|address: IpAddr| address.to_canonical().into()),
+    }
+}
+
+/// Gathers prefixes from any number of places.
+#[derive(Default)]
+pub struct Reader {
+    prefixes: Vec<IpNet>,
+    /// The first that had host bits set.
+    untidy: Option<IpNet>,
+}
+
+impl Reader {
+    pub fn add(&mut self, text: &str) -> Result<()> {
+        text.split(',').try_for_each(|item| self.add_item(item.trim()))
+    }
+
+    fn add_item(&mut self, text: &str) -> Result<()> {
+        let unknown = || {
+            invalid!(
+                "invalid address {}: write an address, a prefix such as 192.0.2.0/24, or a range first-last",
+                quoted(text)
+            )
+        };
+        if let Some((first, last)) = text.split_once('-') {
+            let (Ok(first), Ok(last)) = (first.trim().parse(), last.trim().parse()) else {
+                return Err(unknown());
+            };
+            self.prefixes.extend(match (first, last) {
+                (IpAddr::V4(first), IpAddr::V4(last)) => {
+                    IpSubnets::from(Ipv4Subnets::new(first, last, 0))
+                }
+                (IpAddr::V6(first), IpAddr::V6(last)) => {
+                    IpSubnets::from(Ipv6Subnets::new(first, last, 0))
+                }
+                _ => {
+                    return Err(invalid!(
+                        "the range {first}-{last} mixes IPv4 and IPv6: write a range for each"
+                    ));
+                }
+            });
+            require!(
+                first <= last,
+                "the range {first}-{last} runs backwards: write {last}-{first}"
+            );
+        } else {
+            let prefix = parse_one(text).ok_or_else(unknown)?;
+            if prefix != prefix.trunc() {
+                self.untidy.get_or_insert(prefix);
+            }
+            self.prefixes.push(prefix.trunc());
+        }
+        check_prefix_count(self.prefixes.len())
+    }
+
+    /// Adds a list file's text. `name` is for messages.
+    pub fn add_lines(&mut self, text: &str, name: &str) -> Result<()> {
+        for (index, line) in text.lines().flat_map(|line| line.split('\r')).enumerate() {
+            // Files that were joined with `cat` have byte-order marks within them.
+            let entry = line
+                .split(['#', ';'])
+                .next()
+                .unwrap_or_default()
+                .trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+            if !entry.is_empty() {
+                self.add(entry).with_context(|| format!("{name}:{}", index + 1))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn add_file(&mut self, path: &Path) -> Result<()> {
+        self.add_lines(&file::read_text(path)?, &file::name_of(path))
+    }
+
+    pub fn count(&self) -> usize {
+        self.prefixes.len()
+    }
+
+    pub fn finish(self) -> Prefixes {
+        if let Some(prefix) = self.untidy {
+            log::info!("{prefix} has host bits set, and is read as {}", prefix.trunc());
+        }
+        self.prefixes.into_iter().collect()
+    }
+}

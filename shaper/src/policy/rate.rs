@@ -1,0 +1,191 @@
+//! Rates, in all their spellings.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Error, Result};
+use shaper_common::algorithm::Lane;
+
+use super::number::{self, ONE};
+use crate::error::{invalid, quoted, require};
+
+const DAY: u64 = 86_400;
+const PERIODS: [(u64, &[&str]); 4] = [
+    (1, &["s", "sec", "second"]),
+    (60, &["min", "m", "minute"]),
+    (3600, &["hour", "h", "hr"]),
+    (DAY, &["day", "d"]),
+];
+
+/// So many packets or bits in a second, minute, hour or day.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    pub lane: Lane,
+    /// Billionths of a packet or a bit.
+    amount: u128,
+    pub period_seconds: u64,
+}
+
+impl Rate {
+    /// Packets or bytes in a nanosecond, as a numerator and a denominator.
+    pub fn per_nanosecond(self) -> (u128, u128) {
+        let bits = if self.lane == Lane::Bytes { 8 } else { 1 };
+        (self.amount, u128::from(self.period_seconds) * bits * ONE * ONE)
+    }
+
+    /// How many units of 2⁻ⁿ packets or bytes the rate allows in so many nanoseconds.
+    pub fn units_in(self, nanoseconds: u64, fraction_bits: u8) -> u128 {
+        let (numerator, denominator) = self.per_nanosecond();
+        let Some(product) = numerator.checked_mul(nanoseconds.into()) else {
+            return u64::MAX.into();
+        };
+        ((product / denominator) << fraction_bits)
+            + ((product % denominator) << fraction_bits) / denominator
+    }
+
+    /// How many nanoseconds it takes to allow so many packets or bytes.
+    pub fn nanoseconds_for(self, amount: f64) -> f64 {
+        let (numerator, denominator) = self.per_nanosecond();
+        amount * denominator as f64 / numerator as f64
+    }
+
+    fn check_range(self, text: &str) -> Result<Self> {
+        let a_day = self.amount.saturating_mul((DAY / self.period_seconds).into());
+        let each_second = |amount: u128| amount * ONE * u128::from(DAY);
+        let (range, words) = match self.lane {
+            Lane::Packets => (ONE..=each_second(1_000_000_000), "1/day to 1000Mpps"),
+            Lane::Bytes => (each_second(1000)..=each_second(1_000_000_000_000), "1kbit to 1Tbit"),
+        };
+        let hint =
+            if self.amount == 0 { "; `shaper deny` drops everything from a source" } else { "" };
+        require!(
+            range.contains(&a_day),
+            "the rate {} is out of range: rates run from {words}{hint}",
+            quoted(text)
+        );
+        Ok(self)
+    }
+}
+
+/// The lane of what stands before the slash, and its size in packets or bits.
+fn quantity(unit: &str) -> Option<(Lane, u128)> {
+    let lower = unit.to_ascii_lowercase();
+    let power =
+        lower.chars().next().and_then(|letter| "kmgt".find(letter)).map_or(0, |place| place + 1);
+    let rest = &lower[power.min(1)..];
+    let (is_binary, rest) =
+        rest.strip_prefix('i').filter(|_| power > 0).map_or((false, rest), |rest| (true, rest));
+    // nftables' `kbytes` and `mbytes` are binary.
+    let scale = if is_binary || rest == "bytes" { 1024u128 } else { 1000 }.pow(power as u32);
+    match rest {
+        "" | "p" | "packet" | "packets" if !is_binary => Some((Lane::Packets, scale)),
+        "bit" | "bits" => Some((Lane::Bytes, scale)),
+        "b" if unit.ends_with('b') => Some((Lane::Bytes, scale)),
+        "b" | "byte" | "bytes" => Some((Lane::Bytes, scale * 8)),
+        _ => None,
+    }
+}
+
+impl FromStr for Rate {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let shown = quoted(text);
+        let unknown = || {
+            invalid!(
+                "invalid rate {shown}: write a number and a unit, such as 10kpps, 10/min, 10mbit or 10MB/s"
+            )
+        };
+        let (amount, unit) = number::split(text).ok_or_else(unknown)?;
+        let (n, lower) = (number::decimal(amount), unit.to_ascii_lowercase());
+        require!(
+            !unit.is_empty(),
+            "the rate {shown} has no unit: write {n}pps for packets, {n}kbit for bits or {n}kB/s for bytes"
+        );
+        let (what, period) = match unit.split_once('/') {
+            Some((what, period)) => (what.trim_end(), period.trim_start().to_ascii_lowercase()),
+            None if lower.ends_with("bps") || lower.ends_with("pps") => {
+                (&unit[..unit.len() - 2], "s".into())
+            }
+            None if lower.ends_with("bit") => (unit, "s".into()),
+            None => return Err(unknown()),
+        };
+        let (lane, scale) = quantity(what).ok_or_else(unknown)?;
+        let &(period_seconds, _) =
+            PERIODS.iter().find(|(_, names)| names.contains(&&*period)).ok_or_else(unknown)?;
+
+        // Only the case of the b tells bits from bytes, so a unit all in one case says nothing.
+        if let Some(prefix) = what.strip_suffix(['b', 'B']).filter(|prefix| !prefix.is_empty()) {
+            let (bits, bytes) = (
+                format!("{n}{}bit", prefix.to_lowercase()),
+                format!("{n}{}B/s", prefix.to_uppercase().replace('I', "i")),
+            );
+            let is_unclear =
+                if unit.contains('/') { unit == lower } else { unit == unit.to_ascii_uppercase() };
+            require!(
+                !is_unclear,
+                "the rate {shown} is ambiguous: write {bits} for bits or {bytes} for bytes"
+            );
+            if unit == lower {
+                log::info!(
+                    "{n}{unit} is read as {bits}, in bits; tc reads that spelling as {bytes}, in bytes"
+                );
+            }
+        }
+        Self { lane, amount: amount.saturating_mul(scale), period_seconds }.check_range(text)
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        const BITS: [(&str, u128); 5] =
+            [("bit", 1), ("kbit", 1000), ("mbit", 1_000_000), ("gbit", ONE), ("tbit", 1000 * ONE)];
+        let period = PERIODS
+            .iter()
+            .find(|(seconds, _)| *seconds == self.period_seconds)
+            .map_or("s", |(_, names)| names[0]);
+        match (self.lane, period) {
+            (Lane::Packets, "s") if self.amount < 10_000 * ONE => {
+                write!(f, "{}pps", number::decimal(self.amount))
+            }
+            (Lane::Packets, "s") => f.write_str(&number::in_best_unit(
+                self.amount,
+                &[("pps", 1), ("kpps", 1000), ("Mpps", 1_000_000)],
+            )),
+            (Lane::Packets, _) => write!(f, "{}/{period}", number::decimal(self.amount)),
+            (Lane::Bytes, "s") => f.write_str(&number::in_best_unit(self.amount, &BITS)),
+            (Lane::Bytes, _) => write!(f, "{}/{period}", number::in_best_unit(self.amount, &BITS)),
+        }
+    }
+}
+
+/// At most one packet rate and one bit rate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rates([Option<Rate>; 2]);
+
+impl Rates {
+    pub fn parse(texts: &[&str]) -> Result<Self> {
+        let mut rates = Self::default();
+        for text in texts {
+            let rate: Rate = text.parse()?;
+            if let Some(other) = rates.0[rate.lane as usize].replace(rate) {
+                return Err(invalid!(
+                    "{other} and {rate} are the same kind of rate: give one packet rate, one bit rate, or one of each"
+                ));
+            }
+        }
+        Ok(rates)
+    }
+
+    pub fn get(&self, lane: Lane) -> Option<Rate> {
+        self.0[lane as usize]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Rate> + use<> {
+        self.0.into_iter().flatten()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.iter().next().is_none()
+    }
+}

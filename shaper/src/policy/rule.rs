@@ -1,0 +1,203 @@
+//! A rule as it was written, and its fields as text.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use shaper_common::algorithm::window::MAX_SLOTS;
+use shaper_common::ban::MAX_BAN_AFTER;
+
+use super::prefix::{Prefixes, Shown};
+use super::size::Sizes;
+use super::{Form, Key, Ports, Protocol, Rates, Span};
+use crate::error::{invalid, quoted, require, suggestion};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Algorithm {
+    #[default]
+    TokenBucket,
+    LeakyBucket,
+    FixedWindow,
+    SlidingWindow,
+}
+
+impl Algorithm {
+    const NAMES: [&str; 4] = ["token-bucket", "leaky-bucket", "fixed-window", "sliding-window"];
+
+    pub const fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+
+    pub const fn is_window(self) -> bool {
+        matches!(self, Self::FixedWindow | Self::SlidingWindow)
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let name = text.to_lowercase().replace(['_', ' '], "-");
+        Self::from_str(&name, false).map_err(|_| {
+            invalid!("unknown algorithm {}: {}", quoted(text), suggestion(&name, &Self::NAMES))
+        })
+    }
+}
+
+/// The fields that a command gives, as text.
+pub type Edits = BTreeMap<Key, Vec<String>>;
+
+/// A field that is empty or `None` was not written, and has its default.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rule {
+    pub source: Prefixes,
+    pub protocol: Option<Protocol>,
+    pub port: Ports,
+    pub source_port: Ports,
+    pub syn: bool,
+    pub rate: Rates,
+    pub burst: Sizes,
+    pub algorithm: Algorithm,
+    pub window: Option<Span>,
+    pub slots: Option<u32>,
+    pub queue: Sizes,
+    pub ipv4_prefix: Option<u32>,
+    pub ipv6_prefix: Option<u32>,
+    pub shared: bool,
+    pub subnet_rate: Rates,
+    pub total_rate: Rates,
+    pub ban_after: Option<u32>,
+    pub ban_for: Option<Span>,
+    pub monitor: bool,
+}
+
+impl Rule {
+    /// Replaces a field. No text, or `none`, clears it.
+    pub fn set(&mut self, key: Key, texts: &[impl AsRef<str>]) -> Result<()> {
+        let mut texts: Vec<_> = texts.iter().map(|text| text.as_ref().trim()).collect();
+        if matches!(texts[..], [text] if text.eq_ignore_ascii_case("none")) {
+            texts.clear();
+        }
+        require!(
+            texts.len() <= 1 || matches!(key.form(), Form::Many(_)),
+            "{key} takes one value: write a rule for each"
+        );
+        let one = texts.first().copied();
+        let number = |range| one.map(|text| number(key, text, range)).transpose();
+        let switch = || one.map_or(Ok(false), |text| switch(key, text));
+        match key {
+            Key::Source => self.source = Prefixes::parse(&texts)?,
+            Key::Protocol => self.protocol = one.map(str::parse).transpose()?,
+            Key::Port => self.port = Ports::parse(&texts)?,
+            Key::SourcePort => self.source_port = Ports::parse(&texts)?,
+            Key::Syn => self.syn = switch()?,
+            Key::Rate => self.rate = Rates::parse(&texts)?,
+            Key::Burst => self.burst = Sizes::parse(&texts)?,
+            Key::Algorithm => {
+                self.algorithm = one.map(Algorithm::parse).transpose()?.unwrap_or_default()
+            }
+            Key::Window => self.window = one.map(str::parse).transpose()?,
+            Key::Slots => self.slots = number(2..=MAX_SLOTS as u32)?,
+            Key::Queue => self.queue = Sizes::parse(&texts)?,
+            Key::Ipv4Prefix => self.ipv4_prefix = number(0..=32)?,
+            Key::Ipv6Prefix => self.ipv6_prefix = number(0..=128)?,
+            Key::Shared => self.shared = switch()?,
+            Key::SubnetRate => self.subnet_rate = Rates::parse(&texts)?,
+            Key::TotalRate => self.total_rate = Rates::parse(&texts)?,
+            Key::BanAfter => self.ban_after = number(1..=MAX_BAN_AFTER)?,
+            Key::BanFor => self.ban_for = one.map(str::parse).transpose()?,
+            Key::Monitor => self.monitor = switch()?,
+        }
+        Ok(())
+    }
+
+    /// A field as texts that [`Self::set`] reads back; none if it was not written.
+    pub fn get(&self, key: Key) -> Vec<String> {
+        fn texts<T: ToString>(values: impl IntoIterator<Item = T>) -> Vec<String> {
+            values.into_iter().map(|value| value.to_string()).collect()
+        }
+        match key {
+            Key::Source => texts(self.source.iter().copied().map(Shown)),
+            Key::Protocol => texts(self.protocol),
+            Key::Port => self.port.texts(),
+            Key::SourcePort => self.source_port.texts(),
+            Key::Syn => texts(self.syn.then_some(true)),
+            Key::Rate => texts(self.rate.iter()),
+            Key::Burst => texts(&self.burst.0),
+            Key::Algorithm => {
+                texts((self.algorithm != Algorithm::default()).then(|| self.algorithm.name()))
+            }
+            Key::Window => texts(self.window),
+            Key::Slots => texts(self.slots),
+            Key::Queue => texts(&self.queue.0),
+            Key::Ipv4Prefix => texts(self.ipv4_prefix),
+            Key::Ipv6Prefix => texts(self.ipv6_prefix),
+            Key::Shared => texts(self.shared.then_some(true)),
+            Key::SubnetRate => texts(self.subnet_rate.iter()),
+            Key::TotalRate => texts(self.total_rate.iter()),
+            Key::BanAfter => texts(self.ban_after),
+            Key::BanFor => texts(self.ban_for),
+            Key::Monitor => texts(self.monitor.then_some(true)),
+        }
+    }
+
+    /// Every field that was written.
+    pub fn fields(&self) -> impl Iterator<Item = (Key, Vec<String>)> {
+        Key::ALL.iter().map(|&key| (key, self.get(key))).filter(|(_, texts)| !texts.is_empty())
+    }
+
+    /// Changes the given fields. An older one that they leave without a use is cleared, with a note.
+    pub fn edit(&mut self, edits: &Edits) -> Result<()> {
+        for (&key, texts) in edits {
+            self.set(key, texts).with_context(|| format!("--{key}"))?;
+        }
+        for &key in Key::ALL.iter().filter(|key| !edits.contains_key(key) && !key.matches()) {
+            if let Some(unused) = self.unused(key) {
+                log::info!("{key} {} is cleared: {}", unused.text, unused.why);
+                let rest: Vec<_> =
+                    self.get(key).into_iter().filter(|text| *text != unused.text).collect();
+                self.set(key, &rest)?;
+                if self.unused(key).is_some() {
+                    self.set(key, &["none"])?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_limited(&self) -> bool {
+        !(self.rate.is_empty() && self.subnet_rate.is_empty() && self.total_rate.is_empty())
+    }
+
+    /// Whether frames really wait.
+    pub fn is_queued(&self) -> bool {
+        !self.queue.0.is_empty() && !self.monitor
+    }
+
+    /// Whether the rule looks at more than the IP header, which is all that a later fragment has.
+    pub fn needs_ports(&self) -> bool {
+        !self.port.is_any() || !self.source_port.is_any() || self.syn
+    }
+
+    /// The protocol that it matches, written or implied.
+    pub fn matched_protocol(&self) -> Option<Protocol> {
+        if self.syn { Some(Protocol::TCP) } else { self.protocol }
+    }
+}
+
+fn number(key: Key, text: &str, range: RangeInclusive<u32>) -> Result<u32> {
+    let number = text.trim_start_matches('/').parse().ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| {
+        invalid!(
+            "invalid {key} {}: write a number from {} to {}",
+            quoted(text),
+            range.start(),
+            range.end()
+        )
+    })
+}
+
+fn switch(key: Key, text: &str) -> Result<bool> {
+    match &*text.to_lowercase() {
+        "true" | "yes" | "on" => Ok(true),
+        "false" | "no" | "off" => Ok(false),
+        _ => Err(invalid!("invalid {key} {}: write true or false", quoted(text))),
+    }
+}

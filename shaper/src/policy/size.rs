@@ -1,0 +1,128 @@
+//! The sizes of bursts and queues.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Error, Result};
+use shaper_common::algorithm::Lane;
+
+use super::number::{self, ONE};
+use super::{Rate, Span};
+use crate::error::{invalid, quoted, require};
+
+const BYTE_UNITS: [(&str, u128); 9] = [
+    ("B", 1),
+    ("kB", 1000),
+    ("KiB", 1 << 10),
+    ("MB", 1_000_000),
+    ("MiB", 1 << 20),
+    ("GB", ONE),
+    ("GiB", 1 << 30),
+    ("TB", 1000 * ONE),
+    ("TiB", 1 << 40),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Size {
+    /// Packets or bytes.
+    Amount(Lane, u64),
+    /// What a rate allows in this time.
+    Time(Span),
+}
+
+impl Size {
+    pub const fn most(lane: Lane) -> (u64, &'static str) {
+        match lane {
+            Lane::Packets => (1_000_000_000, "1 to 1,000,000,000 packets"),
+            Lane::Bytes => (1 << 40, "1B to 1TiB"),
+        }
+    }
+
+    /// The size in the units of a bucket with this rate.
+    pub fn units(self, rate: Rate) -> u128 {
+        match self {
+            Self::Amount(_, amount) => u128::from(amount) << rate.lane.fraction_bits(),
+            Self::Time(span) => rate.units_in(span.nanoseconds(), rate.lane.fraction_bits()),
+        }
+    }
+}
+
+impl FromStr for Size {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let unknown = || {
+            invalid!(
+                "invalid size {}: write packets (100), bytes (1500B, 64KiB) or a time (200ms)",
+                quoted(text)
+            )
+        };
+        let (number, unit) = number::split(text).ok_or_else(unknown)?;
+        let (lane, scale) = match &*unit.to_ascii_lowercase() {
+            "" | "p" | "packet" | "packets" => (Lane::Packets, 1),
+            "byte" | "bytes" => (Lane::Bytes, 1),
+            "kbytes" => (Lane::Bytes, 1 << 10),
+            "mbytes" => (Lane::Bytes, 1 << 20),
+            _ => match BYTE_UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit)) {
+                Some(&(_, scale)) => (Lane::Bytes, scale),
+                // A capital M alone is more likely a million than minutes.
+                None if unit == "M" => return Err(unknown()),
+                None => return text.parse().map(Self::Time).map_err(|_| unknown()),
+            },
+        };
+        require!(
+            lane == Lane::Bytes || number.is_multiple_of(ONE),
+            "invalid size {}: write a whole number of packets",
+            quoted(text)
+        );
+        let (amount, (most, range)) = (number.saturating_mul(scale) / ONE, Self::most(lane));
+        require!(
+            (1..=most.into()).contains(&amount),
+            "the size {} is out of range: sizes run from {range}",
+            quoted(text)
+        );
+        Ok(Self::Amount(lane, amount as u64))
+    }
+}
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::Amount(Lane::Packets, packets) => packets.fmt(f),
+            Self::Amount(Lane::Bytes, bytes) => {
+                let (name, size) = BYTE_UNITS
+                    .iter()
+                    .rfind(|(_, size)| u128::from(bytes) % size == 0)
+                    .unwrap_or(&BYTE_UNITS[0]);
+                write!(f, "{}{name}", u128::from(bytes) / size)
+            }
+            Self::Time(span) => span.fmt(f),
+        }
+    }
+}
+
+/// At most one size in packets, one in bytes and one in time.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Sizes(pub Vec<Size>);
+
+impl Sizes {
+    pub fn parse(texts: &[&str]) -> Result<Self> {
+        let mut sizes = texts.iter().map(|text| text.parse()).collect::<Result<Vec<Size>>>()?;
+        sizes.sort();
+        let lane = |size: &Size| if let Size::Amount(lane, _) = size { Some(*lane) } else { None };
+        if let Some([a, b]) = sizes.array_windows().find(|[a, b]| lane(a) == lane(b)) {
+            return Err(invalid!(
+                "{a} and {b} are the same kind of size: give one for each kind of rate"
+            ));
+        }
+        Ok(Self(sizes))
+    }
+
+    /// The size for a rate of this lane. A time serves a rate that has no size of its own.
+    pub fn get(&self, lane: Lane) -> Option<Size> {
+        self.0
+            .iter()
+            .copied()
+            .find(|size| !matches!(size, Size::Amount(other, _) if *other != lane))
+    }
+}

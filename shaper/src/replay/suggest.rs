@@ -1,0 +1,161 @@
+//! `--suggest`: what limit would leave this capture's ordinary sources alone?
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Write;
+
+use anyhow::{Result, ensure};
+use ipnet::IpNet;
+use shaper_common::rule::id;
+
+use super::Judged;
+use crate::policy::prefix::Shown;
+use crate::policy::{Edits, Key, Policy, counted};
+use crate::report::text::table;
+
+/// Keeps memory bounded under a flood of forged sources.
+const MOST_SOURCES: usize = 1 << 18;
+
+/// Sources stand out if they are a minority, each at least this fast…
+const LEAST_FLOOD_PPS: u64 = 50;
+/// …and this many times faster than any of the others.
+const GAP: u64 = 10;
+const MOST_NAMED: usize = 10;
+
+/// A source's busiest second, in packets and in bytes.
+struct Peak {
+    source: IpNet,
+    rule: u32,
+    second: u64,
+    current: [u64; 2],
+    most: [u64; 2],
+}
+
+#[derive(Default)]
+pub struct Peaks {
+    sources: HashMap<u64, Peak>,
+    names: BTreeMap<u32, String>,
+    has_overflowed: bool,
+}
+
+impl Peaks {
+    pub fn note(&mut self, judged: &Judged) {
+        let (frame, second) = (judged.frame, judged.elapsed.as_secs());
+        if [id::ALLOW, id::DENY, id::LINK].contains(&frame.rule) {
+            return;
+        }
+        if !self.sources.contains_key(&frame.source_hash) {
+            if self.sources.len() == MOST_SOURCES {
+                self.forget_slower_half();
+            }
+            self.names.entry(frame.rule).or_insert_with(|| judged.rule().to_owned());
+        }
+        let new = || Peak {
+            source: judged.source().unwrap_or_default(),
+            rule: frame.rule,
+            second,
+            current: [0; 2],
+            most: [0; 2],
+        };
+        let peak = self.sources.entry(frame.source_hash).or_insert_with(new);
+        if peak.second != second {
+            (peak.second, peak.current) = (second, [0; 2]);
+        }
+        peak.current = [0, 1].map(|lane| peak.current[lane] + frame.size[lane]);
+        peak.most = [0, 1].map(|lane| peak.most[lane].max(peak.current[lane]));
+    }
+
+    /// The limit depends on the faster sources alone.
+    fn forget_slower_half(&mut self) {
+        let mut ranks: Vec<_> =
+            self.sources.iter().map(|(&hash, peak)| (peak.most[0], hash)).collect();
+        let median = *ranks.select_nth_unstable(MOST_SOURCES / 2).1;
+        self.sources.retain(|&hash, peak| (peak.most[0], hash) >= median);
+        self.has_overflowed = true;
+    }
+
+    /// A policy file: `policy` with new limits on each rule that took a frame, and the evidence.
+    pub fn suggest(&self, policy: &Policy) -> Result<String> {
+        ensure!(
+            !self.sources.is_empty(),
+            "the capture has no IP frames that a rule takes, so there is nothing to go by"
+        );
+        let mut by_rule: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        self.sources
+            .values()
+            .for_each(|peak| by_rule.entry(&self.names[&peak.rule]).or_default().push(peak));
+        let (mut policy, mut notes) = (policy.clone(), String::new());
+        if self.has_overflowed {
+            notes +=
+                "The capture has too many sources to keep; the slowest are left out below.\n\n";
+        }
+        for (name, mut peaks) in by_rule {
+            peaks.sort_by_key(|peak| (peak.most[0], peak.source));
+            let (ordinary, floods) = peaks.split_at(first_flood(&peaks));
+            // Any stretch of time touches at most two more seconds than it is long. So twice the
+            // busiest second, as both rate and burst, is sure to pass every frame.
+            let limit = round_up(2 * ordinary[ordinary.len() - 1].most[0]);
+            let kept = |key: Key| {
+                key.matches() || matches!(key, Key::Ipv4Prefix | Key::Ipv6Prefix | Key::Shared)
+            };
+            let mut edits: Edits =
+                Key::ALL.iter().filter(|key| !kept(**key)).map(|&key| (key, Vec::new())).collect();
+            edits.extend([
+                (Key::Rate, vec![format!("{limit}pps")]),
+                (Key::Burst, vec![limit.to_string()]),
+            ]);
+            policy.rules.edit(name, &edits)?;
+            explain(&mut notes, name, &peaks, floods)?;
+        }
+        let notes: String =
+            notes.lines().map(|line| format!("# {line}").trim_end().to_owned() + "\n").collect();
+        Ok(notes
+            + "# The limits are twice the busiest ordinary second, rounded up.\n\n"
+            + &policy.to_string())
+    }
+}
+
+/// Where the sources that stand out begin, among those sorted by their peaks.
+fn first_flood(peaks: &[&Peak]) -> usize {
+    let stands_out = |&place: &usize| {
+        peaks[place].most[0] >= LEAST_FLOOD_PPS.max(GAP * peaks[place - 1].most[0])
+    };
+    (peaks.len().div_ceil(2)..peaks.len()).find(stands_out).unwrap_or(peaks.len())
+}
+
+/// To 10, 20, 50, 100 and so on.
+fn round_up(rate: u64) -> u64 {
+    let steps = (1..9).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
+    steps.into_iter().find(|&step| step >= rate).unwrap_or(1_000_000_000)
+}
+
+fn explain(notes: &mut String, name: &str, peaks: &[&Peak], floods: &[&Peak]) -> Result<()> {
+    let percentiles = |unit: &str, value: fn(&Peak) -> u64| {
+        let mut values: Vec<_> = peaks.iter().map(|peak| value(peak)).collect();
+        values.sort_unstable();
+        let cells = [500, 900, 990, 999, 1000]
+            .map(|permille| values[(values.len() * permille).div_ceil(1000) - 1].to_string());
+        [unit.to_owned()].into_iter().chain(cells).collect()
+    };
+    let rows = [
+        percentiles("pps", |peak| peak.most[0]),
+        percentiles("kbit/s", |peak| (peak.most[1] * 8).div_ceil(1000)),
+    ];
+    writeln!(
+        notes,
+        "Rule {name}: the peak rate, over one second, of {}",
+        counted(peaks.len(), "source", "sources")
+    )?;
+    writeln!(notes, "{}", table(&["", "p50", "p90", "p99", "p99.9", "max"], 1, rows))?;
+    for peak in floods.iter().rev().take(MOST_NAMED) {
+        writeln!(
+            notes,
+            "{} stands out at {} pps, and would be limited.",
+            Shown(peak.source),
+            peak.most[0]
+        )?;
+    }
+    if floods.len() > MOST_NAMED {
+        writeln!(notes, "So would {} more.", floods.len() - MOST_NAMED)?;
+    }
+    Ok(writeln!(notes)?)
+}

@@ -1,0 +1,48 @@
+//! `--verdicts`: a line of CSV for each frame.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use super::Judged;
+use crate::policy::prefix::Shown;
+
+pub struct Verdicts<W: Write>(W);
+
+/// Seconds to the microsecond, or to the nanosecond where that says more.
+struct Seconds(Duration);
+
+impl std::fmt::Display for Seconds {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self.0.subsec_nanos() {
+            nanoseconds if nanoseconds % 1000 == 0 => {
+                write!(f, "{}.{:06}", self.0.as_secs(), nanoseconds / 1000)
+            }
+            nanoseconds => write!(f, "{}.{nanoseconds:09}", self.0.as_secs()),
+        }
+    }
+}
+
+impl<W: Write> Verdicts<W> {
+    pub fn new(mut output: W) -> io::Result<Self> {
+        writeln!(output, "frame,time,source,rule,verdict,delay")?;
+        Ok(Self(output))
+    }
+
+    /// No field needs quotes: a rule's name has no comma, and cannot start a spreadsheet's formula.
+    pub fn write(&mut self, number: u64, judged: &Judged) -> io::Result<()> {
+        let source = judged.source().map(|source| Shown(source).to_string()).unwrap_or_default();
+        let delay = Duration::from_micros(((judged.delay().as_nanos() + 500) / 1000) as u64);
+        writeln!(
+            self.0,
+            "{number},{},{source},{},{},{}",
+            Seconds(judged.unix_time()),
+            judged.rule(),
+            judged.verdict.name(),
+            Seconds(delay)
+        )
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}

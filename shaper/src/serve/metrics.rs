@@ -1,0 +1,198 @@
+//! Prometheus metrics. No label holds an address, so a flood cannot add series.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use prometheus::TextEncoder;
+use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
+
+use super::Site;
+use crate::kernel::Attachment;
+use crate::report::{Counts, Report};
+
+/// Rules beyond this many on an interface count only in its totals.
+const MOST_RULES: usize = 100;
+
+type Labels<'a> = [(&'a str, &'a str)];
+
+#[derive(Default)]
+struct Page(BTreeMap<String, MetricFamily>);
+
+impl Page {
+    /// As Prometheus' convention has it, a name that ends in `_total` is a counter's.
+    fn add(&mut self, name: &str, help: &str, labels: &Labels, value: u64) {
+        let pair = |&(name, value): &(&str, &str)| {
+            let mut pair = LabelPair::default();
+            pair.set_name(name.to_owned());
+            pair.set_value(value.to_owned());
+            pair
+        };
+        let mut metric = Metric::from_label(labels.iter().map(pair).collect());
+        let family = self.0.entry(name.to_owned()).or_default();
+        family.set_name(format!("shaper_{name}"));
+        family.set_help(help.to_owned());
+        if name.ends_with("_total") {
+            let mut counter = Counter::default();
+            counter.set_value(value as f64);
+            metric.set_counter(counter);
+            family.set_field_type(MetricType::COUNTER);
+        } else {
+            let mut gauge = Gauge::default();
+            gauge.set_value(value as f64);
+            metric.set_gauge(gauge);
+            family.set_field_type(MetricType::GAUGE);
+        }
+        family.mut_metric().push(metric);
+    }
+
+    /// `prefix` and `whose` tell an interface's counts from a rule's.
+    fn add_counts(&mut self, prefix: &str, whose: &str, labels: &Labels, counts: &Counts) {
+        let tallies = [
+            ("passed", "passed", counts.passed),
+            ("delayed", "passed after a wait in a queue", counts.delayed),
+            ("would_drop", "passed only because of monitor mode", counts.would_drop),
+        ];
+        for (name, what, tally) in tallies {
+            self.add(
+                &format!("{prefix}{name}_packets_total"),
+                &format!("Packets {whose} {what}."),
+                labels,
+                tally.packets,
+            );
+            self.add(
+                &format!("{prefix}{name}_bytes_total"),
+                &format!("Bytes {whose} {what}."),
+                labels,
+                tally.bytes,
+            );
+        }
+        for (reason, packets) in counts.drop_reasons.iter() {
+            let labels = [labels, &[("reason", reason)]].concat();
+            self.add(
+                &format!("{prefix}dropped_packets_total"),
+                &format!("Packets {whose} dropped."),
+                &labels,
+                packets,
+            );
+        }
+        self.add(
+            &format!("{prefix}dropped_bytes_total"),
+            &format!("Bytes {whose} dropped."),
+            labels,
+            counts.dropped.bytes,
+        );
+    }
+
+    fn add_report(&mut self, interface: (&str, &str), mut report: Report) {
+        let labels = &[interface];
+        self.add(
+            "interface_info",
+            "The mode that shaper runs in.",
+            &[interface, ("mode", report.mode)],
+            1,
+        );
+        self.add_counts("", "that the interface", labels, &report.counts);
+        self.add("rules", "Rules, the built-in ones included.", labels, report.rules.len() as u64);
+        // The oldest first, so that a new rule does not push out one that has series.
+        report.rules.sort_by_key(|rule| rule.id);
+        for rule in report.rules.iter().take(MOST_RULES) {
+            let labels = &[interface, ("rule", &rule.name)];
+            self.add_counts("rule_", "that the rule", labels, &rule.counts);
+            if let Some(is_reached) = rule.total_reached {
+                self.add(
+                    "rule_total_rate_reached",
+                    "Whether the rule's total rate refused a frame in the last second.",
+                    labels,
+                    is_reached.into(),
+                );
+            }
+        }
+        let (table, queue) = (report.table, report.queue.unwrap_or_default());
+        self.add(
+            "banned_sources",
+            "Sources under an automatic ban.",
+            labels,
+            report.bans.len() as u64,
+        );
+        self.add(
+            "table_capacity_entries",
+            "The size of the source table.",
+            labels,
+            table.capacity.into(),
+        );
+        self.add(
+            "table_used_entries",
+            "Entries of the source table that hold a source.",
+            labels,
+            table.used.into(),
+        );
+        self.add(
+            "table_evictions_total",
+            "Sources that made way for others.",
+            labels,
+            table.evictions,
+        );
+        self.add(
+            "table_untracked_packets_total",
+            "Packets whose source had no entry.",
+            labels,
+            table.untracked,
+        );
+        self.add("queue_waiting_packets", "Packets waiting in queues.", labels, queue.waiting);
+        self.add(
+            "queue_dropped_packets_total",
+            "Delayed packets that fq dropped.",
+            labels,
+            queue.dropped,
+        );
+        self.add(
+            "trial_pending",
+            "Whether a change is on trial.",
+            labels,
+            report.trial_ends_in.is_some().into(),
+        );
+    }
+}
+
+pub(super) fn render(site: &Site) -> Result<String> {
+    let mut page = Page::default();
+    page.add(
+        "build_info",
+        "The release of shaper that serves these metrics.",
+        &[("version", env!("CARGO_PKG_VERSION"))],
+        1,
+    );
+    if let Some(reloads) = *site.reloads() {
+        page.add(
+            "config_last_reload_successful",
+            "Whether the policy file, as it is now, is in force.",
+            &[],
+            reloads.is_current.into(),
+        );
+        page.add(
+            "config_last_reload_success_timestamp_seconds",
+            "When the policy file was last put in force.",
+            &[],
+            reloads.last_success_seconds,
+        );
+        page.add(
+            "config_reload_failures_total",
+            "Times that the policy file could not be read or put in force.",
+            &[],
+            reloads.failures,
+        );
+    }
+    for name in site.interfaces()? {
+        let report = Attachment::open(&name).and_then(|attachment| attachment.report(0));
+        page.add(
+            "attached",
+            "Whether shaper is attached to the interface.",
+            &[("interface", &name)],
+            report.is_ok().into(),
+        );
+        if let Ok(report) = report {
+            page.add_report(("interface", &name), report);
+        }
+    }
+    Ok(TextEncoder::new().encode_to_string(&page.0.into_values().collect::<Vec<_>>())?)
+}

@@ -1,0 +1,108 @@
+//! Current rates, from the difference between two reports.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::time::Instant;
+
+use ipnet::IpNet;
+
+use crate::report::{Counts, Report, SourceReport, Tally};
+
+/// Enough for the widest screen.
+const HISTORY: usize = 512;
+
+/// Packets a second, and the bits a second that were offered.
+#[derive(Clone, Copy, Default)]
+pub struct Rate {
+    pub passed: f64,
+    pub dropped: f64,
+    pub would_drop: f64,
+    pub bits: f64,
+}
+
+/// Passed, dropped and would-drop.
+type Tallies = [Tally; 3];
+
+impl Rate {
+    fn between(before: Tallies, after: Tallies, seconds: f64) -> Self {
+        let rate = |count: fn(&Tally) -> u64| {
+            [0, 1, 2].map(|part| {
+                count(&after[part]).saturating_sub(count(&before[part])) as f64 / seconds
+            })
+        };
+        let ([passed, dropped, would_drop], bytes) =
+            (rate(|tally| tally.packets), rate(|tally| tally.bytes));
+        Self { passed, dropped, would_drop, bits: 8.0 * (bytes[0] + bytes[1]) }
+    }
+}
+
+fn of_counts(counts: &Counts) -> Tallies {
+    [counts.passed, counts.dropped, counts.would_drop]
+}
+
+fn of_source(source: &SourceReport) -> Tallies {
+    [source.passed, source.dropped, source.would_drop]
+}
+
+pub struct Row {
+    pub source: IpNet,
+    pub rule: String,
+    pub rate: Rate,
+    pub is_banned: bool,
+}
+
+pub struct Rates {
+    pub report: Report,
+    taken: Instant,
+    /// The interface's, the latest first.
+    pub history: VecDeque<Rate>,
+    /// The busiest first.
+    pub rules: Vec<(String, Rate)>,
+    /// Those that sent a frame between the two reports.
+    pub sources: Vec<Row>,
+}
+
+impl Rates {
+    pub fn new(report: Report) -> Self {
+        Self {
+            report,
+            taken: Instant::now(),
+            history: VecDeque::new(),
+            rules: Vec::new(),
+            sources: Vec::new(),
+        }
+    }
+
+    pub fn update(&mut self, report: Report) {
+        let seconds = std::mem::replace(&mut self.taken, Instant::now()).elapsed().as_secs_f64();
+        let (old, new) = (std::mem::replace(&mut self.report, report), &self.report);
+        let since = |before: Option<&Tallies>, after| {
+            Rate::between(before.copied().unwrap_or_default(), after, seconds)
+        };
+        self.history.push_front(since(Some(&of_counts(&old.counts)), of_counts(&new.counts)));
+        self.history.truncate(HISTORY);
+
+        let before: HashMap<_, _> =
+            old.rules.iter().map(|rule| (&rule.name, of_counts(&rule.counts))).collect();
+        self.rules = new
+            .rules
+            .iter()
+            .map(|rule| (rule.name.clone(), since(before.get(&rule.name), of_counts(&rule.counts))))
+            .collect();
+        self.rules
+            .sort_by(|(_, a), (_, b)| (b.passed + b.dropped).total_cmp(&(a.passed + a.dropped)));
+
+        let before: HashMap<_, _> =
+            old.sources.iter().map(|row| ((row.source, &row.rule), of_source(row))).collect();
+        let banned: HashSet<_> = new.bans.iter().map(|ban| (ban.source, &ban.rule)).collect();
+        let row = |row: &SourceReport| {
+            let rate = since(before.get(&(row.source, &row.rule)), of_source(row));
+            (rate.bits > 0.0).then(|| Row {
+                source: row.source,
+                rule: row.rule.clone(),
+                rate,
+                is_banned: banned.contains(&(row.source, &row.rule)),
+            })
+        };
+        self.sources = new.sources.iter().filter_map(row).collect();
+    }
+}

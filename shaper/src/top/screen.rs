@@ -1,0 +1,162 @@
+//! Draws the live view. It fits 80 by 24, and gives more room to the sources.
+
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::{Color, Style, Stylize};
+use ratatui::text::Line;
+use ratatui::widgets::{Block, Cell, RenderDirection, Row, Sparkline, Table, TableState};
+
+use super::rates::{Rate, Rates};
+use super::{Input, Order, View};
+use crate::policy::prefix::Shown;
+use crate::report::text::time_left;
+
+const MOST_RULES: usize = 4;
+const KEYS: &str = "q quit  ↑↓ select  s sort  / filter  p pause  d deny  a allow";
+
+pub(super) fn draw(frame: &mut Frame, rates: &Rates, view: &View) {
+    use Constraint::{Fill, Length};
+    let rules = rates.rules.len().min(MOST_RULES) as u16;
+    let [title, graphs, rules, sources, footer] =
+        Layout::vertical([Length(1), Length(6), Length(rules + 2), Fill(1), Length(1)])
+            .areas(frame.area());
+    let [passed, dropped] = Layout::horizontal([Fill(1); 2]).areas(graphs);
+    frame.render_widget(headline(rates, view), title);
+    draw_graph(
+        frame,
+        passed,
+        ("passed", Color::Green),
+        rates.history.iter().map(|rate| rate.passed),
+    );
+    draw_graph(
+        frame,
+        dropped,
+        ("dropped", Color::Red),
+        rates.history.iter().map(|rate| rate.dropped),
+    );
+    draw_rules(frame, rules, rates);
+    draw_sources(frame, sources, rates, view);
+    let prompt = match view.input {
+        Input::Confirm(action, source) => {
+            Line::from(format!("{action} {} until it is removed? y/n", Shown(source))).reversed()
+        }
+        Input::Filter => Line::from(format!("filter by source or rule: {}_", view.filter)),
+        Input::Keys => Line::from(if view.message.is_empty() { KEYS } else { &view.message }),
+    };
+    frame.render_widget(prompt, footer);
+}
+
+/// Three digits and a prefix: `1.25M`.
+fn short(value: f64) -> String {
+    let (prefix, size) = [("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)]
+        .into_iter()
+        .find(|(_, size)| value >= *size)
+        .unwrap_or(("", 1.0));
+    let decimals = if prefix.is_empty() { 0 } else { 2 - (value / size).log10().min(2.0) as usize };
+    format!("{:.decimals$}{prefix}", value / size)
+}
+
+fn headline<'a>(rates: &Rates, view: &View) -> Line<'a> {
+    let report = &rates.report;
+    let used = 100 * u64::from(report.table.used) / u64::from(report.table.capacity);
+    let mut line = Line::from(format!(
+        "shaper {} ({})  table {used}%  bans {}",
+        report.interface.escape_debug(),
+        report.mode,
+        report.bans.len()
+    ))
+    .bold();
+    if let Some(seconds) = report.trial_ends_in {
+        line.push_span(format!("  trial: {}", time_left(seconds)).yellow());
+    }
+    if view.is_paused {
+        line.push_span("  PAUSED".yellow());
+    }
+    line
+}
+
+fn draw_graph(
+    frame: &mut Frame,
+    area: Rect,
+    (name, colour): (&str, Color),
+    history: impl Iterator<Item = f64>,
+) {
+    let history: Vec<_> = history.take(area.width.saturating_sub(2).into()).collect();
+    let (now, peak) =
+        (history.first().copied().unwrap_or(0.0), history.iter().copied().fold(0.0, f64::max));
+    let block =
+        Block::bordered().title(format!(" {name} {} pps, peak {} ", short(now), short(peak)));
+    let graph = Sparkline::default()
+        .data(history.iter().map(|rate| rate.ceil() as u64))
+        .direction(RenderDirection::RightToLeft);
+    frame.render_widget(graph.block(block).fg(colour), area);
+}
+
+/// Two columns of text, and four of numbers.
+fn row<'a>(texts: [String; 2], numbers: [String; 4]) -> Row<'a> {
+    Row::new(
+        texts
+            .into_iter()
+            .map(Cell::from)
+            .chain(numbers.map(|number| Line::from(number).right_aligned().into())),
+    )
+}
+
+/// In monitor mode, what would be dropped stands in brackets.
+fn numbers(rate: Rate) -> [String; 4] {
+    let dropped = if rate.would_drop > 0.0 {
+        format!("({})", short(rate.would_drop))
+    } else {
+        short(rate.dropped)
+    };
+    [short(rate.passed + rate.dropped), short(rate.passed), dropped, short(rate.bits)]
+}
+
+fn table<'a>(
+    titles: [String; 2],
+    order: Option<Order>,
+    rows: impl Iterator<Item = Row<'a>>,
+) -> Table<'a> {
+    use Constraint::{Fill, Length};
+    let columns = [
+        (Order::Offered, "PPS"),
+        (Order::Passed, "PASSED"),
+        (Order::Dropped, "DROPPED"),
+        (Order::Bits, "BIT/S"),
+    ];
+    let headings = columns
+        .map(|(column, name)| format!("{}{name}", if order == Some(column) { "▼" } else { "" }));
+    Table::new(rows, [Fill(5), Fill(3), Length(6), Length(7), Length(8), Length(7)])
+        .header(row(titles, headings).bold().underlined())
+}
+
+fn draw_rules(frame: &mut Frame, area: Rect, rates: &Rates) {
+    let is_reached = |name: &str| {
+        rates.report.rules.iter().any(|rule| rule.name == name && rule.total_reached == Some(true))
+    };
+    let note = |name| if is_reached(name) { "total reached" } else { "" }.to_owned();
+    let rows = rates
+        .rules
+        .iter()
+        .take(MOST_RULES)
+        .map(|(name, rate)| row([name.clone(), note(name)], numbers(*rate)));
+    frame.render_widget(table(["RULE".into(), String::new()], None, rows), area);
+}
+
+fn draw_sources(frame: &mut Frame, area: Rect, rates: &Rates, view: &View) {
+    let (rows, selected) = view.rows(rates);
+    let rows = rows.into_iter().map(|source| {
+        let rule = if source.is_banned {
+            format!("{} (banned)", source.rule)
+        } else {
+            source.rule.clone()
+        };
+        row([Shown(source.source).to_string(), rule], numbers(source.rate))
+            .fg(if source.rate.dropped > 0.0 { Color::Red } else { Color::Reset })
+    });
+    let title =
+        if view.filter.is_empty() { "SOURCE".into() } else { format!("SOURCE /{}", view.filter) };
+    let table = table([title, "RULE".into()], Some(view.order), rows)
+        .row_highlight_style(Style::new().reversed());
+    frame.render_stateful_widget(table, area, &mut TableState::new().with_selected(selected));
+}
