@@ -3,9 +3,8 @@
 use crate::bits::{Field, rolled};
 use crate::cpu::Cpu;
 use crate::memory::Sources;
-use crate::policy::Bank;
 use crate::rule::Rule;
-use crate::table::{Entry, Hash, Shape, Status, WAYS};
+use crate::table::{Entry, Status, WAYS, slot_at};
 use crate::time::Nanos;
 use crate::verdict::event;
 
@@ -81,36 +80,29 @@ pub(crate) fn holds<'m>(memory: impl Sources<'m>, slot: u32, now: Nanos) -> bool
 /// Makes an entry's status say whether it is banned. If the swap fails, the next frame tries again.
 #[inline(always)]
 pub(crate) fn mark(entry: &Entry, banned: bool) {
-    let status = Status(entry.account.status.get());
+    let status = Status(entry.status.get());
     if status.is_banned() != banned {
-        entry.account.status.replace(status.0, status.banned(banned).0);
+        entry.status.replace(status.0, status.banned(banned).0);
     }
 }
 
 /// Counts the frame as an offence of the source in `slot`, and bans it at the rule's limit.
 #[inline(always)]
-pub fn strike<'m>(
-    memory: impl Sources<'m>,
-    cpu: &mut Cpu,
-    bank: &Bank,
-    rule: &Rule,
-    slot: u32,
-) -> u32 {
+pub fn strike<'m>(memory: impl Sources<'m>, cpu: &mut Cpu, rule: &Rule, slot: u32) -> u32 {
     let (Some(entry), Some(detail)) = (memory.entry(slot), memory.detail(slot)) else { return 0 };
-    let (seen, shape) = (Penalty(detail.penalty.get()), &bank.table);
+    let seen = Penalty(detail.penalty.get());
     if cpu.now < seen.banned_until() {
         return 0;
     }
     // The batches' own clock wraps in half a minute, so an earlier episode is forgotten outright.
-    let earlier = if Status(entry.account.status.get()).is_clean() { Penalty::NONE } else { seen };
+    let earlier = if Status(entry.status.get()).is_clean() { Penalty::NONE } else { seen };
     let aged = earlier.aged(cpu.now.0 >> STEP_SHIFT);
     let offences = cpu.frame.size[0];
     if NEWER_COUNT.get(aged.0) + OLDER_COUNT.get(aged.0) + offences < rule.ban_after.into() {
         if aged == seen || !detail.penalty.replace(seen.0, aged.0 + offences) {
             detail.penalty.add(offences);
         }
-    } else if bans_in_set(memory, shape, Hash(cpu.frame.source_hash).set(shape), cpu.now)
-        < MAX_BANS_IN_SET
+    } else if bans_in_set(memory, slot / WAYS, cpu.now) < MAX_BANS_IN_SET
         && detail.penalty.replace(seen.0, Penalty::ban(cpu.now.plus(rule.ban_for_ns)).0)
     {
         mark(entry, true);
@@ -120,6 +112,6 @@ pub fn strike<'m>(
 }
 
 #[inline(never)]
-fn bans_in_set<'m>(memory: impl Sources<'m>, shape: &Shape, set: u32, now: Nanos) -> u32 {
-    rolled(WAYS).map(|way| u32::from(holds(memory, shape.slot(set, way), now))).sum()
+fn bans_in_set<'m>(memory: impl Sources<'m>, set: u32, now: Nanos) -> u32 {
+    rolled(WAYS).map(|way| u32::from(holds(memory, slot_at(set, way), now))).sum()
 }

@@ -29,6 +29,10 @@ impl Field {
         self.max() << self.shift
     }
 
+    pub const fn top_bit(self) -> u64 {
+        1 << (self.shift + self.width - 1)
+    }
+
     #[inline(always)]
     pub const fn get(self, word: u64) -> u64 {
         (word >> self.shift) & self.max()

@@ -2,7 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::bits::opaque;
+use core::hint::cold_path;
+
+use crate::bits::{Field, opaque};
 use crate::cpu::Cpu;
 use crate::memory::{Memory, Sources};
 use crate::shared::Word;
@@ -25,7 +27,7 @@ pub mod counter {
 pub type Counters = [u64; counter::COUNT];
 
 /// Rule states come in maps of this many, which the loader adds as a policy needs them.
-pub const RULES_IN_CHUNK: usize = 2048;
+pub const RULES_IN_CHUNK: usize = 1024;
 /// Enough for a full policy to be replaced by one with other names, during a trial.
 pub const MAX_CHUNKS: usize = 3 * 65_536 / RULES_IN_CHUNK + 1;
 
@@ -61,6 +63,78 @@ impl SharedTally {
     }
 }
 
+/// A source's latest passes and drops in one word, so that counting a frame is one addition.
+///
+/// Whoever finds a field half full moves the whole word's counts on to the source's details. The
+/// other half leaves room for a frame from each of 256 CPUs in the meantime.
+#[derive(Zeroable)]
+#[repr(transparent)]
+pub struct RecentCounts(Word);
+
+impl RecentCounts {
+    const PASSED_PACKETS: Field = Field::first(12);
+    const PASSED_BYTES: Field = Self::PASSED_PACKETS.then(20);
+    const DROPPED_PACKETS: Field = Self::PASSED_BYTES.then(12);
+    const DROPPED_BYTES: Field = Self::DROPPED_PACKETS.then(20);
+    const HALF_FULL: u64 = Self::PASSED_PACKETS.top_bit()
+        | Self::PASSED_BYTES.top_bit()
+        | Self::DROPPED_PACKETS.top_bit()
+        | Self::DROPPED_BYTES.top_bit();
+    /// A frame of more bytes goes straight to the details. A merged one of fewer has few segments.
+    const LARGEST: u64 = 2048;
+
+    #[inline(always)]
+    const fn unpack(word: u64) -> [[u64; 2]; 2] {
+        [
+            [Self::PASSED_PACKETS.get(word), Self::PASSED_BYTES.get(word)],
+            [Self::DROPPED_PACKETS.get(word), Self::DROPPED_BYTES.get(word)],
+        ]
+    }
+
+    /// Passed and dropped.
+    pub fn get(&self) -> [[u64; 2]; 2] {
+        Self::unpack(self.0.get())
+    }
+
+    #[inline(always)]
+    pub(crate) fn clear(&self) {
+        self.0.set(0);
+    }
+}
+
+#[inline(always)]
+fn count_recent<'m>(
+    memory: impl Sources<'m>,
+    seat: Seat,
+    is_drop: bool,
+    [packets, bytes]: [u64; 2],
+) {
+    let (packets_unit, bytes_unit) = match is_drop {
+        true => (RecentCounts::DROPPED_PACKETS.of(1), RecentCounts::DROPPED_BYTES.of(1)),
+        false => (RecentCounts::PASSED_PACKETS.of(1), RecentCounts::PASSED_BYTES.of(1)),
+    };
+    if bytes > RecentCounts::LARGEST {
+        cold_path();
+        if let Some(detail) = memory.detail(seat.slot) {
+            if is_drop { &detail.dropped } else { &detail.passed }.add([packets, bytes]);
+        }
+    } else if seat.entry.recent.0.add(packets * packets_unit + bytes * bytes_unit)
+        & RecentCounts::HALF_FULL
+        != 0
+    {
+        cold_path();
+        move_on(memory, &seat.entry.recent, seat.slot);
+    }
+}
+
+#[inline(never)]
+fn move_on<'m>(memory: impl Sources<'m>, recent: &RecentCounts, slot: u32) {
+    let Some(detail) = memory.detail(slot) else { return };
+    let [passed, dropped] = RecentCounts::unpack(recent.0.take());
+    detail.passed.add(passed);
+    detail.dropped.add(dropped);
+}
+
 /// Drops of one source that a CPU has not yet added to its entry.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -72,7 +146,7 @@ pub struct PendingDrops {
 }
 
 /// With this, a source that floods from many CPUs writes no shared memory. Readers add it in.
-pub type DropCache = [PendingDrops; 512];
+pub type DropCache = [PendingDrops; 64];
 
 /// Counts the frame for its rule. `monitor` turns a drop into a pass that would have been one.
 #[inline(always)]
@@ -90,7 +164,10 @@ pub(crate) fn count_rule<'m>(
                 *counter = counter.wrapping_add(amount);
             }
         }),
-        None => count_shared(memory, cpu, rule, verdict, monitor),
+        None => {
+            cold_path();
+            count_shared(memory, cpu, rule, verdict, monitor);
+        }
     }
 }
 
@@ -142,12 +219,13 @@ pub(crate) fn count_source<'m>(
     monitor: bool,
 ) {
     let size = cpu.frame.size;
-    if !verdict.is_drop() {
-        seat.entry.passed.add(size);
-    } else if !monitor {
-        count_drop(memory, cpu, seat);
-    } else if let Some(detail) = memory.detail(seat.slot) {
-        seat.entry.passed.add(size);
+    if verdict.is_drop() && !monitor {
+        return count_drop(memory, cpu, seat);
+    }
+    count_recent(memory, seat, false, size);
+    if verdict.is_drop()
+        && let Some(detail) = memory.detail(seat.slot)
+    {
         detail.would_drop.add(size);
     }
 }
@@ -161,8 +239,9 @@ fn count_drop<'m>(memory: impl Sources<'m>, cpu: &mut Cpu, seat: Seat<'m>) {
         pending.size = [pending.size[0] + size[0], pending.size[1] + size[1]];
     } else if pending.stamp == stamp && pending.id != 0 {
         // Taking the place of a source that is still sending would cost more than it saves.
-        seat.entry.dropped.add(size);
+        count_recent(memory, seat, true, size);
     } else {
+        cold_path();
         flush(memory, pending);
         *pending = PendingDrops { id, slot: seat.slot, stamp, size };
     }
@@ -170,9 +249,9 @@ fn count_drop<'m>(memory: impl Sources<'m>, cpu: &mut Cpu, seat: Seat<'m>) {
 
 #[inline(never)]
 fn flush<'m>(memory: impl Sources<'m>, pending: &PendingDrops) {
-    if let Some(entry) = memory.entry(pending.slot)
+    if let (Some(entry), Some(detail)) = (memory.entry(pending.slot), memory.detail(pending.slot))
         && entry.id.get() == pending.id
     {
-        entry.dropped.add(pending.size);
+        detail.dropped.add(pending.size);
     }
 }

@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::counters::{Counters, DropCache};
 use crate::packet::Packet;
+use crate::plan::Plan;
 use crate::policy::INLINE_RULES;
 use crate::table::Admission;
 use crate::time::Nanos;
@@ -49,16 +50,27 @@ impl Quota {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Cpu {
-    /// The time of the frame, set by the caller.
+    /// The time of the frame. The caller sets it with [`Self::set_time`].
     pub now: Nanos,
     /// The kernel tick in which `now` was read.
     pub tick: u64,
+    /// Whether `shaper log` or `shaper capture` was listening at that tick.
+    pub is_observed: u64,
     pub frame: Frame,
+    pub(crate) plan: Plan,
     pub admission: Admission,
     pub log_quota: Quota,
     pub capture_quota: Quota,
     pub counters: [Counters; INLINE_RULES],
     pub drops: DropCache,
+}
+
+impl Cpu {
+    #[inline(always)]
+    pub fn set_time(&mut self, now: Nanos) {
+        self.now = now;
+        self.plan.expire();
+    }
 }
 
 // The kernel's limit on a per-CPU value.

@@ -8,8 +8,9 @@ use crate::decide::Hook;
 use crate::memory::Memory;
 use crate::policy::{Bank, mode};
 use crate::rule::{Rule, flag, layer};
+use crate::shared::Word;
 use crate::stages::Stages;
-use crate::table::{self, Entry, NO_SLOT, Standing, Status};
+use crate::table::{self, Account, NO_SLOT, Seat, Standing, Status};
 use crate::verdict::Verdict;
 use crate::{ban, total};
 
@@ -17,12 +18,12 @@ use crate::{ban, total};
 const REFUSED: u32 = NO_SLOT - 1;
 
 #[inline(always)]
-pub fn judge_layers<'m>(
+pub(crate) fn judge_layers<'m>(
     memory: impl Stages<'m>,
     cpu: &mut Cpu,
     bank: &Bank,
     rule: &Rule,
-    slot: u32,
+    seat: Option<Seat>,
     hook: Hook,
 ) -> Verdict {
     cpu.frame.delay_ns = 0;
@@ -31,14 +32,15 @@ pub fn judge_layers<'m>(
     if leave_to_tc && bank.mode == mode::GENERIC {
         return Verdict::NotMine;
     }
-    let Some(entry) = memory.entry(slot) else {
+    let Some(Seat { slot, entry }) = seat else {
         return if leave_to_tc {
             Verdict::NotMine
         } else {
             judge_crowd(memory, cpu, bank, rule, NO_SLOT)
         };
     };
-    let mut verdict = judge_source(memory, cpu, rule, entry, slot);
+    let Some(Account { words, .. }) = Account::in_slot(memory, slot) else { return Verdict::Pass };
+    let mut verdict = judge_source(memory, cpu, rule, Seat { slot, entry }, words);
     if verdict == Verdict::Pass {
         let must_wait = cpu.frame.delay_ns != 0 && rule.is_queued();
         verdict = match hook {
@@ -47,13 +49,13 @@ pub fn judge_layers<'m>(
             _ => judge_crowd(memory, cpu, bank, rule, slot),
         };
         if verdict != Verdict::Pass {
-            algorithm::refund::<{ layer::SOURCE }>(cpu, rule, &entry.account.words);
+            algorithm::refund::<{ layer::SOURCE }>(cpu, rule, words);
         } else if must_wait {
             verdict = Verdict::Delay;
         }
     }
     if verdict.is_offence() && rule.ban_after != 0 {
-        memory.strike(cpu, bank, rule, slot);
+        memory.strike(cpu, rule, slot);
     }
     verdict
 }
@@ -63,10 +65,10 @@ fn judge_source<'m>(
     memory: impl Stages<'m>,
     cpu: &mut Cpu,
     rule: &Rule,
-    entry: &Entry,
-    slot: u32,
+    Seat { slot, entry }: Seat,
+    words: [&Word; 2],
 ) -> Verdict {
-    if rule.ban_after != 0 || Status(entry.account.status.get()).is_banned() {
+    if rule.ban_after != 0 || Status(entry.status.get()).is_banned() {
         let is_banned = ban::holds(memory, slot, cpu.now);
         ban::mark(entry, is_banned);
         if is_banned {
@@ -76,7 +78,7 @@ fn judge_source<'m>(
     if rule.has(flag::WINDOW) {
         memory.advance_windows(cpu, rule, slot);
     }
-    if algorithm::take::<{ layer::SOURCE }>(cpu, rule, &entry.account.words, Share::WHOLE) {
+    if algorithm::take::<{ layer::SOURCE }>(cpu, rule, words, Share::WHOLE) {
         Verdict::Pass
     } else if rule.has(flag::QUEUE) {
         Verdict::QueueFull
@@ -89,8 +91,10 @@ fn judge_source<'m>(
 pub fn advance_windows<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, rule: &Rule, slot: u32) -> u32 {
     let (Some(entry), Some(detail)) = (memory.entry(slot), memory.detail(slot)) else { return 0 };
     let window_slot = rule.window.slot_at(cpu.now);
-    for ((limit, word), history) in
-        rule.limits[layer::SOURCE].iter().zip(&entry.account.words).zip(&detail.histories)
+    for ((limit, word), history) in rule.limits[layer::SOURCE]
+        .iter()
+        .zip([&entry.packets, &detail.bytes])
+        .zip(&detail.histories)
     {
         if limit.is_active() {
             window::advance(&rule.window, word, history, window_slot);
@@ -115,8 +119,8 @@ fn judge_crowd<'m>(
     if !rule.has(flag::TOTAL) || memory.take_total(cpu, rule, slot) == Verdict::Pass {
         return Verdict::Pass;
     }
-    if let Some(subnet) = memory.entry(subnet) {
-        algorithm::refund::<{ layer::SUBNET }>(cpu, rule, &subnet.account.words);
+    if let Some(subnet) = Account::in_slot(memory, subnet) {
+        algorithm::refund::<{ layer::SUBNET }>(cpu, rule, subnet.words);
     }
     Verdict::TotalRate
 }
@@ -127,24 +131,25 @@ fn judge_crowd<'m>(
 pub fn take_subnet<'m>(memory: impl Stages<'m>, cpu: &mut Cpu, bank: &Bank, rule: &Rule) -> u32 {
     let grouping = rule.grouping.subnets();
     let hash = grouping.hash(&bank.table, &cpu.frame.packet);
-    let Some(seat) = table::seat(memory, cpu, &bank.table, &grouping, hash) else { return NO_SLOT };
-    let account = &seat.entry.account;
+    let slot = table::seat(memory, cpu, &bank.table, &grouping, hash);
+    let Some(account) = Account::in_slot(memory, slot) else { return NO_SLOT };
     if !Status(account.status.get()).is_current(rule, cpu.now.stamp()) {
-        table::refresh(account, rule, &rule.limits[layer::SUBNET], cpu.now, false);
+        table::refresh(&account, rule, &rule.limits[layer::SUBNET], cpu.now, false);
     }
-    if algorithm::take::<{ layer::SUBNET }>(cpu, rule, &account.words, Share::WHOLE) {
-        return seat.slot;
+    if algorithm::take::<{ layer::SUBNET }>(cpu, rule, account.words, Share::WHOLE) {
+        return slot;
     }
-    account.note_offence();
+    if let Some(entry) = memory.entry(slot) {
+        entry.note_offence();
+    }
     REFUSED
 }
 
 #[inline(always)]
 pub fn take_total<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, rule: &Rule, slot: u32) -> Verdict {
     let Some(state) = memory.rule_state(cpu.frame.rule) else { return Verdict::Pass };
-    let standing = memory
-        .entry(slot)
-        .map_or(Standing::New, |entry| Status(entry.account.status.get()).standing());
+    let standing =
+        memory.entry(slot).map_or(Standing::New, |entry| Status(entry.status.get()).standing());
     let share = state.total.share(
         standing,
         || memory.detail(slot).map_or(0, |detail| detail.usage.get()),
@@ -158,10 +163,15 @@ pub fn take_total<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, rule: &Rule, slot:
         return Verdict::Pass;
     }
     if let Some(entry) = memory.entry(slot) {
-        let status = Status(entry.account.status.get());
+        let status = Status(entry.status.get());
         if status.crowded_out() != status {
-            entry.account.status.replace(status.0, status.crowded_out().0);
+            entry.status.replace(status.0, status.crowded_out().0);
         }
+    } else if rule.flags & !flag::WINDOW == flag::TOTAL
+        && cpu.plan.rule == cpu.frame.rule
+        && cpu.frame.size[0] == 1
+    {
+        cpu.plan.refused_bytes = cpu.frame.size[1];
     }
     Verdict::TotalRate
 }

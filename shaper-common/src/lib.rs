@@ -5,7 +5,7 @@
 //!
 //! | Module | Question |
 //! | --- | --- |
-//! | [`policy`] | Which policy is in force? |
+//! | [`policy`], `plan` | Which policy is in force? |
 //! | [`packet`] | Who sent the frame, and to which port? |
 //! | [`select`] | Which list or [`rule`] takes it? |
 //! | [`table`] | What do we remember of its source? |
@@ -34,6 +34,7 @@ pub mod decide;
 mod layers;
 pub mod memory;
 pub mod packet;
+mod plan;
 pub mod policy;
 pub mod rule;
 pub mod select;

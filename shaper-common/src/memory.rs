@@ -1,7 +1,7 @@
 //! The storage that the core works on: BPF maps in the kernel, plain arrays in a replay.
 
 use crate::counters::RuleState;
-use crate::policy::Bank;
+use crate::policy::{Bank, Head};
 use crate::select::Node;
 use crate::table::{Detail, Entry, Tags};
 use crate::time::Nanos;
@@ -20,8 +20,8 @@ pub trait Blobs<'m>: Copy {
 
 /// All that a decision needs.
 pub trait Memory<'m>: Sources<'m> + Blobs<'m> {
-    /// The policy in force at `now`.
-    fn bank(self, now: Nanos) -> Option<&'m Bank>;
+    fn head(self) -> Option<&'m Head>;
+    fn bank(self, number: u32) -> Option<&'m Bank>;
     fn rule_state(self, rule: u32) -> Option<&'m RuleState>;
     /// The exact time, for rules that cannot do with `coarse`, which may be a kernel tick old.
     fn fine_time(self, coarse: Nanos) -> Nanos;

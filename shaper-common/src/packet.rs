@@ -93,7 +93,7 @@ const UDP_LENGTH: usize = 8;
 
 /// Linux strips any number of tags with VLAN 0, so stopping at two would open a way around the
 /// limit. A frame with still more is charged to the source 0.0.0.0.
-const MAX_VLAN_TAGS: usize = 8;
+const MAX_VLAN_TAGS: u32 = 8;
 const MAX_EXTENSION_HEADERS: usize = 8;
 
 impl Packet {
@@ -117,7 +117,12 @@ impl Packet {
         };
         // Plain zeroes would become a call to a `memset` that goes byte by byte.
         *bytemuck::must_cast_mut(self) = [crate::bits::opaque(0); 3];
-        if kind != ether_type::IPV4 && kind != ether_type::IPV6 {
+        if kind == ether_type::IPV4 {
+            // By itself, so that its offsets are constants.
+            return self.ipv4(bytes, offset, want_ports);
+        }
+        if kind != ether_type::IPV6 {
+            core::hint::cold_path();
             (kind, offset) = step_over_tags(bytes, kind, offset)?;
             offset = self.forget(offset);
         }
@@ -272,7 +277,7 @@ fn step_over_tags<B: Bytes + ?Sized>(
     const PPP_IPV4: u8 = 0x21;
     const PPP_IPV6: u8 = 0x57;
 
-    for _ in 0..MAX_VLAN_TAGS {
+    for _ in crate::bits::rolled(MAX_VLAN_TAGS) {
         if !is_vlan(kind) {
             break;
         }

@@ -126,7 +126,7 @@ pub struct Head {
     pub capture_lease: Shared<Nanos>,
     /// The time, for a program that a test has loaded with its clock stopped.
     pub test_time: Shared<Nanos>,
-    /// Raised around each commit, so that a reader can tell that it was overtaken.
+    /// Raised around each commit, so that a CPU plans anew and a reader sees that it was overtaken.
     pub commits: Word,
     pub shelves: [Shared<Shelf>; BANKS],
 }

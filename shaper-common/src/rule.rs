@@ -28,7 +28,9 @@ pub mod kind {
     pub const DROP_ALL: u8 = 1;
     /// One bucket for each source, in [`super::Rule::plain_lane`], and nothing else.
     pub const PLAIN: u8 = 2;
-    pub const LAYERED: u8 = 3;
+    /// The same, on the kernel's tick and not in monitor mode.
+    pub const QUICK: u8 = 3;
+    pub const LAYERED: u8 = 4;
 }
 
 pub mod flag {

@@ -40,6 +40,13 @@ impl Word {
         unsafe { atomic::compare_and_swap(self.0.get(), old, new) }
     }
 
+    /// Stores zero, and returns the value before.
+    #[inline(always)]
+    pub fn take(&self) -> u64 {
+        // SAFETY: the pointer comes from a live, aligned cell.
+        unsafe { atomic::swap(self.0.get(), 0) }
+    }
+
     /// Adds `amount`, wrapping, and returns the value before.
     #[inline(always)]
     pub fn add(&self, amount: u64) -> u64 {
@@ -50,7 +57,13 @@ impl Word {
 
 #[cfg(target_arch = "bpf")]
 mod atomic {
-    use core::intrinsics::{AtomicOrdering::SeqCst, atomic_cxchg, atomic_xadd};
+    use core::intrinsics::{AtomicOrdering::SeqCst, atomic_cxchg, atomic_xadd, atomic_xchg};
+
+    #[inline(always)]
+    pub unsafe fn swap(word: *mut u64, new: u64) -> u64 {
+        // SAFETY: the caller passes a live, aligned word.
+        unsafe { atomic_xchg::<u64, { SeqCst }>(word, new) }
+    }
 
     #[inline(always)]
     pub unsafe fn compare_and_swap(word: *mut u64, old: u64, new: u64) -> bool {
@@ -68,6 +81,12 @@ mod atomic {
 #[cfg(not(target_arch = "bpf"))]
 mod atomic {
     use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+    #[inline(always)]
+    pub unsafe fn swap(word: *mut u64, new: u64) -> u64 {
+        // SAFETY: the caller passes a live, aligned word.
+        unsafe { AtomicU64::from_ptr(word) }.swap(new, SeqCst)
+    }
 
     #[inline(always)]
     pub unsafe fn compare_and_swap(word: *mut u64, old: u64, new: u64) -> bool {

@@ -14,8 +14,16 @@ use crate::verdict::Verdict;
 
 /// Each method's default is the function of the same name in [`direct`].
 pub trait Stages<'m>: Memory<'m> {
-    fn select(self, cpu: &mut Cpu, bank: &Bank) -> u32 {
-        direct::select(self, cpu, bank)
+    fn select(self, cpu: &mut Cpu) -> u32 {
+        direct::select(self, cpu)
+    }
+
+    fn plan_rule(self, cpu: &mut Cpu) -> u32 {
+        direct::plan_rule(self, cpu)
+    }
+
+    fn seat_source(self, cpu: &mut Cpu, bank: &Bank, rule: &Rule) -> u32 {
+        direct::seat_source(self, cpu, bank, rule)
     }
 
     fn admit(self, cpu: &mut Cpu, shape: &Shape, grouping: &Grouping, hash: u64) -> u32 {
@@ -26,15 +34,8 @@ pub trait Stages<'m>: Memory<'m> {
         direct::greet(self, cpu, rule, slot)
     }
 
-    fn judge_layers(
-        self,
-        cpu: &mut Cpu,
-        bank: &Bank,
-        rule: &Rule,
-        slot: u32,
-        hook: Hook,
-    ) -> Verdict {
-        direct::judge_layers(self, cpu, bank, rule, slot, hook)
+    fn judge(self, cpu: &mut Cpu, slot: u32, hook: Hook) -> Verdict {
+        direct::judge(self, cpu, slot, hook)
     }
 
     fn advance_windows(self, cpu: &mut Cpu, rule: &Rule, slot: u32) -> u32 {
@@ -49,15 +50,17 @@ pub trait Stages<'m>: Memory<'m> {
         direct::take_total(self, cpu, rule, slot)
     }
 
-    fn strike(self, cpu: &mut Cpu, bank: &Bank, rule: &Rule, slot: u32) -> u32 {
-        direct::strike(self, cpu, bank, rule, slot)
+    fn strike(self, cpu: &mut Cpu, rule: &Rule, slot: u32) -> u32 {
+        direct::strike(self, cpu, rule, slot)
     }
 }
 
 /// The stages themselves. A global function must return a number, so those with no result give zero.
 pub mod direct {
     pub use crate::ban::strike;
-    pub use crate::layers::{advance_windows, judge_layers, take_subnet, take_total};
+    pub use crate::decide::{judge, seat_source};
+    pub use crate::layers::{advance_windows, take_subnet, take_total};
+    pub use crate::plan::plan_rule;
     pub use crate::select::select;
     pub use crate::table::{admit, greet};
 }

@@ -8,7 +8,7 @@ use bytemuck::Zeroable;
 use crate::algorithm::{self, Lane, Share};
 use crate::cpu::Cpu;
 use crate::rule::{Rule, layer};
-use crate::shared::Shared;
+use crate::shared::{Shared, Word};
 use crate::table::{self, Account, Standing, Status};
 use crate::time::Stamp;
 use crate::verdict::event;
@@ -50,7 +50,8 @@ impl Latest {
 #[derive(Zeroable)]
 #[repr(C)]
 pub struct Total {
-    account: Account,
+    status: Word,
+    words: [Word; 2],
     pub refusal: Latest,
     established_refusal: Latest,
     established_frame: Latest,
@@ -64,7 +65,7 @@ impl Total {
 
     /// Forgets the rule that had this id before.
     pub fn reset(&self) {
-        self.account.status.set(0);
+        self.status.set(0);
         for latest in [&self.refusal, &self.established_refusal, &self.established_frame] {
             latest.0.set(0);
         }
@@ -98,10 +99,11 @@ impl Total {
         standing: Standing,
     ) -> bool {
         let now = cpu.now.stamp();
-        if !Status(self.account.status.get()).is_current(rule, now) {
-            table::refresh(&self.account, rule, &rule.limits[layer::TOTAL], cpu.now, false);
+        let account = Account { status: &self.status, words: self.words.each_ref() };
+        if !Status(self.status.get()).is_current(rule, now) {
+            table::refresh(&account, rule, &rule.limits[layer::TOTAL], cpu.now, false);
         }
-        if algorithm::take::<{ layer::TOTAL }>(cpu, rule, &self.account.words, share) {
+        if algorithm::take::<{ layer::TOTAL }>(cpu, rule, account.words, share) {
             return true;
         }
         if !self.refusal.is_within(EPISODE, now) {

@@ -32,6 +32,7 @@ impl Bytes for Linear {
         // SAFETY: it copies a register to itself.
         unsafe { core::arch::asm!("{0} = {0}", inout(reg) address, options(nomem, nostack)) };
         if address + size_of::<T>() > self.end {
+            core::hint::cold_path();
             return None;
         }
         // SAFETY: the bytes lie within the frame, and any bytes are a valid `T`.

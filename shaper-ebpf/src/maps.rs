@@ -8,7 +8,7 @@ use aya_ebpf::macros::btf_map;
 use shaper_common::counters::{MAX_CHUNKS, RULES_IN_CHUNK, RuleState};
 use shaper_common::cpu::Cpu;
 use shaper_common::memory::{Blobs, Memory, Sources};
-use shaper_common::policy::{BANKS, BLOB_SLOTS, Bank, Head, Switch};
+use shaper_common::policy::{BANKS, BLOB_SLOTS, Bank, Head};
 use shaper_common::select::Node;
 use shaper_common::table::{Detail, Entry, Tags};
 use shaper_common::time::Nanos;
@@ -18,15 +18,24 @@ const MAPPED: usize = BPF_F_MMAPABLE as usize;
 const ANY_LENGTH: usize = MAPPED | BPF_F_INNER_MAP as usize;
 const SET_BY_LOADER: usize = 1;
 
+/// The value of an inner map. Were it a struct, Linux 6.1 would refuse the maps that the loader
+/// puts in, which carry no type information.
+type Words<const N: usize> = [u64; N];
+
 #[btf_map]
 static SHAPER_HEAD: Array<Head, 1, MAPPED> = Array::new();
 #[btf_map]
 static SHAPER_BANKS: Array<Bank, BANKS, MAPPED> = Array::new();
 #[btf_map]
-static SHAPER_BLOBS: ArrayOfMaps<Array<Node, 1, ANY_LENGTH>, BLOB_SLOTS> = ArrayOfMaps::new();
+static SHAPER_BLOBS: ArrayOfMaps<
+    Array<Words<{ size_of::<Node>() / 8 }>, 1, ANY_LENGTH>,
+    BLOB_SLOTS,
+> = ArrayOfMaps::new();
 #[btf_map]
-static SHAPER_RULES: ArrayOfMaps<Array<RuleState, RULES_IN_CHUNK, MAPPED>, MAX_CHUNKS> =
-    ArrayOfMaps::new();
+static SHAPER_RULES: ArrayOfMaps<
+    Array<Words<{ size_of::<RuleState>() / 8 }>, RULES_IN_CHUNK, MAPPED>,
+    MAX_CHUNKS,
+> = ArrayOfMaps::new();
 #[btf_map]
 static SHAPER_TAGS: Array<Tags, SET_BY_LOADER, MAPPED> = Array::new();
 #[btf_map]
@@ -62,7 +71,10 @@ pub unsafe fn this_cpu() -> Option<&'static mut Cpu> {
     if TEST_CLOCK.load() != 0 || tick != cpu.tick {
         core::hint::cold_path();
         cpu.tick = tick;
-        cpu.now = Maps.fine_time(cpu.now);
+        cpu.set_time(Maps.fine_time(cpu.now));
+        cpu.is_observed = head()
+            .is_some_and(|head| cpu.now < head.log_lease.get().max(head.capture_lease.get()))
+            .into();
     }
     Some(cpu)
 }
@@ -90,19 +102,27 @@ impl Sources<'static> for Maps {
 impl Blobs<'static> for Maps {
     #[inline(always)]
     fn node(self, blob: u32, index: u32) -> Option<&'static Node> {
-        SHAPER_BLOBS.get_value(blob, &index)
+        SHAPER_BLOBS.get_value(blob, &index).map(bytemuck::must_cast_ref)
     }
 }
 
 impl Memory<'static> for Maps {
     #[inline(always)]
-    fn bank(self, now: Nanos) -> Option<&'static Bank> {
-        SHAPER_BANKS.get(Switch(head()?.switch.get()).bank_at(now) as u32)
+    fn head(self) -> Option<&'static Head> {
+        head()
+    }
+
+    #[inline(always)]
+    fn bank(self, number: u32) -> Option<&'static Bank> {
+        SHAPER_BANKS.get(number)
     }
 
     #[inline(always)]
     fn rule_state(self, rule: u32) -> Option<&'static RuleState> {
-        SHAPER_RULES.get_value(rule / RULES_IN_CHUNK as u32, &(rule % RULES_IN_CHUNK as u32))
+        let words = SHAPER_RULES
+            .get_value_ptr_mut(rule / RULES_IN_CHUNK as u32, &(rule % RULES_IN_CHUNK as u32))?;
+        // SAFETY: the value has the state's size and alignment, and any bytes are a valid state.
+        Some(unsafe { &*words.cast() })
     }
 
     #[inline(always)]

@@ -15,7 +15,7 @@ const EVENTS_A_PERIOD: u64 = 100;
 const SAMPLES_A_STAMP: u64 = 64;
 
 #[map]
-static SHAPER_SAMPLES: RingBuf = RingBuf::with_byte_size(1 << 19, 0);
+static SHAPER_SAMPLES: RingBuf = RingBuf::with_byte_size(1 << 18, 0);
 
 /// A frame that can be copied, whichever hook it is at.
 pub trait Observable {
@@ -29,6 +29,10 @@ pub trait Observable {
 
 #[inline(always)]
 pub fn observe(context: &impl Observable, cpu: &mut Cpu, verdict: Verdict) {
+    if cpu.is_observed == 0 {
+        return;
+    }
+    core::hint::cold_path();
     let Some(head) = head() else { return };
     if cpu.now < head.capture_lease.get() && verdict.is_drop() {
         sample(context, cpu, verdict);

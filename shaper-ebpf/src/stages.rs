@@ -31,12 +31,14 @@ macro_rules! global_stages {
 }
 
 global_stages! {
-    fn select(bank: Bank;) -> u32 = 0;
+    fn select(;) -> u32 = 0;
+    fn plan_rule(;) -> u32 = 0;
+    fn seat_source(bank: Bank, rule: Rule;) -> u32 = u32::MAX;
     fn admit(shape: Shape, grouping: Grouping; hash: u64) -> u32 = u32::MAX;
     fn greet(rule: Rule; slot: u32) -> u32 = 0;
-    fn judge_layers(bank: Bank, rule: Rule; slot: u32, hook: Hook) -> Verdict = Verdict::Pass;
+    fn judge(; slot: u32, hook: Hook) -> Verdict = Verdict::Pass;
     fn advance_windows(rule: Rule; slot: u32) -> u32 = 0;
     fn take_subnet(bank: Bank, rule: Rule;) -> u32 = 0;
     fn take_total(rule: Rule; slot: u32) -> Verdict = Verdict::Pass;
-    fn strike(bank: Bank, rule: Rule; slot: u32) -> u32 = 0;
+    fn strike(rule: Rule; slot: u32) -> u32 = 0;
 }

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use shaper_common::ban::Penalty;
 use shaper_common::cpu::Cpu;
 use shaper_common::packet::{Packet, flag};
-use shaper_common::table::{Detail, Entry, Grouping, Shape, Status, Tags, WAYS};
+use shaper_common::table::{Detail, Entry, Grouping, Shape, Status, Tags, WAYS, slot_at};
 use shaper_common::time::Nanos;
 
 use crate::policy::prefix::from_words;
@@ -43,18 +43,18 @@ impl Tenant<'_> {
 
     pub fn is_banned(&self, now: Nanos) -> bool {
         // The status is at hand, and spares most entries a look at their details.
-        Status(self.entry.account.status.get()).is_banned() && now < self.banned_until()
+        Status(self.entry.status.get()).is_banned() && now < self.banned_until()
     }
 
     /// Lifts any ban, and refills the allowance.
     pub fn pardon(&self) {
         self.detail.penalty.set(Penalty::NONE.0);
-        self.entry.account.status.set(0);
+        self.entry.status.set(0);
     }
 
     pub fn ban(&self, until: Nanos) {
         self.detail.penalty.set(Penalty::ban(until).0);
-        let status = &self.entry.account.status;
+        let status = &self.entry.status;
         status.set(Status(status.get()).banned(true).0);
     }
 }
@@ -106,7 +106,7 @@ impl Table {
         let pending = old.pending_drops(cpus);
         let mut tenants: Vec<_> = old.tenants().collect();
         tenants.sort_by_cached_key(|tenant| {
-            (!tenant.is_banned(now), Status(tenant.entry.account.status.get()).idle(now.stamp()))
+            (!tenant.is_banned(now), Status(tenant.entry.status.get()).idle(now.stamp()))
         });
         for tenant in tenants {
             let Some(grouping) = groupings.get(&tenant.entry.owner()) else { continue };
@@ -116,14 +116,15 @@ impl Table {
                 &Packet { source: tenant.detail.address.get(), flags, ..Packet::zeroed() },
             );
             let set = hash.set(shape);
-            if let Some(way) = self.tags[set as usize].find(0) {
+            let mut ways = (0..WAYS).map(|step| (hash.home_way() + step) % WAYS);
+            if let Some(way) = ways.find(|&way| self.tenant(slot_at(set, way)).is_none()) {
                 self.tags[set as usize].set(way, hash.tag());
-                let slot = shape.slot(set, way);
+                let slot = slot_at(set, way);
                 self.entries.copy_in(slot as usize, tenant.entry);
                 self.details.copy_in(slot as usize, tenant.detail);
                 // The CPUs' pending drops name the old slot, and will be thrown away.
                 if let Some(&size) = pending.get(&tenant.slot).filter(|_| slot != tenant.slot) {
-                    self.entries[slot as usize].dropped.add(size);
+                    self.details[slot as usize].dropped.add(size);
                 }
             }
         }

@@ -122,12 +122,10 @@ impl Limit {
         Some(spent.max(0) as u64)
     }
 
-    /// Charges a plain bucket with `amount` packets or bytes, if they fit.
+    /// A bucket's limit as it stands at `now`.
     #[inline(always)]
-    pub fn take_plain(&self, word: &Word, amount: u64, epoch: Nanos, now: Nanos) -> bool {
-        let (floor, cost) = (self.floor.at(epoch, now), self.cost(amount));
-        Self::charge(word, |word| word.wrapping_sub(floor) as i64, cost, self.headroom(cost))
-            .is_some()
+    pub(crate) fn gauge(&self, epoch: Nanos, now: Nanos) -> Gauge {
+        Gauge { floor: self.floor.at(epoch, now), depth: self.depth, unit: self.cost(1) }
     }
 
     /// The word of a bucket after idleness or a change of rule. What was spent stays spent, but a
@@ -145,22 +143,47 @@ impl Limit {
     }
 }
 
+/// A bucket's limit at one moment.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Gauge {
+    floor: u64,
+    depth: u64,
+    /// The cost of one packet or byte.
+    unit: u64,
+}
+
+impl Gauge {
+    /// Charges a bucket with `amount` packets or bytes, if they fit.
+    #[inline(always)]
+    pub fn take(&self, word: &Word, amount: u64) -> bool {
+        let (floor, cost) = (self.floor, amount.wrapping_mul(self.unit));
+        Limit::charge(
+            word,
+            |word| word.wrapping_sub(floor) as i64,
+            cost,
+            self.depth.saturating_sub(cost),
+        )
+        .is_some()
+    }
+}
+
 /// Charges the frame to both rates of a layer, or to neither. For the source's layer, it leaves in
 /// the frame how long that must wait.
 #[inline(never)]
 pub(crate) fn take<const LAYER: usize>(
     cpu: &mut Cpu,
     rule: &Rule,
-    words: &[Word; 2],
+    words: [&Word; 2],
     share: Share,
 ) -> bool {
-    if !take_lane::<LAYER, 0>(cpu, rule, &words[0], share) {
+    if !take_lane::<LAYER, 0>(cpu, rule, words[0], share) {
         return false;
     }
-    if take_lane::<LAYER, 1>(cpu, rule, &words[1], share) {
+    if take_lane::<LAYER, 1>(cpu, rule, words[1], share) {
         return true;
     }
-    refund_lane(&rule.limits[LAYER][0], &words[0], cpu.frame.size[0]);
+    refund_lane(&rule.limits[LAYER][0], words[0], cpu.frame.size[0]);
     false
 }
 
@@ -196,9 +219,9 @@ fn take_lane<const LAYER: usize, const LANE: usize>(
 
 /// Takes back a [`take`], since a dropped frame costs its source nothing.
 #[inline(always)]
-pub(crate) fn refund<const LAYER: usize>(cpu: &Cpu, rule: &Rule, words: &[Word; 2]) {
-    refund_lane(&rule.limits[LAYER][0], &words[0], cpu.frame.size[0]);
-    refund_lane(&rule.limits[LAYER][1], &words[1], cpu.frame.size[1]);
+pub(crate) fn refund<const LAYER: usize>(cpu: &Cpu, rule: &Rule, words: [&Word; 2]) {
+    refund_lane(&rule.limits[LAYER][0], words[0], cpu.frame.size[0]);
+    refund_lane(&rule.limits[LAYER][1], words[1], cpu.frame.size[1]);
 }
 
 #[inline(always)]

@@ -10,7 +10,7 @@ pub use clause::{CLAUSES_IN_NODE, Clause, MAX_CLAUSES, PORTS_IN_NODE, PortTest};
 pub use tree::Index;
 
 use crate::cpu::Cpu;
-use crate::memory::Blobs;
+use crate::memory::{Blobs, Memory};
 use crate::policy::{Bank, INLINE_RULES};
 use crate::rule::{Rule, id};
 use crate::time::Nanos;
@@ -52,7 +52,8 @@ impl Selector {
 
 /// The id of the rule that takes the frame.
 #[inline(always)]
-pub fn select<'m>(memory: impl Blobs<'m>, cpu: &mut Cpu, bank: &Bank) -> u32 {
+pub fn select<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
+    let Some(bank) = memory.bank(cpu.plan.bank) else { return id::DEFAULT };
     let packet = &cpu.frame.packet;
     let on_list = bank.lists.find(memory, packet);
     if on_list == listed::ALLOWED {

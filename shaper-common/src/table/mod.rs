@@ -2,7 +2,7 @@
 //!
 //! A frame from an unknown source reads one half line of [`Tags`] and, in a flood, mostly nothing
 //! else; an LRU hash would evict and insert for each. A known source reads one [`Entry`] more.
-//! Slots are numbered way by way, so a nearly empty table keeps to its first pages.
+//! Each source has a home way, and mostly gets it; the processor can then fetch both at once.
 
 mod admit;
 mod refresh;
@@ -14,13 +14,16 @@ pub use refresh::greet;
 pub(crate) use refresh::refresh;
 pub use status::{Standing, Status};
 
+use crate::algorithm::Lane;
 use crate::algorithm::window::History;
 use crate::bits::Field;
-use crate::counters::SharedTally;
+use crate::counters::{RecentCounts, SharedTally};
 use crate::cpu::Cpu;
+use crate::memory::Sources;
 use crate::packet::{Address, Packet};
 use crate::shared::{Shared, Word};
 use crate::stages::Stages;
+use crate::time::Nanos;
 
 pub const WAYS: u32 = 16;
 
@@ -36,11 +39,9 @@ pub struct Shape {
     pub padding: u32,
 }
 
-impl Shape {
-    #[inline(always)]
-    pub const fn slot(&self, set: u32, way: u32) -> u32 {
-        way.wrapping_mul(self.sets).wrapping_add(set)
-    }
+#[inline(always)]
+pub const fn slot_at(set: u32, way: u32) -> u32 {
+    set * WAYS + way % WAYS
 }
 
 /// What a rule counts as one source.
@@ -109,7 +110,12 @@ impl Hash {
         (((self.0 >> 32) * shape.sets as u64) >> 32) as u32
     }
 
-    /// Never zero, which marks a free way.
+    #[inline(always)]
+    pub const fn home_way(self) -> u32 {
+        (self.0 >> 32) as u32 % WAYS
+    }
+
+    /// Always odd. Zero marks a free way.
     #[inline(always)]
     pub const fn tag(self) -> u16 {
         (self.0 >> 16) as u16 | 1
@@ -132,7 +138,7 @@ impl Tags {
 
     /// The first way with this tag. It tests four at a time.
     #[inline(always)]
-    pub fn find(&self, tag: u16) -> Option<u32> {
+    fn find(&self, tag: u16) -> Option<u32> {
         let wanted = u64::from(tag) * Self::EACH;
         for (index, word) in self.0.iter().enumerate() {
             let difference = word.get() ^ wanted;
@@ -145,10 +151,14 @@ impl Tags {
         None
     }
 
-    /// Ways fill in order and never empty, so the last one tells.
+    #[inline(always)]
+    fn get(&self, way: u32) -> u16 {
+        (self.0[(way / 4 % 4) as usize].get() >> (way % 4 * 16)) as u16
+    }
+
     #[inline(always)]
     fn is_full(&self) -> bool {
-        self.0[3].get() >> 48 != 0
+        self.0.iter().fold(Self::EACH, |odd, word| odd & word.get()) == Self::EACH
     }
 
     /// Two CPUs may write at once, to different ways or the same tag to the same way.
@@ -165,16 +175,37 @@ impl Tags {
 }
 
 /// What a source, a subnet or a total has spent.
-#[derive(Zeroable)]
-#[repr(C)]
-pub struct Account {
+#[derive(Clone, Copy)]
+pub(crate) struct Account<'m> {
     /// A [`Status`].
-    pub status: Word,
+    pub status: &'m Word,
     /// By [`crate::algorithm::Lane`].
-    pub words: [Word; 2],
+    pub words: [&'m Word; 2],
 }
 
-impl Account {
+impl<'m> Account<'m> {
+    #[inline(always)]
+    pub fn in_slot(memory: impl Sources<'m>, slot: u32) -> Option<Self> {
+        let (entry, detail) = (memory.entry(slot)?, memory.detail(slot)?);
+        Some(Self { status: &entry.status, words: [&entry.packets, &detail.bytes] })
+    }
+}
+
+/// What every frame of a source needs. With many sources a frame's cost is that of fetching this,
+/// so it is kept to half a cache line.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Entry {
+    /// [`Hash::id`], or zero for a slot that was never used.
+    pub id: Word,
+    /// A [`Status`].
+    pub status: Word,
+    /// The word of a packet rate.
+    pub(crate) packets: Word,
+    pub recent: RecentCounts,
+}
+
+impl Entry {
     /// Records that a frame was over the rate, and says whether that starts a new episode.
     #[inline(always)]
     pub(crate) fn note_offence(&self) -> bool {
@@ -183,20 +214,7 @@ impl Account {
             && self.status.replace(status.0, status.offended().0)
             && status.is_clean()
     }
-}
 
-/// What every frame of a source needs: one cache line.
-#[derive(Zeroable)]
-#[repr(C)]
-pub struct Entry {
-    /// [`Hash::id`], or zero for a slot that was never used.
-    pub id: Word,
-    pub account: Account,
-    pub passed: SharedTally,
-    pub dropped: SharedTally,
-}
-
-impl Entry {
     /// The [`Grouping::owner`] of the rule that made it, or zero.
     pub fn owner(&self) -> u64 {
         Hash::OWNER.get(self.id.get())
@@ -209,6 +227,11 @@ impl Entry {
 pub struct Detail {
     /// The address of some frame of the source.
     pub address: Shared<Address>,
+    /// The word of a bit rate.
+    pub(crate) bytes: Word,
+    /// With [`Entry::recent`], these make up the source's counts.
+    pub passed: SharedTally,
+    pub dropped: SharedTally,
     pub would_drop: SharedTally,
     /// A [`crate::ban::Penalty`].
     pub penalty: Word,
@@ -219,7 +242,7 @@ pub struct Detail {
     pub prefix_length: Shared<u8>,
 }
 
-const _: () = assert!(size_of::<Entry>() == 64 && size_of::<Detail>() == 104);
+const _: () = assert!(size_of::<Entry>() == 32 && size_of::<Detail>() == 144);
 
 /// A source's place in the table.
 #[derive(Clone, Copy)]
@@ -228,7 +251,55 @@ pub(crate) struct Seat<'m> {
     pub entry: &'m Entry,
 }
 
-/// Finds the frame's source, or admits it. It stays untracked if the table is being flooded.
+impl<'m> Seat<'m> {
+    /// The word of one of the source's rates.
+    #[inline(always)]
+    pub fn word(self, memory: impl Sources<'m>, lane: usize) -> Option<&'m Word> {
+        if lane == Lane::Packets as usize {
+            Some(&self.entry.packets)
+        } else {
+            Some(&memory.detail(self.slot)?.bytes)
+        }
+    }
+}
+
+pub(crate) enum Lookup<'m> {
+    Found(Seat<'m>),
+    /// It is not there, and is not to be let in with this frame.
+    Untracked,
+    /// It is for [`admit`] to find or make a place.
+    Admissible,
+}
+
+#[inline(always)]
+pub(crate) fn look_up<'m>(
+    memory: impl Sources<'m>,
+    admission: &mut Admission,
+    now: Nanos,
+    shape: &Shape,
+    grouping: &Grouping,
+    hash: Hash,
+) -> Lookup<'m> {
+    let set = hash.set(shape);
+    let Some(tags) = memory.tags(set) else { return Lookup::Untracked };
+    // A branch and not a search, so that the entry's address does not have to wait for the tags.
+    let way = if tags.get(hash.home_way()) == hash.tag() {
+        Some(hash.home_way())
+    } else {
+        tags.find(hash.tag())
+    };
+    let Some(way) = way else {
+        let is_untracked = tags.is_full() && !admission.samples(hash, now);
+        return if is_untracked { Lookup::Untracked } else { Lookup::Admissible };
+    };
+    let slot = slot_at(set, way);
+    match memory.entry(slot) {
+        Some(entry) if entry.id.get() == hash.id(grouping) => Lookup::Found(Seat { slot, entry }),
+        _ => Lookup::Admissible,
+    }
+}
+
+/// The slot of the frame's source or subnet, or [`NO_SLOT`] if the table is being flooded.
 #[inline(always)]
 pub(crate) fn seat<'m>(
     memory: impl Stages<'m>,
@@ -236,18 +307,10 @@ pub(crate) fn seat<'m>(
     shape: &Shape,
     grouping: &Grouping,
     hash: Hash,
-) -> Option<Seat<'m>> {
-    let set = hash.set(shape);
-    let tags = memory.tags(set)?;
-    if let Some(way) = tags.find(hash.tag()) {
-        let slot = shape.slot(set, way);
-        let entry = memory.entry(slot)?;
-        if entry.id.get() == hash.id(grouping) {
-            return Some(Seat { slot, entry });
-        }
-    } else if tags.is_full() && !cpu.admission.samples(hash, cpu.now) {
-        return None;
+) -> u32 {
+    match look_up(memory, &mut cpu.admission, cpu.now, shape, grouping, hash) {
+        Lookup::Found(seat) => seat.slot,
+        Lookup::Untracked => NO_SLOT,
+        Lookup::Admissible => memory.admit(cpu, shape, grouping, hash.0),
     }
-    let slot = memory.admit(cpu, shape, grouping, hash.0);
-    Some(Seat { slot, entry: memory.entry(slot)? })
 }

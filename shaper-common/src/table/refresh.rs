@@ -18,14 +18,14 @@ const LAPSED: u32 = u32::MAX;
 /// Refreshes the source in `slot`.
 #[inline(always)]
 pub fn greet<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, rule: &Rule, slot: u32) -> u32 {
-    let Some(entry) = memory.entry(slot) else { return 0 };
+    let Some(account) = Account::in_slot(memory, slot) else { return 0 };
     let has_total = rule.has(flag::TOTAL);
     // Sources earn their standing with no total too, for the one that is set in mid-flood.
     let calm = !has_total
         || memory
             .rule_state(cpu.frame.rule)
             .is_some_and(|state| state.total.is_calm(cpu.now.stamp()));
-    let idle = refresh(&entry.account, rule, &rule.limits[layer::SOURCE], cpu.now, calm);
+    let idle = refresh(&account, rule, &rule.limits[layer::SOURCE], cpu.now, calm);
     if has_total && let Some(detail) = memory.detail(slot) {
         detail.usage.set(total::faded(detail.usage.get(), idle));
     }
@@ -43,7 +43,8 @@ pub(crate) fn refresh(
 ) -> u64 {
     // The words are read first, and charged only under a current status. So if the status is still
     // stale, swapping these values out cannot erase another CPU's charge.
-    let words = [account.words[0].get(), account.words[1].get()];
+    let read = |lane: usize| if limits[lane].is_active() { account.words[lane].get() } else { 0 };
+    let words = [read(0), read(1)];
     let status = Status(account.status.get());
     let (idle, revisions) = (status.idle(now.stamp()), status.revisions_behind(rule));
     if status.is_live() && idle == 0 && revisions.wrapping_neg() <= REVISIONS_IN_FLIGHT {
@@ -51,7 +52,7 @@ pub(crate) fn refresh(
     }
     let missed =
         if status.is_live() && idle < rule.rest.into() { revisions.into() } else { LAPSED };
-    for ((limit, word), seen) in limits.iter().zip(&account.words).zip(words) {
+    for ((limit, word), seen) in limits.iter().zip(account.words).zip(words) {
         if limit.is_active() {
             let settled = settle(rule, limit, seen, now, missed);
             if settled != seen {

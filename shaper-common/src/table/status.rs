@@ -4,8 +4,8 @@ use crate::bits::Field;
 use crate::rule::Rule;
 use crate::time::Stamp;
 
-/// The stamp of the latest frame. It wraps after 208 days.
-const SEEN: Field = Field::first(28);
+/// The stamp of the latest frame. It wraps after nine years.
+const SEEN: Field = Field::first(32);
 /// The revision of the rule that the account's words were last settled under.
 const REVISION: Field = SEEN.then(8);
 /// Set from the first frame on.
@@ -44,15 +44,32 @@ pub enum Standing {
     Established,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
 pub struct Status(pub u64);
 
 impl Status {
-    /// Whether the source has had a frame in this stamp, under this rule, and is not banned.
+    /// Whether the source has had a frame in this stamp, under this revision of its rule.
     #[inline(always)]
     pub(crate) const fn is_current(self, rule: &Rule, now: Stamp) -> bool {
-        let expected = SEEN.of(now.0) | REVISION.of(rule.revision as u64) | LIVE.mask();
-        self.0 & (SEEN.mask() | REVISION.mask() | LIVE.mask()) == expected
+        self.0 & (SEEN.mask() | REVISION.mask() | LIVE.mask()) == Self::current(rule, now).0
+    }
+
+    /// What all sources have in common that are current and not banned.
+    #[inline(always)]
+    pub(crate) const fn current(rule: &Rule, now: Stamp) -> Self {
+        Self(SEEN.of(now.0) | REVISION.of(rule.revision as u64) | LIVE.mask())
+    }
+
+    /// Whether a frame can do without a refresh. An established source has nothing left to earn,
+    /// so it may go some stamps without.
+    #[inline(always)]
+    pub(crate) const fn is_near(self, current: Self) -> bool {
+        const LENIENCE: u64 = 7;
+        let own = self.0 & (SEEN.mask() | REVISION.mask() | LIVE.mask() | BANNED.mask());
+        let (stamps_behind, others) =
+            (SEEN.behind(own, current.0), (own ^ current.0) & !SEEN.mask());
+        stamps_behind | others <= ESTABLISHED.get(self.0) * LENIENCE
     }
 
     #[inline(always)]

@@ -43,14 +43,15 @@ pub struct Unset {
     #[command(flatten)]
     interface: Interface,
     /// The rule's name
-    name: String,
+    #[arg(value_name = "NAME")]
+    rule: String,
     #[command(flatten)]
     trial: Trial,
 }
 
 impl Unset {
     pub fn run(self) -> Result<()> {
-        let name = rule_name(&self.name)?;
+        let name = rule_name(&self.rule)?;
         let mut attachment = Attachment::lock(&self.interface.name)?;
         let mut rules = attachment.current().rules.clone();
         if rules.remove(&name).is_none() {

@@ -72,7 +72,9 @@ pub(super) fn draft(written: &policy::Rule, owner: u64, clocks: Clocks) -> Draft
     let is_simple = !rule.has(!(flag::MONITOR | flag::FINE_CLOCK)) && rule.ban_after == 0;
     (rule.kind, rule.plain_lane) = match written.rate.iter().collect::<Vec<_>>()[..] {
         [] if is_simple => (kind::PASS_ALL, 0),
-        [rate] if is_simple => (kind::PLAIN, rate.lane as u8),
+        [rate] if is_simple => {
+            (if rule.flags == 0 { kind::QUICK } else { kind::PLAIN }, rate.lane as u8)
+        }
         _ => (kind::LAYERED, 0),
     };
     Draft(rule)

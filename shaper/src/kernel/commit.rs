@@ -26,8 +26,13 @@ use crate::report::counters_of;
 /// A bank that is written but for its rules, which wait for the moment of the switch.
 struct Staged {
     bank: usize,
-    /// New rules, and the blob for those that the bank cannot hold.
-    rules: Option<(Vec<(u32, Draft)>, Region<Node>)>,
+    rules: Option<NewRules>,
+}
+
+struct NewRules {
+    drafts: Vec<(u32, Draft)>,
+    /// For those that the bank cannot hold.
+    blob: Region<Node>,
 }
 
 /// A commit that only has to be switched to.
@@ -139,7 +144,7 @@ impl Store {
                 &edition::write_rules(rules, runtime)?,
             )?;
             self.banks.as_mut()[bank].selector.index = index;
-            (features, staged.rules) = (compiled.features, Some((compiled.drafts, blob.nodes)));
+            (features, staged.rules) = (compiled.features, Some(NewRules { drafts: compiled.drafts, blob: blob.nodes }));
         }
         if let Some(lists) = &change.lists {
             self.banks.as_mut()[bank].lists =
@@ -291,7 +296,7 @@ impl Store {
         epoch: Nanos,
         earlier: &[&Edition],
     ) {
-        let Some((drafts, blob)) = &mut staged.rules else { return };
+        let Some(NewRules { drafts, blob }) = &mut staged.rules else { return };
         let mut previous = std::collections::HashMap::new();
         for (name, identity) in &edition.runtime.ledger.rules {
             let has_it = |edition: &&&Edition| {

@@ -33,6 +33,8 @@ use std::fmt;
 
 pub use attachment::{Attachment, NotAttached, Presence};
 pub use change::Change;
+#[cfg(feature = "internals")]
+pub use edition::read_rules;
 pub use edition::{Edition, LiftedBan};
 pub use install::{Installed, Request, detach, install};
 use shaper_common::policy::mode;

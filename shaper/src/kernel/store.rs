@@ -196,6 +196,7 @@ impl Store {
                 bank.mode = mode as u32;
             }
         }
+        self.head().commits.add(1);
     }
 
     pub(super) fn needs_queue(&self) -> bool {

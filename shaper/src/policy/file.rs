@@ -103,7 +103,8 @@ pub fn parse(
             }
         }
     }
-    check_prefix_count(allow.count() + deny.count() + rules.prefix_count()).context(name.to_owned())?;
+    check_prefix_count(allow.count() + deny.count() + rules.prefix_count())
+        .context(name.to_owned())?;
     Ok(Policy { rules, allow: allow.finish(), deny: deny.finish() })
 }
 

@@ -9,7 +9,7 @@ use shaper_common::counters::{RULES_IN_CHUNK, RuleState};
 use shaper_common::cpu::{Cpu, Frame};
 use shaper_common::decide::{Arrival, Hook, decide};
 use shaper_common::memory::{Blobs, Memory, Sources};
-use shaper_common::policy::{Bank, INLINE_RULES, mode};
+use shaper_common::policy::{Bank, Head, INLINE_RULES, mode};
 use shaper_common::rule::{Rule, id};
 use shaper_common::select::{self, Index, Node};
 use shaper_common::stages::Stages;
@@ -32,6 +32,7 @@ const RULES_BLOB: usize = 0;
 const LISTS_BLOB: usize = 1;
 
 struct Storage {
+    head: Head,
     bank: Box<Bank>,
     blobs: [Blob; 2],
     table: Table,
@@ -59,7 +60,11 @@ impl<'m> Blobs<'m> for &'m Storage {
 }
 
 impl<'m> Memory<'m> for &'m Storage {
-    fn bank(self, _: Nanos) -> Option<&'m Bank> {
+    fn head(self) -> Option<&'m Head> {
+        Some(&self.head)
+    }
+
+    fn bank(self, _: u32) -> Option<&'m Bank> {
         Some(&self.bank)
     }
 
@@ -159,6 +164,7 @@ impl Engine {
             .map(|_| Region::private(RULES_IN_CHUNK))
             .collect::<Result<_, _>>()?;
         let storage = Storage {
+            head: bytemuck::Zeroable::zeroed(),
             bank,
             blobs: [compiled.blob, lists],
             table: Table::private(capacity)?,
@@ -183,7 +189,7 @@ impl Engine {
             let elapsed = time
                 .saturating_sub(self.origin.unwrap_or_else(|| self.start_at(time)))
                 .min(LONGEST);
-            self.cpu.now = self.cpu.now.max(Nanos(elapsed.as_nanos() as u64));
+            self.cpu.set_time(self.cpu.now.max(Nanos(elapsed.as_nanos() as u64)));
         }
         let arrival = Arrival {
             hook: Hook::Tc,

@@ -28,7 +28,7 @@ fn state_of(states: &[Region<RuleState>], id: u32) -> Option<&RuleState> {
     states.get(id as usize / RULES_IN_CHUNK)?.get(id as usize % RULES_IN_CHUNK)
 }
 
-fn plus(a: Counters, b: Counters) -> Counters {
+fn plus<const N: usize>(a: [u64; N], b: [u64; N]) -> [u64; N] {
     std::array::from_fn(|index| a[index].wrapping_add(b[index]))
 }
 
@@ -107,11 +107,13 @@ impl Books<'_> {
                 });
             }
             if top > 0 {
+                let ([passed, dropped], detail) = (tenant.entry.recent.get(), tenant.detail);
+                let dropped = plus(
+                    plus(dropped, detail.dropped.get()),
+                    pending.get(&tenant.slot).copied().unwrap_or_default(),
+                );
                 let (passed, would_drop) =
-                    (tenant.entry.passed.get(), tenant.detail.would_drop.get());
-                let ([packets, bytes], more) =
-                    (tenant.entry.dropped.get(), pending.get(&tenant.slot).unwrap_or(&[0; 2]));
-                let dropped = [packets + more[0], bytes + more[1]];
+                    (plus(passed, detail.passed.get()), detail.would_drop.get());
                 let rank = (
                     Reverse(dropped[0] + would_drop[0]),
                     Reverse(passed[0] + dropped[0]),
