@@ -1,0 +1,88 @@
+# Each node limits by itself: a source that reaches three nodes gets its rate on each.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: shaper
+  labels:
+    # The host's network and these capabilities are beyond the baseline standard.
+    pod-security.kubernetes.io/enforce: privileged
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: shaper
+  namespace: shaper
+data:
+  policy.toml: |
+    # The nodes, the pods and the control plane must never be limited.
+    allow = ["10.0.0.0/8"]
+
+    [rules.default]
+    rate = "10kpps"
+    monitor = true
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: shaper
+  namespace: shaper
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: shaper
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: shaper
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9469"
+    spec:
+      hostNetwork: true
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      containers:
+        - name: shaper
+          # Build it from the Containerfile beside this file, and name your registry here.
+          image: shaper:0.1.0
+          args: [serve, eth0, --config, /etc/shaper/policy.toml, --listen, "[::]:9469"]
+          ports:
+            - name: metrics
+              containerPort: 9469
+          readinessProbe:
+            httpGet:
+              path: /healthz
+              port: metrics
+          resources:
+            requests:
+              cpu: 10m
+              # The maps are charged to the container that makes them.
+              memory: 96Mi
+            limits:
+              memory: 1Gi
+          securityContext:
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+            seccompProfile:
+              type: RuntimeDefault
+            capabilities:
+              drop: [ALL]
+              add: [NET_ADMIN, SYS_ADMIN]
+          volumeMounts:
+            # The whole folder: a file mounted by subPath would never change.
+            - name: policy
+              mountPath: /etc/shaper
+              readOnly: true
+            - name: locks
+              mountPath: /run/shaper
+      volumes:
+        - name: policy
+          configMap:
+            name: shaper
+        # Shared with commands that are typed on the node.
+        - name: locks
+          hostPath:
+            path: /run/shaper
+            type: DirectoryOrCreate
