@@ -1,40 +1,79 @@
 //! `cargo xtask`: each task installs what it needs, with sudo where it must.
 
+mod dist;
 mod ebpf;
 mod setup;
+mod test;
 mod vm;
 
 use std::path::Path;
 
 use anyhow::Result;
 use clap::Parser;
+use vm::Kernel;
 use xshell::Shell;
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about = "Builds, tests, measures and packages shaper")]
 enum Task {
     /// Rebuild the committed eBPF object
-    BuildEbpf {
-        /// Only check that the committed object is what the source builds to
+    BuildEbpf,
+    /// Build shaper, and run its demo as root
+    Demo,
+    /// Run rustfmt and clippy, and check that the committed object is what the source builds to
+    Lint,
+    /// Run the lints, the tests, and the kernel tests again on Linux 6.1 and 6.12
+    Test {
+        /// Leave out the virtual machines
         #[arg(long)]
-        check: bool,
+        no_vm: bool,
     },
-    Run {
-        #[arg(long)]
-        kernel: vm::Kernel,
-        script: String,
-        programs: Vec<std::path::PathBuf>,
+    /// Run the kernel tests in a virtual machine
+    Vm {
+        #[arg(long, default_values = ["6.1", "6.12"])]
+        kernel: Vec<Kernel>,
+        /// Only the tests whose names contain one of these
+        filters: Vec<String>,
     },
+    /// Measure shaper beside other limiters
+    Bench {
+        /// Only these parts: cost, live, control
+        parts: Vec<String>,
+    },
+    /// Make a .deb and a tarball in target/dist
+    Dist,
 }
 
 fn main() -> Result<()> {
-    let sh = Shell::new()?;
+    let sh = &Shell::new()?;
     sh.change_dir(
         Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the workspace"),
     );
     match Task::parse() {
-        Task::BuildEbpf { check: false } => ebpf::update(&sh),
-        Task::BuildEbpf { check: true } => ebpf::check(&sh),
-        Task::Run { kernel, script, programs } => kernel.run(&sh, &programs, &script),
+        Task::BuildEbpf => ebpf::update(sh),
+        Task::Demo => {
+            Ok(setup::as_root(sh, &[], &test::build(sh, &["build", "--release"])?["shaper"])?
+                .arg("demo")
+                .run()?)
+        }
+        Task::Lint => test::lint(sh),
+        Task::Test { no_vm } => {
+            test::lint(sh)?;
+            test::here(sh)?;
+            test::in_machines(sh, if no_vm { &[] } else { &Kernel::ALL }, &[])
+        }
+        Task::Vm { kernel, filters } => test::in_machines(sh, &kernel, &filters),
+        Task::Bench { parts } => bench(sh, &parts),
+        Task::Dist => dist::package(sh).map(drop),
     }
+}
+
+fn bench(sh: &Shell, parts: &[String]) -> Result<()> {
+    setup::packages(sh, &["iproute2", "nftables", "iptables", "time"])?;
+    let variables = [
+        format!("SHAPER_BENCH_RIG={}", ebpf::build(sh, "bench-rig")?.display()),
+        format!("SHAPER_BENCH_CHART={}", sh.current_dir().join("target/cost.svg").display()),
+    ];
+    let built = test::build(sh, &["bench", "--no-run", "--bench", "bench"])?;
+    Ok(setup::as_root(sh, &variables, &built["bench"])?.args(parts).run()?)
 }

@@ -33,7 +33,7 @@ const MODULES: [&str; 11] = [
     "virtio_pci",
     "virtio_net",
 ];
-const TOOLS: [&str; 4] = ["ip", "tc", "ethtool", "setpriv"];
+const TOOLS: [&str; 4] = ["ip", "tc", "mount", "setpriv"];
 const TIME_LIMIT: &str = "25m";
 const PASSED: &str = "the script passed";
 

@@ -1,0 +1,128 @@
+//! Nanoseconds a frame above a bare drop, through `BPF_PROG_TEST_RUN`.
+
+use std::time::Instant;
+
+use shaper::internals::Attachment;
+
+use crate::rig::{FRAMES_A_RUN, Rig};
+use crate::support::frames::udp;
+use crate::support::lab::Lab;
+use crate::support::*;
+use crate::{addresses, chart, heading, median};
+
+const ROUNDS: u64 = 7;
+const RANDOM: u32 = 3_000_000_000;
+pub const WORKLOADS: [(&str, u32, usize); 5] = [
+    ("1 source", 1, 1),
+    ("1 source, 2 CPUs", 1, 2),
+    ("1,000", 1000, 1),
+    ("100,000", 100_000, 1),
+    ("random", RANDOM, 1),
+];
+
+/// Every policy holds a source to 1000 pps, with at most a second's worth at once.
+fn policies(folder: &Folder) -> Vec<(&'static str, String)> {
+    let rule = |name: &str, more: &str| format!("[rules.{name}]\nrate = '1000pps'\n{more}\n");
+    let plain = rule("default", "burst = 100");
+    // The frames are for port 9, which the last of the rules takes.
+    let many: String = (9..73)
+        .rev()
+        .map(|port| rule(&format!("r{:02}", 72 - port), &format!("port = {port}\nburst = 100")))
+        .collect();
+    vec![
+        ("token bucket", plain.clone()),
+        ("token bucket, IPv6", plain.clone()),
+        ("leaky bucket", rule("default", "algorithm = 'leaky-bucket'")),
+        ("fixed window", rule("default", "algorithm = 'fixed-window'")),
+        ("sliding window", rule("default", "algorithm = 'sliding-window'")),
+        ("total rate", rule("default", "burst = 100\ntotal-rate = '5kpps'")),
+        ("64 rules", many + &plain),
+        (
+            "a million prefixes",
+            format!("deny-files = '{}'\n{plain}", folder.write("list", addresses(1_000_000))),
+        ),
+    ]
+}
+
+/// What was timed must have been limiting: every frame counted, and no more passed than is due.
+fn check_verdicts(
+    [passed, dropped]: [u64; 2],
+    frames: u64,
+    sources: u32,
+    seconds: f64,
+    has_total: bool,
+) {
+    let rate = if has_total {
+        5000f64.min(1000.0 * f64::from(sources))
+    } else {
+        1000.0 * f64::from(sources)
+    };
+    assert_eq!(passed + dropped, frames);
+    assert!(
+        passed >= 100 && passed as f64 <= rate * (seconds + 2.0),
+        "{passed} of {frames} passed in {seconds} s"
+    );
+    assert!(has_total || sources < RANDOM || passed > frames / 100 * 99);
+}
+
+pub fn run() {
+    let (_lab, folder, mut rig) = (Lab::new(), Folder::new(), Rig::load());
+    let (floor, textbook) = (rig.fd("bare_drop"), rig.fd("textbook"));
+    let columns: Vec<_> = ["Policy"].into_iter().chain(WORKLOADS.map(|(name, ..)| name)).collect();
+    heading("Nanoseconds a frame above a bare drop, by the number of sources", &columns);
+    let mut charted = Vec::new();
+    for (name, policy) in policies(&folder) {
+        let frame = udp(1, 9)
+            .from(if name.contains("IPv6") { "2001:db8::1" } else { "11.0.0.0" })
+            .ethernet();
+        let is_compared = charted.is_empty();
+        let costs = WORKLOADS.map(|(_, sources, cpus)| {
+            feed("shaper attach lab0 --config -", &policy).ok();
+            let id = Attachment::open("lab0").unwrap().program_id;
+            let shaper = aya::programs::loaded_programs()
+                .flatten()
+                .find(|program| program.id() == id)
+                .unwrap()
+                .fd()
+                .unwrap();
+            let (start, before) = (Instant::now(), rig.textbook_verdicts());
+            let round = |_| {
+                let mut time = |target| rig.time(target, &frame, sources, cpus);
+                let bare = time(&floor);
+                [time(&shaper) - bare, if is_compared { time(&textbook) - bare } else { 0.0 }]
+            };
+            let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
+            let (frames, seconds) =
+                (ROUNDS * u64::from(FRAMES_A_RUN) * cpus as u64, start.elapsed().as_secs_f64());
+            check_verdicts(
+                packets(&crate::support::run("shaper stats lab0 --json").json()),
+                frames,
+                sources,
+                seconds,
+                name.contains("total"),
+            );
+            // On two CPUs the textbook's races let more through, so only its count is checked.
+            let after = rig.textbook_verdicts();
+            assert_eq!(
+                after[0] + after[1] - before[0] - before[1],
+                if is_compared { frames } else { 0 }
+            );
+            ok("shaper detach lab0");
+            [0, 1].map(|program| median(rounds.iter().map(|round| round[program])))
+        });
+        let row = |name: &str, program: usize| {
+            println!(
+                "| {name} | {} |",
+                costs.map(|cost| format!("{:.0}", cost[program])).join(" | ")
+            )
+        };
+        if is_compared {
+            row("textbook LRU limiter", 1);
+            charted.extend(costs);
+        }
+        row(name, 0);
+    }
+    if let Ok(path) = std::env::var("SHAPER_BENCH_CHART") {
+        chart::draw(&path, &charted).unwrap();
+    }
+}

@@ -1,0 +1,46 @@
+//! The benchmark. `cargo xtask bench` builds its eBPF programs, and runs it as root.
+
+#[path = "../../tests/support/mod.rs"]
+mod support;
+
+mod chart;
+mod control;
+mod cost;
+mod live;
+mod rig;
+
+fn main() {
+    let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let parts: [(&str, fn()); 3] =
+        [("cost", cost::run), ("live", live::run), ("control", control::run)];
+    assert!(
+        wanted.iter().all(|word| parts.iter().any(|(name, _)| name == word)),
+        "the parts are cost, live and control"
+    );
+    for (_, part) in
+        parts.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
+    {
+        part();
+    }
+}
+
+/// Starts a table in Markdown, for the docs.
+fn heading(title: &str, columns: &[&str]) {
+    println!(
+        "\n{title}\n\n| {} |\n| --- |{}",
+        columns.join(" | "),
+        " ---: |".repeat(columns.len() - 1)
+    );
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// A list of so many IPv4 addresses, spread over the whole space.
+fn addresses(count: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(1);
+    (0..count).map(|_| format!("{}\n", std::net::Ipv4Addr::from_bits(random.u32(..)))).collect()
+}

@@ -1,0 +1,71 @@
+//! The eBPF programs of `shaper-ebpf`'s `bench-rig`.
+
+use aya::Ebpf;
+use aya::maps::{Array, PerCpuArray, ProgramArray};
+use aya::programs::{ProgramFd, TestRun, TestRunOptions, Xdp};
+use shaper::internals::pin_to_cpu;
+
+pub const FRAMES_A_RUN: u32 = 1 << 20;
+
+pub struct Rig(Ebpf);
+
+impl Rig {
+    pub fn load() -> Self {
+        let path = std::env::var("SHAPER_BENCH_RIG").expect("run this through `cargo xtask bench`");
+        let mut rig = Self(Ebpf::load_file(path).unwrap());
+        ["drive", "bare_drop", "textbook"]
+            .into_iter()
+            .for_each(|name| rig.program(name).load().unwrap());
+        let runs = rig.0.map_mut("RUNS").unwrap();
+        // Each CPU draws its own sequence of sources.
+        let seeds: Vec<u64> =
+            (0..aya::util::nr_cpus().unwrap() as u64).map(|cpu| cpu << 40).collect();
+        PerCpuArray::try_from(runs).unwrap().set(0, seeds.try_into().unwrap(), 0).unwrap();
+        rig
+    }
+
+    pub fn program(&mut self, name: &str) -> &mut Xdp {
+        self.0.program_mut(name).unwrap().try_into().unwrap()
+    }
+
+    pub fn fd(&mut self, name: &str) -> ProgramFd {
+        self.program(name).fd().unwrap().try_clone().unwrap()
+    }
+
+    /// What the textbook limiter has passed and dropped.
+    pub fn textbook_verdicts(&self) -> [u64; 2] {
+        let verdicts = PerCpuArray::<_, [u64; 2]>::try_from(self.0.map("VERDICTS").unwrap())
+            .unwrap()
+            .get(&0, 0)
+            .unwrap();
+        [1, 0].map(|verdict| verdicts.iter().map(|counts| counts[verdict]).sum())
+    }
+
+    /// The nanoseconds that a frame takes, over one run on each CPU.
+    pub fn time(&mut self, target: &ProgramFd, frame: &[u8], sources: u32, cpus: usize) -> f64 {
+        Array::try_from(self.0.map_mut("SOURCES").unwrap())
+            .unwrap()
+            .set(0, [0x0b00_0000, sources], 0)
+            .unwrap();
+        ProgramArray::try_from(self.0.map_mut("TARGET").unwrap())
+            .unwrap()
+            .set(0, target, 0)
+            .unwrap();
+        let driver = &*self.program("drive");
+        let run = |cpu| {
+            pin_to_cpu(cpu).unwrap();
+            let start = std::time::Instant::now();
+            let result = driver.test_run(TestRunOptions {
+                data_in: Some(frame),
+                repeat: FRAMES_A_RUN,
+                ..Default::default()
+            });
+            assert_ne!(result.unwrap().return_value, 0, "the program aborted");
+            start.elapsed().as_secs_f64() * 1e9 / f64::from(FRAMES_A_RUN)
+        };
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = (0..cpus).map(|cpu| scope.spawn(move || run(cpu))).collect();
+            threads.into_iter().map(|thread| thread.join().unwrap()).sum::<f64>() / cpus as f64
+        })
+    }
+}

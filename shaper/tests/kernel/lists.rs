@@ -1,0 +1,79 @@
+//! `allow` and `deny`.
+
+use std::net::Ipv4Addr;
+
+use crate::support::frames::plain;
+use crate::support::*;
+
+#[test]
+fn entries_are_a_layer_that_apply_and_attach_keep() {
+    let lab = lab!();
+    ok("shaper attach lab0");
+    ok("shaper deny lab0 198.51.100.0/24 2001:db8::/32");
+    ok("shaper allow lab0 198.51.0.0-198.51.100.9");
+    feed("shaper apply lab0 -", "deny = ['203.0.113.1']").ok();
+    ok("shaper attach lab0 --rate 100pps");
+    assert_eq!(
+        ["198.51.100.9", "198.51.100.10", "2001:db8::1", "203.0.113.1"]
+            .map(|source| lab.passes([plain(source)])),
+        [1, 0, 0, 1]
+    );
+    assert_says(
+        &run("shaper deny lab0 198.51.100.66 --remove").err,
+        &["still covered by 198.51.100.0/24"],
+    );
+    ok("shaper deny lab0 198.51.100.0/24 10.0.0.1 --remove");
+    assert_eq!(lab.passes([plain(OFFENDER)]), 1);
+}
+
+#[test]
+fn a_named_list_is_swapped_whole_and_alone() {
+    let lab = lab!();
+    ok("shaper attach lab0");
+    ok("shaper deny lab0 10.0.0.1");
+    let passing = || ["10.0.0.1", "10.0.0.2", "10.0.0.3"].map(|source| lab.passes([plain(source)]));
+    feed("shaper deny lab0 --list feed --file -", "10.0.0.1\n10.0.0.2 ; SBL1\n").ok();
+    assert_eq!(passing(), [0, 0, 1]);
+    feed("shaper deny lab0 --list feed --replace --file -", "10.0.0.3\n10.0.0.300\n")
+        .fails(2, &["standard input:2"]);
+    assert_eq!(passing(), [0, 0, 1]);
+    feed("shaper deny lab0 --list feed --replace --file -", "10.0.0.3\n").ok();
+    assert_eq!(passing(), [0, 1, 0]);
+    ok("shaper deny lab0 --list feed --remove");
+    assert_eq!(passing(), [0, 1, 1]);
+}
+
+#[test]
+fn timed_entries_lapse_with_no_daemon() {
+    let lab = lab!();
+    ok("shaper attach lab0");
+    ok("shaper deny lab0 10.0.0.0/8 2001:db8::/32 --for 1h");
+    ok("shaper deny lab0 192.0.2.1");
+    let passing =
+        || ["10.0.0.1", "192.0.2.1", "2001:db8::1"].map(|source| lab.passes([plain(source)]));
+    assert_eq!(passing(), [0, 0, 0]);
+    ok("shaper allow lab0 10.0.0.1 192.0.2.0/24 --for 3s");
+    assert_eq!(passing(), [1, 1, 0]);
+    ok("shaper deny lab0 2001:db8::/32 --for 1s");
+    eventually("the entries lapse", || passing() == [0, 0, 1]);
+    assert!(!ok("shaper show lab0").contains("# allow"));
+}
+
+#[test]
+fn long_lists_match_exactly_their_prefixes() {
+    let lab = lab!();
+    ok("shaper attach lab0");
+    let ipv4 = |n: u32| Ipv4Addr::from_bits(0x0b00_0000 + n * 4099);
+    let list: String =
+        (0..20_000).map(|n| format!("{}\n2001:db8:{n:x}::2/127\n", ipv4(n))).collect();
+    feed("shaper deny lab0 --file -", list).ok();
+    let sample = || (0..20_000).step_by(97).chain([19_999]);
+    assert_eq!(
+        lab.passes(sample().flat_map(|n| [plain(ipv4(n)), plain(format!("2001:db8:{n:x}::3"))])),
+        0
+    );
+    let neighbours = sample().flat_map(|n| {
+        [plain(Ipv4Addr::from_bits(ipv4(n).to_bits() + 1)), plain(format!("2001:db8:{n:x}::4"))]
+    });
+    assert_eq!(lab.passes(neighbours), 2 * sample().count());
+}

@@ -1,0 +1,20 @@
+//! The real program in the real kernel. These tests need root, and each makes its own network.
+//! Those marked `ignore` need what only `cargo xtask vm` is sure to provide.
+
+#[macro_use]
+#[path = "../support/mod.rs"]
+mod support;
+
+mod accuracy;
+mod attaching;
+mod changes;
+mod clocked;
+mod faults;
+mod floods;
+mod frames;
+mod hooks;
+mod lists;
+mod observing;
+mod queues;
+mod serving;
+mod trials;

@@ -1,0 +1,83 @@
+//! `log`, `capture` and `stats --watch`.
+
+use std::io::{BufRead, BufReader};
+
+use nix::sys::signal::SIGINT;
+use shaper::internals::Flow;
+
+use crate::support::frames::plain;
+use crate::support::*;
+
+#[test]
+fn log_tells_of_limits_bans_and_totals_once_each() {
+    let lab = lab!();
+    ok(
+        "shaper attach lab0 --rule sip --rate 1/day --burst 1 --ban-after 5 --ban-for 10m --total-rate 1/day",
+    );
+    lab.passes_of(3, plain("10.9.9.9"));
+    let log = Background::start("shaper log lab0").ready();
+    run("shaper log lab0").fails(1, &["another `shaper log`"]);
+    lab.passes_of(50, plain("2001:db8::1"));
+    lab.passes((1..20).map(|host| plain(format!("10.0.0.{host}"))));
+    sleep(1.0);
+    log.signal(SIGINT);
+    let log = log.wait().ok();
+    let events: Vec<_> = log.lines().map(|line| line.split_once(' ').unwrap().1).collect();
+    assert_eq!(
+        events,
+        [
+            "rule sip: 2001:db8::/64 is being limited",
+            "rule sip: 2001:db8::/64 is banned for 10m",
+            "rule sip: the total rate is reached"
+        ]
+    );
+}
+
+#[test]
+fn log_and_capture_are_capped_in_rate() {
+    let lab = lab!();
+    ok("shaper attach lab0 --rate 1/day --burst 1");
+    let file = Folder::new();
+    let listeners =
+        ["shaper log lab0".into(), format!("shaper capture lab0 -w {}", file.path("drops"))]
+            .map(|line| Background::start(&line).ready());
+    lab.run([Flow { sources: 2000, ..Flow::flood(CLIENTS, 0.0..2.0) }]);
+    let [log, _] = listeners.map(|listener| {
+        listener.signal(SIGINT);
+        listener.wait().ok()
+    });
+    assert!((50..=300).contains(&log.lines().count()), "{} events", log.lines().count());
+    let sampled = packets(&run(&format!("shaper replay {} --json", file.path("drops"))).json())[0];
+    assert!((100..=2100).contains(&sampled), "{sampled} samples");
+}
+
+#[test]
+fn capture_on_a_full_disk_says_so_and_leaves_a_whole_file() {
+    let lab = lab!();
+    let folder = Folder::new();
+    nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS).unwrap();
+    ok("mount --make-rprivate /");
+    ok(&format!("mount -t tmpfs -o size=8k tmpfs {}", folder.path("")));
+    ok("shaper attach lab0 --mode tc --rate 1/day");
+    let capture =
+        Background::start(&format!("shaper capture lab0 -w {}", folder.path("drops"))).ready();
+    lab.during([Flow::steady(OFFENDER, 1000.0, 0.0..0.3)], || {
+        capture.wait().fails(1, &["No space left", "drops"])
+    });
+    let replayed = run(&format!("shaper replay {} --json", folder.path("drops")));
+    assert!(replayed.err.is_empty() && packets(&replayed.json())[0] > 30);
+    ok(&format!("umount {}", folder.path("")));
+}
+
+#[test]
+fn watch_prints_an_object_a_line() {
+    let lab = lab!();
+    ok("shaper attach lab0");
+    let mut watch = Background::start("shaper stats lab0 --watch --json");
+    let mut reports = BufReader::new(watch.0.stdout.take().unwrap())
+        .lines()
+        .map(|line| packets(&serde_json::from_str(&line.unwrap()).unwrap()));
+    assert_eq!(reports.next(), Some([0, 0]));
+    lab.passes([plain(OFFENDER)]);
+    assert!(reports.take(10).any(|counts| counts == [1, 0]));
+}

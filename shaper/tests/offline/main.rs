@@ -1,0 +1,33 @@
+//! Tests that need no root and no kernel: spellings, policy files, replay, models and simulations.
+
+#[macro_use]
+#[path = "../support/mod.rs"]
+mod support;
+
+mod algorithms;
+mod captures;
+mod inputs;
+mod models;
+mod mutations;
+mod simulations;
+
+use std::time::Duration;
+
+use shaper::internals::{Engine, Policy, Record, parse_policy};
+use shaper_common::packet::Framing;
+use shaper_common::verdict::Verdict;
+
+fn policy(text: &str) -> anyhow::Result<Policy> {
+    parse_policy(text, "policy.toml", |_, _| Ok(()))
+}
+
+/// The verdict on a frame that was `length` bytes long, and its delay.
+fn judge(engine: &mut Engine, time_ns: u64, data: &[u8], length: u32) -> (Verdict, Duration) {
+    let judged = engine.judge(&Record {
+        time: Some(Duration::from_nanos(time_ns)),
+        framing: Framing::Ethernet,
+        length,
+        data,
+    });
+    (judged.verdict, judged.delay())
+}

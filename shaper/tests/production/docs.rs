@@ -1,0 +1,125 @@
+//! Every policy and every `shaper` command in the README and the manual is run.
+
+use std::process::Command;
+
+use crate::support::frames::{pcap, plain};
+use crate::support::*;
+use crate::{packaging, read};
+
+/// The language and the text of each fenced block.
+fn blocks(page: &str) -> impl Iterator<Item = (&str, &str)> {
+    page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap())
+}
+
+fn pages() -> Vec<String> {
+    let docs =
+        std::fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = docs
+        .chain([repository().join("README.md")])
+        .filter(|path| path.extension() == Some("md".as_ref()));
+    pages.map(|path| path.display().to_string()).collect()
+}
+
+#[test]
+fn every_policy_and_command_in_the_docs_works() {
+    let (mut policies, mut commands) = (0, 0);
+    for path in pages() {
+        let (_lab, folder, page) = (lab!(), Folder::new(), read(&path));
+        ok("ip tuntap add eth0 mode tap");
+        folder.write("drop.txt", "203.0.113.0/24\n");
+        folder.write("traffic.pcap", pcap((0..100).map(|n| (n * 10_000_000, plain(OFFENDER)))));
+        folder.write("policy.toml", read(&packaging("policy.toml")));
+        for (language, text) in blocks(&page) {
+            if language == "toml" {
+                let policy = folder.write("policy.toml", text);
+                let replayed = run(&format!(
+                    "shaper replay {} --config {policy}",
+                    folder.path("traffic.pcap")
+                ));
+                assert!(
+                    replayed.code == Some(0) && replayed.err.is_empty(),
+                    "{path}:\n{text}\n{replayed:?}"
+                );
+                policies += 1;
+            }
+            let lines = text
+                .lines()
+                .filter(|_| language == "console")
+                .filter_map(|line| line.strip_prefix("$ "));
+            for line in lines
+                .map(|line| line.replace("sudo ", ""))
+                .filter(|line| line.starts_with("shaper "))
+            {
+                // Those that run until they are stopped get two seconds, in a terminal of their own.
+                let is_endless = ["top ", "log ", "capture ", "serve ", "--watch"]
+                    .iter()
+                    .any(|word| line.contains(word) && !line.contains("--top"));
+                let line = if is_endless {
+                    format!("script -qec 'timeout --foreground 2 {line}; [ $? = 124 ]' /dev/null")
+                } else {
+                    line
+                };
+                let mut shell: Command = command("sh -c");
+                let binaries = std::path::Path::new(SHAPER).parent().unwrap().display();
+                shell
+                    .arg(&line)
+                    .current_dir(folder.path(""))
+                    .env("PATH", format!("{binaries}:{}", std::env::var("PATH").unwrap()));
+                let ran = finish(shell, b"");
+                // A kernel without fq refuses a queue, as the docs say; the test machines run queues.
+                assert!(
+                    ran.code == Some(0) || ran.err.contains("module sch_fq"),
+                    "{path}: {line}\n{ran:?}"
+                );
+                commands += 1;
+            }
+        }
+    }
+    assert!(
+        policies >= 5 && commands >= 30,
+        "only {policies} policies and {commands} commands were found"
+    );
+}
+
+#[test]
+fn the_fail2ban_action_bans_and_unbans() {
+    let lab = lab!();
+    ok("shaper attach lab0");
+    let action = read(&packaging("fail2ban/shaper.conf"));
+    for (key, passes) in [
+        ("actionban", 0),
+        ("actionunban", 1),
+        ("actionunban", 1),
+        ("actionban", 0),
+        ("actionflush", 1),
+    ] {
+        let line = action
+            .lines()
+            .find_map(|line| line.strip_prefix(key))
+            .unwrap()
+            .trim_start_matches([' ', '=']);
+        ok(&line
+            .replace("<interface>", "lab0")
+            .replace("<ip>", "198.51.100.66")
+            .replace("<name>", "sshd"));
+        assert_eq!(lab.passes([plain(OFFENDER)]), passes, "{key}");
+    }
+}
+
+#[test]
+fn every_link_between_the_docs_leads_somewhere() {
+    for path in pages() {
+        let page = read(&path);
+        for target in page
+            .split("](")
+            .skip(1)
+            .map(|rest| rest.split([')', '#']).next().unwrap())
+            .filter(|target| !target.starts_with("http"))
+        {
+            assert!(
+                std::path::Path::new(&path).with_file_name(target).exists(),
+                "{path} links to {target}"
+            );
+        }
+    }
+}

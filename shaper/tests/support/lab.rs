@@ -1,0 +1,175 @@
+//! The throwaway network, with ways to count what gets through that do not ask shaper.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::time::{Duration, Instant};
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use serde_json::Value;
+use shaper::internals::{Flow, Outcome, Tap, Wire, clock, isolate};
+
+use super::{ok, run};
+
+pub const MODES: [&str; 3] = ["native", "generic", "tc"];
+
+/// Tests that count frames against the clock would disturb each other.
+static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+
+/// The device `lab0`, in a namespace of the test's own.
+pub struct Lab {
+    pub wire: Wire,
+    sink: OnceLock<Tap>,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Lab {
+    pub fn new() -> Self {
+        let turn = ONE_AT_A_TIME.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let wire = Wire::new().unwrap();
+        // Devices made from now on send nothing of their own.
+        std::fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1").unwrap();
+        ok("ip link set lo up");
+        Self { wire, sink: OnceLock::new(), _turn: turn }
+    }
+
+    pub fn stats(&self) -> Value {
+        run("shaper stats lab0 --json --top 0").json()
+    }
+
+    /// Writes frames to `lab0`, and says how many got past shaper. A tc filter behind it sends them
+    /// to a second device, where frames of any shape can be counted.
+    pub fn passes(&self, frames: impl IntoIterator<Item = Vec<u8>>) -> usize {
+        let sink = self.sink.get_or_init(|| {
+            let sink = Tap::create("sink", libc::IFF_TAP, 1).unwrap();
+            fcntl(&sink.queues[0], FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).unwrap();
+            ok("ip link set sink mtu 16000");
+            run("tc qdisc add dev lab0 clsact");
+            ok("tc filter add dev lab0 ingress pref 100 protocol all u32 match u32 0 0 action mirred egress redirect dev sink");
+            sink
+        });
+        while (&sink.queues[0]).read(&mut [0; 16384]).is_ok() {}
+        let arrives = |frame: &Vec<u8>| {
+            (&self.wire.tap.queues[0]).write_all(frame).unwrap();
+            (&sink.queues[0]).read(&mut [0; 16384]).is_ok()
+        };
+        frames.into_iter().filter(arrives).count()
+    }
+
+    /// How many of `count` copies of a frame get past shaper.
+    pub fn passes_of(&self, count: usize, frame: Vec<u8>) -> usize {
+        self.passes(std::iter::repeat_n(frame, count))
+    }
+
+    pub fn run<const N: usize>(&self, flows: [Flow; N]) -> [Outcome; N] {
+        self.wire.run(&[&flows]).unwrap().try_into().unwrap()
+    }
+
+    /// Sends `flows` over and over while `job` runs. Returns what they offered and what arrived,
+    /// and the seconds that it all took.
+    pub fn during<const N: usize>(
+        &self,
+        flows: [Flow; N],
+        job: impl FnOnce(),
+    ) -> ([[u64; 2]; N], f64) {
+        struct Stop<'a>(&'a AtomicBool);
+        impl Drop for Stop<'_> {
+            fn drop(&mut self) {
+                self.0.store(true, Ordering::Relaxed);
+            }
+        }
+        let (is_over, start, wire) = (AtomicBool::new(false), Instant::now(), &self.wire);
+        std::thread::scope(|scope| {
+            let sender = scope.spawn(|| {
+                let mut sums = [[0; 2]; N];
+                while !is_over.load(Ordering::Relaxed) {
+                    for (sum, outcome) in sums.iter_mut().zip(wire.run(&[&flows]).unwrap()) {
+                        *sum = [sum[0] + outcome.offered, sum[1] + outcome.arrived];
+                    }
+                }
+                (sums, start.elapsed().as_secs_f64())
+            });
+            let stop = Stop(&is_over);
+            job();
+            drop(stop);
+            sender.join().unwrap()
+        })
+    }
+
+    /// All that shaper could leave behind.
+    pub fn traces(&self) -> String {
+        ["ip -o link show", "tc qdisc show", "tc filter show dev lab0 ingress"].map(ok).concat()
+    }
+}
+
+pub fn tick_seconds() -> f64 {
+    clock::clocks().tick_ns as f64 / 1e9
+}
+
+/// Runs `job` on a new host, with a veth pair from its `far0` at `10.0.N.2` to our `vethN` at
+/// `10.0.N.1`. `prepare` runs here first, once the pair is up.
+pub fn on_new_host<T: Send>(
+    number: u8,
+    prepare: impl FnOnce(),
+    job: impl FnOnce() -> T + Send,
+) -> T {
+    let (send_id, id) = std::sync::mpsc::channel();
+    let (send_go, go) = std::sync::mpsc::channel();
+    std::thread::scope(|scope| {
+        let host = scope.spawn(move || {
+            isolate().unwrap();
+            send_id.send(nix::unistd::gettid()).unwrap();
+            go.recv().unwrap();
+            ok(&format!("ip address add 10.0.{number}.2/24 dev far0"));
+            ok("ip link set far0 up");
+            ok(&format!("ip route add default via 10.0.{number}.1"));
+            job()
+        });
+        ok(&format!(
+            "ip link add veth{number} type veth peer name far0 netns {}",
+            id.recv().unwrap()
+        ));
+        ok(&format!("ip address add 10.0.{number}.1/24 dev veth{number}"));
+        ok(&format!("ip link set veth{number} up"));
+        let send_go = send_go;
+        prepare();
+        send_go.send(()).unwrap();
+        host.join().unwrap()
+    })
+}
+
+pub struct Transfer {
+    pub megabits: f64,
+    pub retransmissions: u64,
+}
+
+/// A real TCP transfer from a new host to this one, through `shaper attach vethN FLAGS`.
+pub fn tcp_transfer(number: u8, flags: &str, seconds: f64) -> Transfer {
+    let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0)).unwrap();
+    let address = (Ipv4Addr::new(10, 0, number, 1), listener.local_addr().unwrap().port());
+    let length = Duration::from_secs_f64(seconds);
+    let receiver = std::thread::spawn(move || {
+        let (mut stream, mut buffer, mut bytes) =
+            (listener.accept().unwrap().0, vec![0; 1 << 16], 0);
+        let start = Instant::now();
+        while start.elapsed() < length {
+            bytes += stream.read(&mut buffer).unwrap();
+        }
+        bytes as f64 * 8e-6 / start.elapsed().as_secs_f64()
+    });
+    let attach = || drop(ok(&format!("shaper attach veth{number} {flags}")));
+    let retransmissions = on_new_host(number, attach, || {
+        // As on a wire: frames of one segment each.
+        ok("ip link set far0 gso_max_segs 1");
+        let mut stream = TcpStream::connect(address).unwrap();
+        stream.set_write_timeout(Some(length * 2)).unwrap();
+        while !receiver.is_finished() && stream.write_all(&[0; 1 << 14]).is_ok() {}
+        let counters = std::fs::read_to_string("/proc/thread-self/net/snmp").unwrap();
+        let [names, values] = [0, 1].map(|line| {
+            counters.lines().filter(|line| line.starts_with("Tcp:")).nth(line).unwrap().split(' ')
+        });
+        names.zip(values).find(|(name, _)| *name == "RetransSegs").unwrap().1.parse().unwrap()
+    });
+    Transfer { megabits: receiver.join().unwrap(), retransmissions }
+}

@@ -1,0 +1,92 @@
+//! Lints and tests: here, and then in a virtual machine for each of Debian's kernels.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+use crate::vm::Kernel;
+use crate::{dist, ebpf, setup};
+
+/// What the tests run beside shaper.
+const PACKAGES: [&str; 7] =
+    ["iproute2", "util-linux", "tshark", "tmux", "systemd", "openssl", "bsdutils"];
+
+/// Executables by the name of their target.
+pub type Built = BTreeMap<String, PathBuf>;
+
+/// Runs a cargo command that builds, and returns what it built.
+pub fn build(sh: &Shell, arguments: &[&str]) -> Result<Built> {
+    let messages = cmd!(
+        sh,
+        "cargo {arguments...} --locked -p shaper --message-format json-render-diagnostics"
+    )
+    .read()?;
+    let executable = |line| {
+        let message: serde_json::Value = serde_json::from_str(line).ok()?;
+        Some((
+            message["target"]["name"].as_str()?.to_owned(),
+            message["executable"].as_str()?.into(),
+        ))
+    };
+    Ok(messages.lines().filter_map(executable).collect())
+}
+
+fn build_tests(sh: &Shell) -> Result<Built> {
+    build(
+        sh,
+        &["test", "--no-run", "--test", "offline", "--test", "kernel", "--test", "production"],
+    )
+}
+
+pub fn lint(sh: &Shell) -> Result<()> {
+    cmd!(sh, "cargo fmt --all --check").run()?;
+    cmd!(sh, "cargo fmt --check --manifest-path shaper/fuzz/Cargo.toml").run()?;
+    cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -Dwarnings").run()?;
+    cmd!(
+        sh,
+        "cargo clippy --manifest-path shaper/fuzz/Cargo.toml --target-dir target -- -Dwarnings"
+    )
+    .run()?;
+    ebpf::clippy(sh)?;
+    ebpf::check(sh)
+}
+
+pub fn here(sh: &Shell) -> Result<()> {
+    setup::packages(sh, &PACKAGES)?;
+    let tools = [
+        setup::unpacked(sh, "prometheus")?.join("usr/bin"),
+        setup::conda(sh, "kubernetes", &["kubernetes-server", "kubernetes-client", "etcd"])?
+            .join("bin"),
+    ];
+    // With `CI` set, a test that cannot run fails.
+    let variables = [
+        "CI=true".to_owned(),
+        format!("SHAPER_TOOLS={}", std::env::join_paths(tools)?.display()),
+        format!("SHAPER_DEB={}", dist::package(sh)?.display()),
+    ];
+    let built = build_tests(sh)?;
+    for suite in ["offline", "kernel", "production"] {
+        let threads = (suite != "offline").then_some("--test-threads=1");
+        setup::as_root(sh, &variables, &built[suite])?.args(threads).run()?;
+    }
+    Ok(())
+}
+
+/// Runs the kernel tests whose names contain one of `filters`, or all.
+pub fn in_machines(sh: &Shell, kernels: &[Kernel], filters: &[String]) -> Result<()> {
+    let built = build_tests(sh)?;
+    let programs = [built["kernel"].clone(), built["shaper"].clone()];
+    let tests = format!("{} --test-threads=1 --color=never", programs[0].display());
+    let script = format!(
+        "export CI=true SHAPER_EMULATED=1
+        fq=$(echo /lib/modules/*/sch_fq.ko)
+        mv $fq /tmp
+        {tests} --ignored without_fq
+        mv /tmp/sch_fq.ko $fq
+        {tests} --include-ignored --skip without_fq {}",
+        filters.join(" ")
+    );
+    kernels.iter().try_for_each(|kernel| kernel.run(sh, &programs, &script))
+}
