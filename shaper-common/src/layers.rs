@@ -134,7 +134,7 @@ pub fn take_subnet<'m>(memory: impl Stages<'m>, cpu: &mut Cpu, bank: &Bank, rule
     let slot = table::seat(memory, cpu, &bank.table, &grouping, hash);
     let Some(account) = Account::in_slot(memory, slot) else { return NO_SLOT };
     if !Status(account.status.get()).is_current(rule, cpu.now.stamp()) {
-        table::refresh(&account, rule, &rule.limits[layer::SUBNET], cpu.now, false);
+        table::refresh(&account, rule, layer::SUBNET, cpu.now, false);
     }
     if algorithm::take::<{ layer::SUBNET }>(cpu, rule, account.words, Share::WHOLE) {
         return slot;

@@ -55,9 +55,7 @@ pub struct Rule {
     pub revision: u8,
     /// Log₂ of the stamps in which a source regains its allowance.
     pub refill_log2: u8,
-    pub reserved: u16,
-    /// Stamps of idleness after which a word may have wrapped, and has surely lapsed.
-    pub rest: u32,
+    pub reserved: [u16; 3],
     pub ban_after: u32,
     pub grouping: Grouping,
     /// When the present rates took over from the ones before.

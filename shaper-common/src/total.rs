@@ -101,7 +101,7 @@ impl Total {
         let now = cpu.now.stamp();
         let account = Account { status: &self.status, words: self.words.each_ref() };
         if !Status(self.status.get()).is_current(rule, now) {
-            table::refresh(&account, rule, &rule.limits[layer::TOTAL], cpu.now, false);
+            table::refresh(&account, rule, layer::TOTAL, cpu.now, false);
         }
         if algorithm::take::<{ layer::TOTAL }>(cpu, rule, account.words, share) {
             return true;

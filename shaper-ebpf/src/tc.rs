@@ -8,7 +8,7 @@ use aya_ebpf::helpers::{bpf_set_hash, bpf_skb_load_bytes, bpf_skb_pull_data, bpf
 use aya_ebpf::macros::classifier;
 use aya_ebpf::programs::TcContext;
 use shaper_common::decide::{Arrival, Hook, decide};
-use shaper_common::packet::{Framing, ether_type};
+use shaper_common::packet::{Bytes, Framing, ether_type, protocol};
 use shaper_common::verdict::Verdict;
 
 use crate::frame::Linear;
@@ -22,9 +22,6 @@ static BARE_IP: Global<u8> = Global::new(0);
 /// The `tc_index` of a frame that has been given a departure time.
 const MUST_WAIT: u32 = 0x5348;
 
-/// Headers are made readable up to here, where a driver has left them in a page.
-const HEADER_ROOM: u32 = 128;
-
 const VLAN_TAG_LENGTH: u32 = 4;
 
 /// `BPF_SKB_CLOCK_MONOTONIC`: the stamp is a departure time, and not one of arrival.
@@ -36,7 +33,7 @@ pub fn shaper_tc(context: TcContext) -> i32 {
     // SAFETY: this is the run's only call.
     let Some(cpu) = (unsafe { this_cpu() }) else { return TC_ACT_UNSPEC };
     let skb = context.skb.skb;
-    let wanted = context.len().min(HEADER_ROOM);
+    let wanted = context.len().min(header_room(&context));
     if readable(&context).len() < wanted as usize {
         // SAFETY: the buffer is the program's own. On failure we read what there is.
         unsafe { bpf_skb_pull_data(skb, wanted) };
@@ -74,6 +71,24 @@ pub fn shaper_wait(context: TcContext) -> i32 {
 }
 
 #[inline(always)]
+fn link_header_length() -> usize {
+    if BARE_IP.load() != 0 { 0 } else { 14 }
+}
+
+/// How much must be made readable, where a driver has left the headers in a page.
+#[inline(always)]
+fn header_room(context: &TcContext) -> u32 {
+    const IPV6_NEXT_HEADER: usize = 6;
+    let next_header = || readable(context).read::<u8>(link_header_length() + IPV6_NEXT_HEADER);
+    let is_short = match u16::from_be(context.skb.protocol() as u16) {
+        ether_type::IPV4 => true,
+        ether_type::IPV6 => next_header().is_some_and(protocol::has_ports),
+        _ => false,
+    };
+    if is_short { 128 } else { 2048 }
+}
+
+#[inline(always)]
 fn readable(context: &TcContext) -> Linear {
     // SAFETY: both come from the context.
     unsafe { Linear::new(context.data(), context.data_end()) }
@@ -86,10 +101,9 @@ unsafe fn arrival(skb: *const __sk_buff) -> Arrival {
     let kind = u16::from_be(skb.protocol as u16);
     // The kernel gives a departure time only to plain IP.
     let can_wait = kind == ether_type::IPV4 || kind == ether_type::IPV6;
-    let link_header = if BARE_IP.load() != 0 { 0 } else { 14 };
     Arrival {
         hook: if can_wait { Hook::Tc } else { Hook::TcWithoutQueue },
-        framing: Framing::Known { ether_type: kind, length: link_header },
+        framing: Framing::Known { ether_type: kind, length: link_header_length() },
         length: skb.len,
         segment_size: NonZeroU32::new(skb.gso_size),
         stripped: skb.vlan_present * VLAN_TAG_LENGTH,

@@ -49,7 +49,7 @@ impl Tenant<'_> {
     /// Lifts any ban, and refills the allowance.
     pub fn pardon(&self) {
         self.detail.penalty.set(Penalty::NONE.0);
-        self.entry.status.set(0);
+        self.entry.status.set(Status(self.entry.status.get()).pardoned().0);
     }
 
     pub fn ban(&self, until: Nanos) {

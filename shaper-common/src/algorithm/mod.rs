@@ -71,7 +71,8 @@ pub struct Limit {
     pub reserved_bits: u8,
     /// Revisions of the rule since words began to mean what they mean now, up to 255.
     pub age: u8,
-    pub padding: u32,
+    /// Stamps of idleness after which a word may have wrapped, and has surely lapsed.
+    pub rest: u32,
 }
 
 /// Room for frames to wait in. All zeroes is none.
@@ -131,8 +132,8 @@ impl Limit {
     /// The word of a bucket after idleness or a change of rule. What was spent stays spent, but a
     /// bucket that has shrunk is empty as of the change, not in debt.
     #[inline(always)]
-    pub(crate) fn settle(&self, word: u64, floor: u64, revised: bool) -> u64 {
-        let empty = self.floor.base.wrapping_add(self.depth);
+    pub(crate) fn settle(&self, word: u64, floor: u64, queue: u64, revised: bool) -> u64 {
+        let empty = self.floor.base.wrapping_add(self.depth + queue);
         if word.wrapping_sub(floor).wrapping_add(FARTHEST) > 2 * FARTHEST {
             floor
         } else if revised && word.wrapping_sub(empty) as i64 > 0 {

@@ -14,7 +14,7 @@ const PERIOD_SHIFT: u32 = 22;
 
 /// A CPU lets about this many unknown sources into full sets in a period, drawn by lot from their
 /// frames. The work does not grow with a flood, and a heavy source, with many lots, is soon in.
-const ADMISSIONS_A_PERIOD: u64 = 768;
+const ADMISSIONS_A_PERIOD: u64 = 1024;
 
 /// The id of a slot while it changes hands. Its owner is zero, which no rule has.
 const CHANGING_HANDS: u64 = 1 << 63;

@@ -1,7 +1,7 @@
 //! Brings an account up to date at its first frame in a stamp, or after its rule has changed.
 
 use super::{Account, Status};
-use crate::algorithm::{Limit, window};
+use crate::algorithm::window;
 use crate::cpu::Cpu;
 use crate::memory::Memory;
 use crate::rule::{Rule, flag, layer};
@@ -25,22 +25,17 @@ pub fn greet<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, rule: &Rule, slot: u32)
         || memory
             .rule_state(cpu.frame.rule)
             .is_some_and(|state| state.total.is_calm(cpu.now.stamp()));
-    let idle = refresh(&account, rule, &rule.limits[layer::SOURCE], cpu.now, calm);
+    let idle = refresh(&account, rule, layer::SOURCE, cpu.now, calm);
     if has_total && let Some(detail) = memory.detail(slot) {
         detail.usage.set(total::faded(detail.usage.get(), idle));
     }
     0
 }
 
-/// Returns the stamps for which the account was idle.
+/// Refreshes an account of one of the rule's layers, and returns the stamps for which it was idle.
 #[inline(never)]
-pub(crate) fn refresh(
-    account: &Account,
-    rule: &Rule,
-    limits: &[Limit; 2],
-    now: Nanos,
-    calm: bool,
-) -> u64 {
+pub(crate) fn refresh(account: &Account, rule: &Rule, layer: usize, now: Nanos, calm: bool) -> u64 {
+    let Some(limits) = rule.limits.get(layer) else { return 0 };
     // The words are read first, and charged only under a current status. So if the status is still
     // stale, swapping these values out cannot erase another CPU's charge.
     let read = |lane: usize| if limits[lane].is_active() { account.words[lane].get() } else { 0 };
@@ -50,28 +45,32 @@ pub(crate) fn refresh(
     if status.is_live() && idle == 0 && revisions.wrapping_neg() <= REVISIONS_IN_FLIGHT {
         return 0;
     }
-    let missed =
-        if status.is_live() && idle < rule.rest.into() { revisions.into() } else { LAPSED };
-    for ((limit, word), seen) in limits.iter().zip(account.words).zip(words) {
-        if limit.is_active() {
-            let settled = settle(rule, limit, seen, now, missed);
-            if settled != seen {
-                word.replace(seen, settled);
-            }
+    for (lane, limit) in limits.iter().enumerate() {
+        if !limit.is_active() {
+            continue;
+        }
+        let missed =
+            if status.is_live() && idle < limit.rest.into() { revisions.into() } else { LAPSED };
+        let settled = settle(rule, 2 * layer + lane, words[lane], now, missed);
+        if settled != words[lane] {
+            account.words[lane].replace(words[lane], settled);
         }
     }
     let won = account.status.replace(status.0, status.visited(rule, now.stamp(), calm).0);
     if won { idle } else { 0 }
 }
 
+/// `place` counts through the rule's limits, of which the first two are those that can have queues.
 #[inline(never)]
-fn settle(rule: &Rule, limit: &Limit, word: u64, now: Nanos, missed: u32) -> u64 {
+fn settle(rule: &Rule, place: usize, word: u64, now: Nanos, missed: u32) -> u64 {
+    let Some(limit) = rule.limits.as_flattened().get(place) else { return word };
     let start_afresh = missed > limit.age.into();
     if limit.reserved_bits != 0 {
         let slot = rule.window.slot_at(now);
         if start_afresh { window::unspent(slot) } else { window::settle(word, slot) }
     } else {
         let floor = limit.floor.at(rule.epoch, now);
-        if start_afresh { floor } else { limit.settle(word, floor, missed != 0) }
+        let queue = rule.queues.get(place).map_or(0, |queue| queue.length);
+        if start_afresh { floor } else { limit.settle(word, floor, queue, missed != 0) }
     }
 }

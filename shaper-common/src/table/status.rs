@@ -22,7 +22,7 @@ const CLEAN: Field = CALM.then(8);
 const REFILL_LOG2: Field = CLEAN.then(5);
 
 /// A source that comes back after this long is more than a forged address used once.
-const RETURNING_AFTER: u64 = 2;
+const RETURNING_AFTER: u64 = 1;
 /// Short enough that one frame a second for two seconds is sure to span it.
 const ESTABLISHED_AFTER: u64 = Stamp::steps_in_ms(500);
 /// An offence this long after the one before starts a new episode.
@@ -88,6 +88,11 @@ impl Status {
         Self(BANNED.with(self.0, banned as u64))
     }
 
+    /// The status of a source that starts afresh at its next frame, but keeps its standing.
+    pub const fn pardoned(self) -> Self {
+        Self(self.0 & (SEEN.mask() | ESTABLISHED.mask()))
+    }
+
     /// Stamps since the latest frame.
     #[inline(always)]
     pub const fn idle(self, now: Stamp) -> u64 {
@@ -117,7 +122,7 @@ impl Status {
         let (old, idle) = if self.is_live() {
             (self.0, self.idle(now))
         } else {
-            (SEEN.of(now.0) | CLEAN.mask(), 0)
+            (SEEN.of(now.0) | CLEAN.mask() | (self.0 & ESTABLISHED.mask()), 0)
         };
         let calm_for = match CALM.get(old) {
             _ if !calm => 0,

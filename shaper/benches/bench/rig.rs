@@ -43,7 +43,7 @@ impl Rig {
 
     /// The nanoseconds that a frame takes, over one run on each CPU.
     pub fn time(&mut self, target: &ProgramFd, frame: &[u8], sources: u32, cpus: usize) -> f64 {
-        Array::try_from(self.0.map_mut("SOURCES").unwrap())
+        Array::<_, [u32; 2]>::try_from(self.0.map_mut("SOURCES").unwrap())
             .unwrap()
             .set(0, [0x0b00_0000, sources], 0)
             .unwrap();

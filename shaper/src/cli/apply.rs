@@ -33,9 +33,6 @@ impl Apply {
             changes(&attachment.current().policy(&attachment.current().lists()?), &policy);
         if self.check {
             Change::to_policy(attachment.current(), &policy)?.check(attachment.current())?;
-        } else if changes.is_empty() {
-            // There may still be a queue to mend.
-            self.trial.commit(&mut attachment, |_| Ok(Change::default()))?;
         } else {
             self.trial.commit(&mut attachment, |edition| Change::to_policy(edition, &policy))?;
         }

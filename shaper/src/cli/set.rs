@@ -1,14 +1,12 @@
-use std::cell::RefCell;
-
 use anyhow::{Result, bail};
 use clap::Args;
 
 use super::flags::{Interface, RuleFlags};
 use super::trial::Trial;
-use crate::compile;
 use crate::error::{invalid, require, suggestion};
 use crate::kernel::{Attachment, Change};
 use crate::policy::{DEFAULT, Rule, Rules, describe, rule_name};
+use crate::{compile, console};
 
 /// Create a rule, or change the given fields of one
 #[derive(Args)]
@@ -32,7 +30,7 @@ impl Set {
         let mut rules = attachment.current().rules.clone();
         rules.edit(&name, &self.rule.edits)?;
         let description = describe(&name, &rules[&name]);
-        commit(&mut attachment, &self.trial, rules)?;
+        commit(&mut attachment, &self.trial, &rules, |rules| rules.edit(&name, &self.rule.edits))?;
         Ok(out!("{description}")?)
     }
 }
@@ -58,7 +56,10 @@ impl Unset {
             let names: Vec<_> = rules.keys().map(String::as_str).collect();
             bail!("{} has no rule {name}: {}", attachment.link, suggestion(&name, &names));
         }
-        commit(&mut attachment, &self.trial, rules)?;
+        commit(&mut attachment, &self.trial, &rules, |rules| {
+            rules.remove(&name);
+            Ok(())
+        })?;
         if name == DEFAULT {
             Ok(out!("{}", describe(DEFAULT, &Rule::default()))?)
         } else {
@@ -67,11 +68,21 @@ impl Unset {
     }
 }
 
-/// Puts `rules` in force, and gives the warnings that the running ones did not have.
-fn commit(attachment: &mut Attachment, trial: &Trial, rules: Rules) -> Result<()> {
-    let (known, warnings) = (compile::check(&attachment.current().rules)?, compile::check(&rules)?);
-    let rules = RefCell::new((rules != attachment.current().rules).then_some(rules));
-    trial.commit(attachment, |_| Ok(Change { rules: rules.take(), ..Change::default() }))?;
+/// Makes an edit that has been tried out as `preview`, and gives the warnings that it brings.
+fn commit(
+    attachment: &mut Attachment,
+    trial: &Trial,
+    preview: &Rules,
+    edit: impl Fn(&mut Rules) -> Result<()>,
+) -> Result<()> {
+    let (known, warnings) =
+        (compile::check(&attachment.current().rules)?, compile::check(preview)?);
+    // A trial may have run out since the preview, so the edit is made anew on what is in force.
+    trial.commit(attachment, |edition| {
+        let mut rules = edition.rules.clone();
+        console::quietly(|| edit(&mut rules))?;
+        Ok(Change { rules: (rules != edition.rules).then_some(rules), ..Change::default() })
+    })?;
     warnings
         .iter()
         .filter(|warning| !known.contains(warning))

@@ -37,7 +37,6 @@ pub(super) fn built_in(id: u32) -> Draft {
 pub(super) fn draft(written: &policy::Rule, owner: u64, clocks: Clocks) -> Draft {
     let mut rule = Rule::zeroed();
     rule.grouping = grouping(written, owner);
-    rule.rest = u32::MAX;
     rule.ban_after = written.ban_after.unwrap_or(0);
     rule.ban_for_ns = written.ban_for.map_or(0, |span| span.nanoseconds());
     if written.algorithm.is_window() {
@@ -128,8 +127,8 @@ fn add_limit(rule: &mut Rule, layer: usize, Limit { rate, allowance }: Limit, cl
         }
     };
     let stamps = |nanoseconds: f64| (nanoseconds as u64) >> Stamp::SHIFT;
+    limit.rest = stamps(wrap_ns).try_into().unwrap_or(u32::MAX);
     rule.limits[layer][lane] = limit;
-    rule.rest = stamps(wrap_ns).min(rule.rest.into()) as u32;
     if layer != layer::TOTAL {
         rule.refill_log2 =
             rule.refill_log2.max(((stamps(refill_ns) + 1).ilog2() + 1).min(27) as u8);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::selector::Candidate;
-use crate::policy::{Protocol, Rule};
+use crate::policy::{DEFAULT, Protocol, Rule};
 
 /// Past this many of one kind, the rest are only counted.
 const MOST_SHOWN: usize = 5;
@@ -12,6 +12,8 @@ const MOST_SHOWN: usize = 5;
 pub(super) struct Warnings<'a> {
     /// A rule, and one whose total it takes traffic from.
     escapes: BTreeSet<(&'a str, &'a str)>,
+    /// A rule that matches everything, and `default`, which it leaves nothing to.
+    shadows: BTreeSet<(&'a str, &'a str)>,
     /// A rule with ports, and the rule without a limit that takes its later fragments.
     fragments: BTreeSet<(&'a str, &'a str)>,
 }
@@ -24,6 +26,9 @@ impl<'a> Warnings<'a> {
             .position(Candidate::takes_all)
             .map_or(candidates.len(), |last| last + 1);
         for (place, winner) in candidates[..reachable].iter().enumerate() {
+            if winner.takes_all() && winner.rule.source.is_empty() && winner.name != DEFAULT {
+                self.shadows.insert((winner.name, DEFAULT));
+            }
             let losers = candidates[place + 1..].iter();
             let robbed = losers.filter(|loser| {
                 !loser.rule.total_rate.is_empty() && overlap(winner.rule, loser.rule)
@@ -59,7 +64,12 @@ impl<'a> Warnings<'a> {
                 "later fragments have no ports, so they miss rule {rule} and pass under rule {other}, which has no limit: give that a rate"
             )
         });
-        [escapes, fragments].concat()
+        let shadows = spell_out(self.shadows, |rule, other| {
+            format!(
+                "rule {rule} has no source, protocol or port, so it takes all that rule {other} would; is its name misspelt?"
+            )
+        });
+        [shadows, escapes, fragments].concat()
     }
 }
 

@@ -10,7 +10,7 @@ use aya::programs::ProgramInfo;
 use super::edition::Edition;
 use super::link::Link;
 use super::lock::Lock;
-use super::maps::Maps;
+use super::maps::{self, Maps};
 use super::program::{self, Programs};
 use super::store::Store;
 use super::{Change, Mode, privilege, queue, tc};
@@ -85,9 +85,29 @@ impl Presence {
         if keep.queue { Ok(()) } else { queue::remove(&self.link) }
     }
 
-    fn has_queue(&self) -> Result<bool> {
-        Ok(self.filters.iter().filter(|filter| filter.is_ours()).count() == 2
+    /// Whether the queue is whole, with a deciding filter that runs on the maps of `store`.
+    fn has_queue(&self, store: &Store) -> Result<bool> {
+        let decider = self
+            .filters
+            .iter()
+            .find(|filter| filter.is_decider())
+            .and_then(|filter| filter.program);
+        let head = |maps: &Maps| anyhow::Ok(maps.get(maps::HEAD)?.info()?.id());
+        let decides =
+            decider.map(|id| head(&Maps::of_program(&program::with_id(id)?)?)).transpose()?
+                == Some(head(&store.maps)?);
+        Ok(decides
+            && self.filters.iter().any(tc::Filter::is_diverter)
             && queue::find(&self.link)?.is_some_and(|ifb| ifb.is_up))
+    }
+
+    /// Builds the queue for `store`, or what is missing of it.
+    pub(super) fn provide_queue(&self, store: &Store) -> Result<()> {
+        if self.has_queue(store)? {
+            Ok(())
+        } else {
+            add_queue(&self.link, &mut store.programs(self.link.has_ethernet_header)?)
+        }
     }
 }
 
@@ -194,12 +214,16 @@ impl Attachment {
         let result = self.store.prepare(trial, edit).and_then(|prepared| {
             let needs_queue =
                 prepared.as_ref().map_or(self.store.needs_queue(), |prepared| prepared.needs_queue);
-            if needs_queue && !Presence::on(&self.link)?.has_queue()? {
-                add_queue(&self.link, &mut self.store.programs(self.link.has_ethernet_header)?)?;
+            if needs_queue {
+                Presence::on(&self.link)?.provide_queue(&self.store)?;
             }
             prepared.map_or(Ok(()), |prepared| self.store.switch_to(prepared))
         });
-        result.and(self.tidy())
+        // Once the change is in force the command has not failed, and the next one tidies up too.
+        if let Err(error) = self.tidy() {
+            log::warn!("cannot remove what the policy does not need: {error:#}");
+        }
+        result
     }
 
     /// Keeps the change that is on trial, and says whether there was one.
@@ -221,7 +245,7 @@ impl Attachment {
 
     /// Whether somebody has removed a filter or a device that rules with a queue depend on.
     pub fn lacks_queue(&self) -> Result<bool> {
-        Ok(self.store.needs_queue() && !Presence::on(&self.link)?.has_queue()?)
+        Ok(self.store.needs_queue() && !Presence::on(&self.link)?.has_queue(&self.store)?)
     }
 
     pub fn report(&self, top: usize) -> Result<Report> {

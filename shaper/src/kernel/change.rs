@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::edition::part;
 use super::{Edition, LiftedBan, Mode, clock, queue};
 use crate::error::require;
 use crate::policy::lists::{Action, ListEdit, Lists, Timed};
@@ -13,6 +14,8 @@ pub struct Change {
     pub rules: Option<Rules>,
     pub lists: Option<Lists>,
     pub timed: Option<Timed>,
+    /// Whether it is to the layer of `allow` and `deny`, which a trial neither holds up nor undoes.
+    pub is_to_entries: bool,
     /// `Some(None)` turns the limits off.
     pub mode: Option<Option<Mode>>,
     /// Bans that this change lifts, which come back if it is a trial that runs out.
@@ -36,15 +39,10 @@ impl Change {
         let (old_lists, old_timed) = (edition.lists()?, edition.timed()?);
         let (mut lists, mut timed) = (old_lists.clone(), old_timed.clone());
         edit.apply(&mut lists, &mut timed, clock::now());
-        let lapsing: usize = Action::BOTH
-            .iter()
-            .flat_map(|&action| timed[action].values())
-            .map(|entries| entries.len())
-            .sum();
-        check_prefix_count(lists.prefix_count() + lapsing + edition.rules.prefix_count())?;
         Ok(Self {
             lists: (lists != old_lists).then_some(lists),
             timed: (timed != old_timed).then_some(timed),
+            is_to_entries: true,
             ..Self::default()
         })
     }
@@ -63,17 +61,39 @@ impl Change {
                 );
             }
         }
-        let Some(lists) = &self.lists else { return Ok(()) };
-        check_prefix_count(
-            lists.prefix_count() + self.rules.as_ref().unwrap_or(&base.rules).prefix_count(),
-        )
+        // Reading long lists takes time, so their documents' lengths are looked at first.
+        const SHORTEST_PREFIX: usize = r#""::/0","#.len();
+        let in_rules = self.rules.as_ref().unwrap_or(&base.rules).prefix_count();
+        let stored =
+            [part::LISTS, part::TIMED].map(|part| base.document(part).map_or(0, <[u8]>::len));
+        let has_room = in_rules <= base.rules.prefix_count()
+            || check_prefix_count(in_rules + (stored[0] + stored[1]) / SHORTEST_PREFIX).is_ok();
+        if self.lists.is_none() && self.timed.is_none() && has_room {
+            return Ok(());
+        }
+        let lasting = self.lists.as_ref().map_or_else(
+            || base.lists().map(|lists| lists.prefix_count()),
+            |lists| Ok(lists.prefix_count()),
+        )?;
+        let count = |timed: &Timed| {
+            Action::BOTH
+                .iter()
+                .flat_map(|&action| timed[action].values())
+                .map(|entries| entries.len())
+                .sum::<usize>()
+        };
+        let lapsing = self
+            .timed
+            .as_ref()
+            .map_or_else(|| base.timed().map(|timed| count(&timed)), |timed| Ok(count(timed)))?;
+        check_prefix_count(in_rules + lasting + lapsing)
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.touches_only_lists() && self.lists.is_none() && self.timed.is_none()
-    }
-
-    pub(super) fn touches_only_lists(&self) -> bool {
-        self.rules.is_none() && self.mode.is_none() && self.lifted_bans.is_empty()
+        self.rules.is_none()
+            && self.lists.is_none()
+            && self.timed.is_none()
+            && self.mode.is_none()
+            && self.lifted_bans.is_empty()
     }
 }

@@ -72,13 +72,15 @@ impl Store {
             (None, None) => (Deadline::None, Change::default()),
             (Some(length), _) => (Deadline::After(length), Change::default()),
             // fail2ban must go on working during a trial, and its entries must outlive that.
-            (None, Some(pending)) if change.touches_only_lists() => {
-                (Deadline::Keep(pending.deadline), edit(&pending.fallback)?)
-            }
-            (None, Some(_)) => bail!(
-                "a change is on trial: keep it with `shaper confirm`, wait for it to be undone, or give --trial to add to it"
-            ),
+            (None, Some(pending)) => (Deadline::Keep(pending.deadline), edit(&pending.fallback)?),
         };
+        // Anything else would either be undone with the trial, or confirm it unasked.
+        ensure!(
+            !matches!(deadline, Deadline::Keep(_))
+                || change.is_to_entries
+                || (change.is_empty() && undo.is_empty()),
+            "a change is on trial: keep it with `shaper confirm`, wait for it to be undone, or give --trial to add to it"
+        );
         if change.is_empty() && undo.is_empty() && trial.is_none() {
             return Ok(None);
         }
@@ -144,7 +146,8 @@ impl Store {
                 &edition::write_rules(rules, runtime)?,
             )?;
             self.banks.as_mut()[bank].selector.index = index;
-            (features, staged.rules) = (compiled.features, Some(NewRules { drafts: compiled.drafts, blob: blob.nodes }));
+            (features, staged.rules) =
+                (compiled.features, Some(NewRules { drafts: compiled.drafts, blob: blob.nodes }));
         }
         if let Some(lists) = &change.lists {
             self.banks.as_mut()[bank].lists =

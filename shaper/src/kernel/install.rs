@@ -12,6 +12,7 @@ use super::lock::Lock;
 use super::program::{self, Options, Programs};
 use super::store::{State, Store, is_our_layout};
 use super::{Change, Mode, maps, privilege, queue, tc};
+use crate::error::require;
 use crate::policy::Policy;
 use crate::region::Region;
 use crate::table::DEFAULT_CAPACITY;
@@ -49,7 +50,11 @@ pub fn install(name: &str, request: &Request) -> Result<Installed> {
             let presence = Presence::on(&link)?;
             match presence.maps()?.filter(|_| replaced).map(Store::open) {
                 Some(Ok(mut store)) => {
-                    store.sweep().and_then(|()| presence.remove_all_but(Needs::of(&store)))?
+                    store.sweep()?;
+                    presence.remove_all_but(Needs::of(&store))?;
+                    if store.needs_queue() {
+                        presence.provide_queue(&store)?;
+                    }
                 }
                 Some(Err(_)) => {}
                 None => presence.remove_all_but(Needs::default())?,
@@ -94,6 +99,12 @@ fn provide_store(
             presence.remove_all_but(Needs::default())?;
             return provide_store(&Presence::on(link)?, request);
         }
+        let is_in_place = options(capacity).capacity == capacity
+            && request.mode.is_none_or(|wanted| Some(wanted) == mode);
+        require!(
+            is_in_place || request.trial.is_none(),
+            "a trial cannot undo a change of --mode or --max-sources: make that in a command of its own"
+        );
         if options(capacity).capacity == capacity {
             return Ok((store.programs(link.has_ethernet_header)?, store, mode));
         }
@@ -135,7 +146,7 @@ fn put_in_place(
 ) -> Result<Option<String>> {
     let (modes, mut reason) = candidates(presence, request.mode.or(previous))?;
     let is_off = store.mode().is_none();
-    let prepared = store.prepare(request.trial, |edition| {
+    let mut prepared = store.prepare(request.trial, |edition| {
         let mut change = request
             .policy
             .as_ref()
@@ -148,14 +159,12 @@ fn put_in_place(
     })?;
     let needs_queue =
         store.needs_queue() || prepared.as_ref().is_some_and(|prepared| prepared.needs_queue);
-    if needs_queue {
-        // What is most likely to fail comes before anything that a frame would notice.
-        queue::provide(&presence.link)?;
-    }
     // New maps get their policy before any frame meets them; running ones, once nothing can fail.
-    let mut prepared = prepared;
     if previous.is_none() {
         prepared.take().map_or(Ok(()), |prepared| store.switch_to(prepared))?;
+    }
+    if needs_queue {
+        add_queue(&presence.link, programs)?;
     }
     for (place, &mode) in modes.iter().enumerate() {
         match hook_up(presence, programs, store, mode, previous) {
@@ -166,9 +175,6 @@ fn put_in_place(
                 bail!("{error:#}; see `shaper doctor {}`, or use --mode auto", presence.link)
             }
         }
-    }
-    if needs_queue {
-        add_queue(&presence.link, programs)?;
     }
     if let Some(prepared) = prepared {
         let mode = store.state.live().find_map(|edition| store.mode_of(edition));

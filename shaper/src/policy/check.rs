@@ -7,6 +7,7 @@ use super::size::{Size, Sizes};
 use super::{Algorithm, Allowance, DEFAULT, Key, Protocol, Rule, Span};
 use crate::error::invalid;
 
+const FULL_FRAME: u128 = 1514;
 const SHORTEST_WINDOW: Span = Span::from_millis(1);
 const LONGEST_WINDOW: Span = Span::from_millis(31 * 86_400_000);
 
@@ -140,6 +141,11 @@ impl Rule {
                 ),
             )),
             Allowance::Window(amount) => {
+                if lane == Lane::Bytes && amount < FULL_FRAME {
+                    log::warn!(
+                        "{rate} allows {amount} bytes in a window of {window}, and one larger frame still passes in each; a longer window would keep the rate"
+                    );
+                }
                 if rate.nanoseconds_for(amount as f64) < 0.999 * window.nanoseconds() as f64 {
                     log::warn!(
                         "{rate} is rounded down to {amount} in each window of {window}; a longer window would keep the rate"

@@ -92,14 +92,21 @@ impl fmt::Display for Shown {
     }
 }
 
-/// An address or a prefix, as written. `::ffff:192.0.2.1`, as servers log it, is the IPv4 address.
+/// `::ffff:192.0.2.1`, as servers log it, is the IPv4 address. A wider prefix stays IPv6: lists of
+/// bogons have `::ffff:0:0/96`, and do not mean all of IPv4.
+fn unmapped(prefix: IpNet) -> IpNet {
+    if prefix.prefix_len() == 128 { prefix.addr().to_canonical().into() } else { prefix }
+}
+
+/// An address or a prefix, as written.
 pub fn parse_one(text: &str) -> Option<IpNet> {
     match text.split_once('/') {
         Some((address, length)) => {
             IpNet::new(address.trim_end().parse().ok()?, length.trim_start().parse().ok()?).ok()
         }
-        None => text.parse().ok().map(|address: IpAddr| address.to_canonical().into()),
+        None => text.parse().ok().map(|address: IpAddr| address.into()),
     }
+    .map(unmapped)
 }
 
 /// Gathers prefixes from any number of places.
@@ -126,6 +133,7 @@ impl Reader {
             let (Ok(first), Ok(last)) = (first.trim().parse(), last.trim().parse()) else {
                 return Err(unknown());
             };
+            let (first, last) = (IpAddr::to_canonical(&first), IpAddr::to_canonical(&last));
             self.prefixes.extend(match (first, last) {
                 (IpAddr::V4(first), IpAddr::V4(last)) => {
                     IpSubnets::from(Ipv4Subnets::new(first, last, 0))

@@ -98,7 +98,12 @@ impl Books<'_> {
         let mut ranked = Vec::new();
         for tenant in self.table.tenants() {
             let Some(&name) = owners.get(&tenant.entry.owner()) else { continue };
-            if tenant.is_banned(self.now) {
+            // An entry from before the rule grouped its sources anew no longer bans anybody.
+            let is_in_use = |rule: &Rule| {
+                rule.prefix_lengths()[usize::from(tenant.prefix().addr().is_ipv6())]
+                    == u32::from(tenant.prefix().prefix_len())
+            };
+            if tenant.is_banned(self.now) && self.rules.get(name).is_some_and(is_in_use) {
                 let expires_in = seconds(tenant.banned_until().0.saturating_sub(self.now.0));
                 report.bans.push(BanReport {
                     source: source(&tenant, name),

@@ -171,7 +171,14 @@ impl Keeper {
         };
         let is_attached = Presence::on(&link)?.program_id().is_some();
         match (before, &self.request.policy) {
-            (Some(Standing::Attached { is_current: true }), _) if is_attached => {}
+            (Some(Standing::Attached { is_current: true }), Some(policy)) if is_attached => {
+                if policy.rules.values().any(|rule| rule.is_queued())
+                    && Attachment::open(name)?.lacks_queue()?
+                {
+                    Attachment::lock(name)?.commit(None, |_| Ok(Change::default()))?;
+                    log::warn!("a part of the queue of {link} was removed, and has been put back");
+                }
+            }
             (Some(Standing::Attached { .. }), Some(policy)) if is_attached => {
                 Attachment::lock(name)?
                     .commit(None, |edition| Change::to_policy(edition, policy))?;

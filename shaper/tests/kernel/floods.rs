@@ -36,6 +36,23 @@ fn established_clients_keep_their_frames_and_the_total_holds() {
 }
 
 #[test]
+fn unban_in_mid_flood_leaves_clients_their_standing() {
+    let lab = lab!();
+    ok("shaper attach lab0 --rate 100pps --total-rate 100pps");
+    lab.run([Flow::steady(CLIENTS, 10.0, 0.0..1.5)]);
+    let flows = [
+        Flow::steady(CLIENTS, 10.0, 0.0..1.0),
+        Flow { sources: 100, pps: 3000.0, ..Flow::forged(0.0..1.0) },
+    ];
+    let ([[offered, arrived], _], _) = lab.during(flows, || {
+        sleep(0.5);
+        ok("shaper unban lab0 0.0.0.0/0");
+        sleep(1.0);
+    });
+    assert_eq!(arrived, offered);
+}
+
+#[test]
 fn with_no_clients_newcomers_get_the_whole_total() {
     let lab = lab!();
     let total = total_for(&lab);

@@ -193,6 +193,8 @@ fn adding_changing_and_removing_a_queue_never_blacks_out() {
     let lab = lab!();
     let (before, mut random) = (lab.traces(), fastrand::Rng::with_seed(9));
     ok("shaper attach lab0 --rate 200pps --burst 200 --algorithm leaky-bucket");
+    // Each of the five times that a queue of twenty is removed, the debt for what it held goes too.
+    const FORGIVEN: f64 = 100.0;
     let flows = [Flow::steady(OFFENDER, 600.0, 0.0..1.0), Flow::steady(BYSTANDER, 20.0, 0.0..1.0)];
     let ([[_, limited], [offered, arrived]], seconds) = lab.during(flows, || {
         let commands = ["--queue 10", "--queue 20", "--queue none"]
@@ -206,7 +208,7 @@ fn adding_changing_and_removing_a_queue_never_blacks_out() {
     });
     assert_eq!(arrived, offered);
     assert!(
-        (0.9 * 200.0 * seconds..=230.0 + 200.0 * seconds).contains(&(limited as f64)),
+        (0.9 * 200.0 * seconds..=230.0 + FORGIVEN + 200.0 * seconds).contains(&(limited as f64)),
         "{limited} in {seconds} s"
     );
     assert!(ok("ip link show type ifb").is_empty() && !ok("tc qdisc show").contains("clsact"));

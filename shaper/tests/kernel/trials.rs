@@ -44,7 +44,13 @@ fn a_confirmed_change_stays_and_list_entries_outlive_a_trial() {
     let lab = lab!();
     ok("shaper attach lab0 --rate 1/day --burst 3");
     ok("shaper set lab0 --rate 2/day --trial 1h");
-    run("shaper set lab0 --rate 3/day").fails(1, &["on trial", "shaper confirm"]);
+    // Not even the same change may come again without --trial: it would be undone, or confirm unasked.
+    for command in
+        ["set lab0 --rate 3/day", "set lab0 --rate 2/day", "attach lab0 --rate 2/day --burst 3"]
+    {
+        run(&format!("shaper {command}")).fails(1, &["on trial", "shaper confirm"]);
+    }
+    run("shaper attach lab0 --mode tc --trial 1h").fails(2, &["cannot undo"]);
     ok("shaper confirm lab0");
     assert_eq!(lab.passes_of(5, plain(OFFENDER)), 3);
 

@@ -35,6 +35,16 @@ fn a_frame_larger_than_the_burst_passes_a_full_bucket_and_leaves_it_in_debt() {
 }
 
 #[test]
+fn a_fast_limit_does_not_refill_a_slow_one_beside_it() {
+    for other in ["--total-rate 1000Mpps", "--subnet-rate 1tbit", "--rate 1tbit"] {
+        assert_eq!(
+            verdicts(&format!("--rate 1/day --burst 1 {other}"), [0, 900_000, 9_000_000]),
+            "+--"
+        );
+    }
+}
+
+#[test]
 fn a_leaky_bucket_lets_no_frame_be_early() {
     assert_eq!(
         verdicts("--rate 10/s --algorithm leaky-bucket", [0, 99, 100, 199, 250, 349, 350]),

@@ -116,7 +116,7 @@ fn a_list_as_people_save_it_is_the_clean_one() {
     let clean = read("10.0.0.1\n10.0.0.2/31\n192.0.2.0/24\n2001:db8::/32");
     for untidy in [
         "\u{feff}# feed\r\n\r\n 10.0.0.1 - 10.0.0.3\t; SBL1\r\n192.0.2.9/24#x\r\n2001:DB8::/32",
-        "; old\r::ffff:10.0.0.1\r10.0.0.2/31\r192.0.2.0/24,2001:db8::/32\r",
+        "; old\r::ffff:10.0.0.1/128\r10.0.0.2/31\r192.0.2.0/24,2001:db8::/32\r",
     ] {
         assert_eq!(read(untidy), clean);
     }

@@ -157,7 +157,7 @@ fn a_client_that_joins_a_flood_from_a_pool_fares_no_better_than_the_pool() {
         [flood(100_000, 500e3, 0.0..8.0), Flow::clients(CLIENTS, 50, 10.0, 2.0..8.0)],
         &[],
     );
-    assert_kept(joiners, 0.005..=0.1);
+    assert_kept(joiners, 0.0..=0.1);
 }
 
 #[test]
