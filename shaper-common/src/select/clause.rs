@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable, must_cast_ref};
 
 use super::Node;
+use crate::bits::{opaque, rolled};
 use crate::memory::Blobs;
 use crate::packet::Packet;
 use crate::rule::id;
@@ -10,6 +11,7 @@ use crate::rule::id;
 /// Rules that may compete for one source, besides `default`.
 pub const MAX_CLAUSES: usize = 64;
 pub const CLAUSES_IN_NODE: usize = 16;
+pub const SIEVE_PORTS: usize = 64;
 pub const PORTS_IN_NODE: usize = size_of::<Node>() * 8;
 
 /// A set of ports: a range, which a bitmap may thin out.
@@ -32,7 +34,8 @@ impl PortTest {
     }
 }
 
-/// A list of these ends with one that matches all, or after [`MAX_CLAUSES`].
+/// A list of these follows its sieve: a node that has, for each remainder of a port by
+/// [`SIEVE_PORTS`], a bit for each clause that such a port may match.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Clause {
@@ -54,13 +57,24 @@ pub(super) fn first_match<'m>(
     first_node: u32,
     packet: &Packet,
 ) -> u32 {
-    for node in 0..(MAX_CLAUSES / CLAUSES_IN_NODE) as u32 {
-        let Some(node) = memory.node(blob, first_node + node) else { break };
-        for clause in must_cast_ref::<_, [Clause; CLAUSES_IN_NODE]>(node) {
-            if clause.port.spans(packet.port) && rest_matches(memory, blob, clause, packet) {
-                return clause.rule;
-            }
+    let mut candidates = memory
+        .node(blob, first_node)
+        .map_or(0, |sieve| sieve.0[usize::from(packet.port) % SIEVE_PORTS]);
+    for _ in rolled(MAX_CLAUSES as u32) {
+        if candidates == 0 {
+            break;
         }
+        let place = opaque(!candidates & (candidates - 1)).count_ones() as usize;
+        let Some(node) = memory.node(blob, first_node + 1 + (place / CLAUSES_IN_NODE) as u32)
+        else {
+            break;
+        };
+        let clause = &must_cast_ref::<_, [Clause; CLAUSES_IN_NODE]>(node)
+            [opaque(place as u64) as usize % CLAUSES_IN_NODE];
+        if clause.port.spans(packet.port) && rest_matches(memory, blob, clause, packet) {
+            return clause.rule;
+        }
+        candidates &= candidates - 1;
     }
     id::DEFAULT
 }

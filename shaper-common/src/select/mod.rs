@@ -6,7 +6,7 @@ mod clause;
 pub mod tree;
 
 use bytemuck::{Pod, Zeroable, must_cast_ref};
-pub use clause::{CLAUSES_IN_NODE, Clause, MAX_CLAUSES, PORTS_IN_NODE, PortTest};
+pub use clause::{CLAUSES_IN_NODE, Clause, MAX_CLAUSES, PORTS_IN_NODE, PortTest, SIEVE_PORTS};
 pub use tree::Index;
 
 use crate::cpu::Cpu;

@@ -1,7 +1,8 @@
 //! Maps an address to a value: a packed search tree over the starts of ranges.
 //!
 //! The kernel's LPM trie follows a pointer for each bit that matters, and takes microseconds with a
-//! million prefixes. This takes at most five nodes, and for IPv4 a directory skips to the last.
+//! million prefixes. This takes at most five nodes, and for most IPv4 addresses a summary
+//! answers in one.
 
 use bytemuck::{Pod, Zeroable, must_cast_ref};
 
@@ -17,7 +18,9 @@ pub const MAX_DEPTH: usize = 5;
 
 pub const IPV4_FANOUT: usize = 64;
 pub const IPV6_FANOUT: usize = 25;
-pub const LINKS_IN_NODE: usize = 128;
+
+/// The summary has a bit for each block of IPv4 addresses, set unless the value of all is zero.
+pub const BLOCKS_IN_NODE: usize = 4096;
 
 /// Sorted starts of ranges, and a link for each. Unused places repeat the last.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -43,9 +46,9 @@ pub struct Index {
     pub blob: u32,
     /// The links for IPv4 and IPv6.
     pub roots: [u32; 2],
-    /// The first node of a link for each value of an IPv4 address's top `directory_bits`, if any.
-    pub directory: u32,
-    pub directory_bits: u32,
+    /// The first node of the summary, if there is one. A block is the addresses that share so many bits.
+    pub summary: u32,
+    pub summary_bits: u32,
     pub padding: u32,
 }
 
@@ -54,6 +57,7 @@ impl Index {
     pub fn find<'m>(&self, memory: impl Blobs<'m>, packet: &Packet) -> u32 {
         let [ipv4, ipv6] = self.roots;
         match packet.is_ipv6() {
+            false if self.summary_bits != 0 && self.is_surely_zero(memory, packet.source[0]) => 0,
             false if ipv4 & BRANCH != 0 => self.find_ipv4(memory, packet.source[0]),
             true if ipv6 & BRANCH != 0 => self.find_ipv6(memory, packet),
             false => ipv4,
@@ -61,24 +65,26 @@ impl Index {
         }
     }
 
+    #[inline(always)]
+    fn is_surely_zero<'m>(&self, memory: impl Blobs<'m>, address: u32) -> bool {
+        let block = address.wrapping_shr(u32::BITS.wrapping_sub(self.summary_bits)) as usize;
+        let node = memory.node(self.blob, self.summary + (block / BLOCKS_IN_NODE) as u32);
+        node.is_none_or(|node| node.0[block % BLOCKS_IN_NODE / 64] >> (block % 64) & 1 == 0)
+    }
+
     #[inline(never)]
     fn find_ipv4<'m>(&self, memory: impl Blobs<'m>, address: u32) -> u32 {
-        let mut link = self.roots[0];
-        if self.directory_bits != 0 {
-            let place = address.wrapping_shr(u32::BITS.wrapping_sub(self.directory_bits));
-            let Some(node) = memory.node(self.blob, self.directory + place / LINKS_IN_NODE as u32)
-            else {
-                return 0;
+        self.descend(memory, self.roots[0], |node: &Ipv4Node| {
+            // The sign says whether a start is reached. A branch here would be a coin toss.
+            let reached = |place: usize, step: u64| {
+                let start = u64::from(node.starts[place % IPV4_FANOUT]);
+                opaque((opaque(start.wrapping_sub(u64::from(address) + 1)) >> 63) * step) as usize
             };
-            link = must_cast_ref::<_, [u32; LINKS_IN_NODE]>(node)[place as usize % LINKS_IN_NODE];
-        }
-        self.descend(memory, link, |node: &Ipv4Node| {
-            let mut place = 0;
-            for step in [32, 16, 8, 4, 2, 1] {
-                // The sign says whether the start is reached. A branch here would be a coin toss.
-                let start = node.starts[(place + step) % IPV4_FANOUT];
-                let difference = opaque(u64::from(start).wrapping_sub(u64::from(address) + 1));
-                place += opaque((difference >> 63) * step as u64) as usize;
+            // One start from each cache line, so that all four are fetched at once.
+            let mut place = (reached(0, 16) + reached(16, 16) + reached(32, 16) + reached(48, 16))
+                .wrapping_sub(16);
+            for step in [8, 4, 2, 1] {
+                place = place.wrapping_add(reached(place.wrapping_add(step), step as u64));
             }
             node.links[place % IPV4_FANOUT]
         })

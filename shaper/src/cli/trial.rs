@@ -82,8 +82,7 @@ impl AwaitTrial {
         nix::unistd::setsid()?;
         while let Some(link) = Link::with_index(self.index)? {
             let deadline = Attachment::find(&link)?
-                .and_then(|attachment| attachment.store.state.trial)
-                .map(|trial| trial.deadline);
+                .and_then(|attachment| Some(attachment.store.state.trial.as_ref()?.deadline));
             let Some(deadline) = deadline else { return Attachment::lock_link(&link).map(drop) };
             clock::sleep_until(deadline.min(clock::now().plus(RECHECK_NS)));
         }

@@ -4,14 +4,14 @@ use std::array;
 
 use bytemuck::{Pod, Zeroable, must_cast};
 use shaper_common::select::tree::{
-    BRANCH, IPV4_FANOUT, IPV6_FANOUT, Ipv4Node, Ipv6Node, LINKS_IN_NODE,
+    BLOCKS_IN_NODE, BRANCH, IPV4_FANOUT, IPV6_FANOUT, Ipv4Node, Ipv6Node,
 };
 use shaper_common::select::{Index, Node};
 
 use super::ranges::Ranges;
 
-/// At this many bits the directory takes a megabyte, and no longer stays in the cache.
-const MAX_DIRECTORY_BITS: u32 = 18;
+/// At this many bits the summary takes 2 MiB, and settles 94% of addresses under a million prefixes.
+const MAX_SUMMARY_BITS: u32 = 24;
 
 #[derive(Default)]
 pub struct Blob(pub Vec<Node>);
@@ -41,40 +41,36 @@ impl Blob {
     /// Adds the trees for both families. The caller says which blob this is.
     pub fn push_trees(&mut self, [ipv4, ipv6]: Ranges<u32>) -> Index {
         let mut index = Index::zeroed();
-        let levels = self.push_levels(ipv6, IPV6_FANOUT, |entries| {
-            let (starts, links) = padded(entries, |start| [(start >> 64) as u64, start as u64]);
-            must_cast(Ipv6Node { starts, links, padding: [0; 3] })
-        });
-        index.roots[1] = levels[levels.len() - 1][0].1;
-        let levels = self.push_levels(ipv4, IPV4_FANOUT, |entries| {
+        if ipv4.len() > IPV4_FANOUT {
+            index.summary_bits =
+                (ipv4.len().ilog2() + 4).clamp(BLOCKS_IN_NODE.ilog2(), MAX_SUMMARY_BITS);
+            index.summary = self.push_all(&summary(&ipv4, index.summary_bits));
+        }
+        index.roots[0] = self.push_tree(ipv4, IPV4_FANOUT, |entries| {
             let (starts, links) = padded(entries, |start| start as u32);
             must_cast(Ipv4Node { starts, links })
         });
-        index.roots[0] = levels[levels.len() - 1][0].1;
-        if levels.len() > 2 {
-            index.directory_bits =
-                (levels[0].len().ilog2() + 2).clamp(LINKS_IN_NODE.ilog2(), MAX_DIRECTORY_BITS);
-            index.directory = self.push_all(&directory(&levels, index.directory_bits));
-        }
+        index.roots[1] = self.push_tree(ipv6, IPV6_FANOUT, |entries| {
+            let (starts, links) = padded(entries, |start| [(start >> 64) as u64, start as u64]);
+            must_cast(Ipv6Node { starts, links, padding: [0; 3] })
+        });
         index
     }
 
-    /// Packs ranges into nodes, and those into nodes, up to one root. Returns each level, lowest first.
-    fn push_levels(
+    /// Packs ranges into nodes, and those into nodes, and returns the link to the one that is left.
+    fn push_tree(
         &mut self,
-        ranges: Level,
+        mut level: Level,
         fanout: usize,
         node: impl Fn(&[(u128, u32)]) -> Node,
-    ) -> Vec<Level> {
-        let mut levels = vec![ranges];
-        while let Some(level) = levels.last().filter(|level| level.len() > 1) {
-            let above = level
+    ) -> u32 {
+        while level.len() > 1 {
+            level = level
                 .chunks(fanout)
                 .map(|entries| (entries[0].0, BRANCH | self.push(node(entries))))
                 .collect();
-            levels.push(above);
         }
-        levels
+        level[0].1
     }
 }
 
@@ -86,14 +82,14 @@ fn padded<K, const N: usize>(
     (array::from_fn(|place| key(entry(place).0)), array::from_fn(|place| entry(place).1))
 }
 
-/// For each block of IPv4 addresses, the lowest link that covers all of it.
-fn directory(levels: &[Level], bits: u32) -> Vec<u32> {
-    let block = 1u128 << (u32::BITS - bits);
-    let covering = |level: &Level, first: u128| {
-        let next = level.partition_point(|&(start, _)| start <= first);
-        level.get(next).is_none_or(|&(start, _)| start >= first + block).then(|| level[next - 1].1)
-    };
-    (0..1 << bits)
-        .filter_map(|place| levels.iter().find_map(|level| covering(level, place * block)))
-        .collect()
+/// A bit for each block of IPv4 addresses that a range with a value reaches into.
+fn summary(ranges: &Level, bits: u32) -> Vec<u64> {
+    let mut words = vec![0; (1 << bits) / 64];
+    let ends = ranges.iter().skip(1).map(|&(start, _)| start - 1).chain([u32::MAX.into()]);
+    for (&(first, _), last) in ranges.iter().zip(ends).filter(|((_, value), _)| *value != 0) {
+        for block in first >> (u32::BITS - bits)..=last >> (u32::BITS - bits) {
+            words[block as usize / 64] |= 1 << (block % 64);
+        }
+    }
+    words
 }

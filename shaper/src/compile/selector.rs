@@ -6,7 +6,9 @@ use anyhow::Result;
 use ipnet::IpNet;
 use shaper_common::packet::flag;
 use shaper_common::rule::id;
-use shaper_common::select::{Clause, Index, MAX_CLAUSES, PORTS_IN_NODE, PortTest, Selector};
+use shaper_common::select::{
+    Clause, Index, MAX_CLAUSES, PORTS_IN_NODE, PortTest, SIEVE_PORTS, Selector,
+};
 
 use super::Blob;
 use super::ledger::Ledger;
@@ -115,9 +117,13 @@ impl<'a> Classes<'a> {
             None => id::DEFAULT,
             Some(0) => candidates[0].id,
             Some(last) => {
+                // If there is no room for `default`, it is what no match comes to anyway.
+                let candidates = &candidates[..MAX_CLAUSES.min(last + 1)];
                 let clauses: Vec<_> =
-                    candidates[..=last].iter().map(|candidate| self.clause(candidate)).collect();
-                Selector::CLAUSES | self.blob.push_all(&clauses)
+                    candidates.iter().map(|candidate| self.clause(candidate)).collect();
+                let first = self.blob.push(sieve(candidates));
+                self.blob.push_all(&clauses);
+                Selector::CLAUSES | first
             }
         };
         self.known.insert(ranks.clone(), self.members.len());
@@ -155,6 +161,17 @@ impl<'a> Classes<'a> {
             }
         }
     }
+}
+
+fn sieve(candidates: &[Candidate]) -> [u64; SIEVE_PORTS] {
+    let mut sieve = [0; SIEVE_PORTS];
+    for (place, Candidate { rule, .. }) in candidates.iter().enumerate() {
+        let ranges = if rule.port.is_any() { &[(0, u16::MAX)] } else { rule.port.ranges() };
+        for port in ranges.iter().flat_map(|&(first, last)| (first..=last).take(SIEVE_PORTS)) {
+            sieve[usize::from(port) % SIEVE_PORTS] |= 1 << place;
+        }
+    }
+    sieve
 }
 
 fn push_bitmap(blob: &mut Blob, ports: &Ports) -> u32 {

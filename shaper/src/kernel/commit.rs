@@ -64,8 +64,7 @@ impl Store {
         edit: impl Fn(&Edition) -> Result<Change>,
     ) -> Result<Option<Prepared>> {
         self.sweep()?;
-        // A copy of our own, since staging writes to `self`.
-        let state = super::store::State::read(self.head())?;
+        let state = self.state.clone();
         let (current, pending) = (&state.current, state.trial.as_ref());
         let mut change = edit(current)?;
         let (deadline, mut undo) = match (trial, pending) {
@@ -109,7 +108,6 @@ impl Store {
             .into_iter()
             .chain(&fallback)
             .any(|staged| self.banks[staged.bank].uses(feature::QUEUE));
-        self.state = state;
         Ok(Some(Prepared { main, fallback, deadline, needs_queue }))
     }
 
@@ -254,9 +252,9 @@ impl Store {
             .map(|staged| staged.map(|staged| Edition::open(self.head(), staged.bank)));
         let [Some(main), fallback] = editions else { unreachable!("there is always a main bank") };
         let (main, fallback) = (main?, fallback.transpose()?);
-        let state = super::store::State::read(self.head())?;
+        let state = self.state.clone();
         ensure!(
-            state.current.bank == self.state.current.bank,
+            state.trial.as_ref().is_none_or(|trial| clock::now() < trial.deadline),
             "the trial ran out just now, and was undone: run the command again"
         );
 
@@ -367,7 +365,6 @@ impl Store {
             slots.fill(self.state.current.shelf[part::RULES].slot, &blob.map)?;
         }
         let in_use = self.slots_of((0..BANKS).filter(is_live));
-        self.head().commits.add(1);
         for bank in retired {
             self.slots_of([bank].into_iter())
                 .into_iter()

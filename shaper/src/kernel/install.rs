@@ -113,7 +113,7 @@ fn provide_store(
         return Ok((programs, store, mode));
     }
 
-    let State { current: old, trial } = State::read(&head[0])?;
+    let State { current: old, trial, .. } = State::read(&head[0])?;
     ensure!(trial.is_none(), on_trial());
     let mode = presence.xdp.as_ref().map_or(Mode::Tc, |(mode, _)| *mode);
     let capacity = maps

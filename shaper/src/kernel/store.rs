@@ -3,6 +3,7 @@
 #![expect(unsafe_code, reason = "aya has its own trait for plain data")]
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use aya::maps::{Map, MapData, PerCpuArray};
@@ -31,6 +32,8 @@ pub(super) fn is_our_layout(head: &Head) -> bool {
 pub struct State {
     pub current: Edition,
     pub trial: Option<Trial>,
+    /// [`Head::commits`] when it was read.
+    commits: u64,
 }
 
 pub struct Trial {
@@ -52,7 +55,7 @@ impl State {
                         fallback: Edition::open(head, switch.bank_at(deadline))?,
                     })
                 });
-                Ok(Self { current, trial: trial.transpose()? })
+                Ok(Self { current, trial: trial.transpose()?, commits })
             });
             if head.commits.get() == commits {
                 return state;
@@ -71,7 +74,7 @@ pub struct Store {
     pub(super) head: Region<Head>,
     pub(super) banks: Region<Bank>,
     pub table: Table,
-    pub state: State,
+    pub state: Rc<State>,
 }
 
 #[derive(Clone, Copy)]
@@ -95,7 +98,7 @@ impl Store {
             details: maps.region(maps::DETAILS)?,
         };
         Ok(Self {
-            state: State::read(&head[0])?,
+            state: State::read(&head[0])?.into(),
             banks: maps.region(maps::BANKS)?,
             table,
             head,
@@ -143,6 +146,7 @@ impl Store {
             blob.as_ref().map_or(Ok(()), |blob| slots.fill(place.slot, &blob.map))?;
         }
         store.head().shelves[0].set(current.shelf);
+        store.head().commits.add(1);
         store.reread()?;
 
         let rules = current
@@ -171,7 +175,11 @@ impl Store {
     }
 
     pub fn reread(&mut self) -> Result<()> {
-        self.state = State::read(self.head())?;
+        let has_lapsed =
+            self.state.trial.as_ref().is_some_and(|trial| trial.deadline <= clock::now());
+        if has_lapsed || self.state.commits != self.head().commits.get() {
+            self.state = State::read(self.head())?.into();
+        }
         Ok(())
     }
 
