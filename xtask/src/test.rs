@@ -46,7 +46,7 @@ pub fn lint(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -Dwarnings").run()?;
     cmd!(
         sh,
-        "cargo clippy --manifest-path shaper/fuzz/Cargo.toml --target-dir target -- -Dwarnings"
+        "cargo clippy --locked --manifest-path shaper/fuzz/Cargo.toml --target-dir target -- -Dwarnings"
     )
     .run()?;
     ebpf::clippy(sh)?;

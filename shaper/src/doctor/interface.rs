@@ -93,8 +93,7 @@ fn mtu(link: &Link) -> Finding {
 }
 
 fn queues(link: &Link, driver: &str) -> Finding {
-    let Some(channels) = ethtool::channels(link).filter(|channels| channels.max_combined > 0)
-    else {
+    let Some(channels) = ethtool::channels(link).filter(|channels| channels.combined > 0) else {
         return Finding::good(
             "queues",
             format!("{} to receive, {} to send", link.queues[0], link.queues[1]),

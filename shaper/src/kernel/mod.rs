@@ -7,7 +7,7 @@
 //! | --- | --- |
 //! | `netlink`, [`link`], [`tc`], [`queue`] | Devices, hooks, and the IFB device with its fq |
 //! | [`program`], `maps` | Loading the programs, and finding their maps again |
-//! | `edition`, [`store`], `commit` | Reading the policy in force, and replacing it in one step |
+//! | `edition`, [`store`], `change`, `stage`, `commit` | Reading the policy in force, and replacing it in one step |
 //! | `attachment`, `install` | An interface that shaper holds, and how it comes to |
 //! | [`listen`] | Events and samples |
 
@@ -26,6 +26,7 @@ mod netlink;
 pub mod privilege;
 pub mod program;
 pub mod queue;
+mod stage;
 pub mod store;
 pub mod tc;
 

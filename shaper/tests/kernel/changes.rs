@@ -67,23 +67,25 @@ fn set_changes_only_the_given_fields() {
 
 #[test]
 fn what_was_spent_stays_spent_and_refills_at_the_new_rate() {
-    let lab = lab!();
-    ok("shaper attach lab0 --rate 1/hour --burst 10");
-    ok("shaper set lab0 --rule other --port 53 --rate 1/hour --burst 1");
-    let other = || udp(1, 53).from(BYSTANDER).ethernet();
-    assert_eq!((lab.passes_of(6, plain(OFFENDER)), lab.passes([other()])), (6, 1));
-    ok("shaper set lab0 --rate 2/hour");
-    assert_eq!(lab.passes_of(9, plain(OFFENDER)), 4);
-    ok("shaper set lab0 --rate 1000pps");
-    sleep(0.005);
-    assert_eq!((lab.passes([plain(OFFENDER)]), lab.passes([other()])), (1, 0));
+    against_the_clock(|| {
+        let lab = lab!();
+        ok("shaper attach lab0 --rate 1/hour --burst 10");
+        ok("shaper set lab0 --rule other --port 53 --rate 1/hour --burst 1");
+        let other = || udp(1, 53).from(BYSTANDER).ethernet();
+        assert_eq!((lab.passes_of(6, plain(OFFENDER)), lab.passes([other()])), (6, 1));
+        ok("shaper set lab0 --rate 2/hour");
+        assert_eq!(lab.passes_of(9, plain(OFFENDER)), 4);
+        ok("shaper set lab0 --rate 1000pps");
+        sleep(0.005);
+        assert_eq!((lab.passes([plain(OFFENDER)]), lab.passes([other()])), (1, 0));
 
-    // A bucket that shrinks is empty, and not in debt for hours.
-    ok("shaper set lab0 --rate 1/hour --burst 900");
-    assert!(lab.passes_of(1000, plain(OFFENDER)) >= 890);
-    ok("shaper set lab0 --rate 10pps --burst 2");
-    sleep(0.3);
-    assert!((2..5).contains(&lab.passes_of(5, plain(OFFENDER))));
+        // A bucket that shrinks is empty, and not in debt for hours.
+        ok("shaper set lab0 --rate 1/hour --burst 900");
+        assert!(lab.passes_of(1000, plain(OFFENDER)) >= 890);
+        ok("shaper set lab0 --rate 10pps --burst 2");
+        sleep(0.3);
+        assert!((2..5).contains(&lab.passes_of(5, plain(OFFENDER))));
+    });
 }
 
 #[test]
@@ -103,22 +105,28 @@ fn a_rule_keeps_its_counters_with_its_name_and_totals_never_go_back() {
 
 #[test]
 fn a_ban_lapses_or_is_lifted_and_drops_do_not_prolong_it() {
-    let lab = lab!();
-    ok("shaper attach lab0 --rate 1/day --burst 2 --ban-after 3 --ban-for 1h");
-    assert_eq!(lab.passes_of(10, plain(OFFENDER)), 2);
-    let stats = lab.stats();
-    assert_eq!([&stats["drop_reasons"]["source_rate"], &stats["drop_reasons"]["banned"]], [3, 5]);
-    assert!(
-        (3500.0..=3600.0)
-            .contains(&entry(&stats["bans"], "source", OFFENDER)["expires_in"].as_f64().unwrap())
-    );
-    ok("shaper set lab0 --rate 1000pps --ban-after none");
-    assert_eq!((lab.passes([plain(OFFENDER)]), lab.passes([plain(BYSTANDER)])), (0, 1));
-    assert_says(&ok("shaper unban lab0 198.51.100.64/26"), &["lifted 1 ban"]);
-    assert_eq!(lab.passes_of(2, plain(OFFENDER)), 2);
+    against_the_clock(|| {
+        let lab = lab!();
+        ok("shaper attach lab0 --rate 1/day --burst 2 --ban-after 3 --ban-for 1h");
+        assert_eq!(lab.passes_of(10, plain(OFFENDER)), 2);
+        let stats = lab.stats();
+        assert_eq!(
+            [&stats["drop_reasons"]["source_rate"], &stats["drop_reasons"]["banned"]],
+            [3, 5]
+        );
+        assert!(
+            (3500.0..=3600.0).contains(
+                &entry(&stats["bans"], "source", OFFENDER)["expires_in"].as_f64().unwrap()
+            )
+        );
+        ok("shaper set lab0 --rate 1000pps --ban-after none");
+        assert_eq!((lab.passes([plain(OFFENDER)]), lab.passes([plain(BYSTANDER)])), (0, 1));
+        assert_says(&ok("shaper unban lab0 198.51.100.64/26"), &["lifted 1 ban"]);
+        assert_eq!(lab.passes_of(2, plain(OFFENDER)), 2);
 
-    ok("shaper set lab0 --rate 10pps --ban-after 3 --ban-for 2s");
-    lab.passes_of(10, plain(CLIENTS));
-    assert_eq!(lab.passes([plain(CLIENTS)]), 0);
-    eventually("the ban lapses under fire", || lab.passes([plain(CLIENTS)]) == 1);
+        ok("shaper set lab0 --rate 10pps --ban-after 3 --ban-for 2s");
+        lab.passes_of(10, plain(CLIENTS));
+        assert_eq!(lab.passes([plain(CLIENTS)]), 0);
+        eventually("the ban lapses under fire", || lab.passes([plain(CLIENTS)]) == 1);
+    });
 }

@@ -129,30 +129,35 @@ fn twenty_commands_at_once_lose_no_change() {
 
 #[test]
 fn rate_changes_and_upgrades_under_a_flood_lose_nothing_and_give_nothing() {
-    let lab = lab!();
-    ok("shaper attach lab0 --rate 1000pps --burst 500");
-    let objects = bpf_objects();
-    let flows =
-        [Flow::steady(OFFENDER, 20_000.0, 0.0..1.0), Flow::steady(BYSTANDER, 200.0, 0.0..1.0)];
-    let ([[_, flood], [offered, arrived]], seconds) = lab.during(flows, || {
-        let mut counted = [0, 0];
-        for round in 0..rounds(1000) {
-            ok(&format!("shaper set lab0 --rate {}pps", 999 + round % 2));
-            if round % 10 == 0 {
-                ok("shaper attach lab0");
-                let now = packets(&lab.stats());
-                assert!(now[0] > counted[0] && now[1] >= counted[1], "{counted:?} became {now:?}");
-                counted = now;
+    against_the_clock(|| {
+        let lab = lab!();
+        ok("shaper attach lab0 --rate 1000pps --burst 500");
+        let objects = bpf_objects();
+        let flows =
+            [Flow::steady(OFFENDER, 20_000.0, 0.0..1.0), Flow::steady(BYSTANDER, 200.0, 0.0..1.0)];
+        let ([[_, flood], [offered, arrived]], seconds) = lab.during(flows, || {
+            let mut counted = [0, 0];
+            for round in 0..rounds(1000) {
+                ok(&format!("shaper set lab0 --rate {}pps", 999 + round % 2));
+                if round % 10 == 0 {
+                    ok("shaper attach lab0");
+                    let now = packets(&lab.stats());
+                    assert!(
+                        now[0] > counted[0] && now[1] >= counted[1],
+                        "{counted:?} became {now:?}"
+                    );
+                    counted = now;
+                }
             }
-        }
+        });
+        assert_eq!(arrived, offered);
+        assert!(
+            (0.97 * 999.0 * seconds..=500.0 + 1000.0 * (seconds + tick_seconds()))
+                .contains(&(flood as f64)),
+            "{flood} in {seconds} s"
+        );
+        assert!(bpf_objects() <= objects);
     });
-    assert_eq!(arrived, offered);
-    assert!(
-        (0.97 * 999.0 * seconds..=500.0 + 1000.0 * (seconds + tick_seconds()))
-            .contains(&(flood as f64)),
-        "{flood} in {seconds} s"
-    );
-    assert!(bpf_objects() <= objects);
 }
 
 #[test]

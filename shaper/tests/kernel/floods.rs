@@ -14,79 +14,88 @@ fn total_for(lab: &Lab) -> f64 {
 
 #[test]
 fn established_clients_keep_their_frames_and_the_total_holds() {
-    for sources in [1 << 30, 100_000] {
-        let lab = lab!();
-        let total = total_for(&lab);
-        ok(&format!("shaper attach lab0 --rate 100pps --total-rate {total}pps"));
-        let clients = |during| Flow::clients(CLIENTS, (total / 100.0).ceil() as u32, 10.0, during);
-        let [_, clients, flood] = lab.run([
-            clients(0.0..2.0),
-            clients(2.0..6.0),
-            Flow { sources, ..Flow::forged(2.0..6.0) },
-        ]);
-        assert!(flood.offered as f64 > 50.0 * total * 4.0, "the flood was too weak: {flood:?}");
-        assert!(clients.arrived as f64 >= 0.99 * clients.offered as f64, "{clients:?}");
-        let passed = (clients.arrived + flood.arrived) as f64;
-        assert!(
-            (0.95 * total * (4.0 - flood.stalled.min(0.4))..=total * 4.25).contains(&passed),
-            "{passed} passed under {total} pps"
-        );
-        assert_says(&ok("shaper stats lab0"), &["total_rate"]);
-    }
+    against_the_clock(|| {
+        for sources in [1 << 30, 100_000] {
+            let lab = lab!();
+            let total = total_for(&lab);
+            ok(&format!("shaper attach lab0 --rate 100pps --total-rate {total}pps"));
+            let clients =
+                |during| Flow::clients(CLIENTS, (total / 100.0).ceil() as u32, 10.0, during);
+            let [_, clients, flood] = lab.run([
+                clients(0.0..2.0),
+                clients(2.0..6.0),
+                Flow { sources, ..Flow::forged(2.0..6.0) },
+            ]);
+            assert!(flood.offered as f64 > 50.0 * total * 4.0, "the flood was too weak: {flood:?}");
+            assert!(clients.arrived as f64 >= 0.99 * clients.offered as f64, "{clients:?}");
+            let passed = (clients.arrived + flood.arrived) as f64;
+            assert!(
+                (0.95 * total * (4.0 - flood.stalled.min(0.4))..=total * 4.25).contains(&passed),
+                "{passed} passed under {total} pps"
+            );
+            assert_says(&ok("shaper stats lab0"), &["total_rate"]);
+        }
+    });
 }
 
 #[test]
 fn unban_in_mid_flood_leaves_clients_their_standing() {
-    let lab = lab!();
-    ok("shaper attach lab0 --rate 100pps --total-rate 100pps");
-    lab.run([Flow::steady(CLIENTS, 10.0, 0.0..1.5)]);
-    let flows = [
-        Flow::steady(CLIENTS, 10.0, 0.0..1.0),
-        Flow { sources: 100, pps: 3000.0, ..Flow::forged(0.0..1.0) },
-    ];
-    let ([[offered, arrived], _], _) = lab.during(flows, || {
-        sleep(0.5);
-        ok("shaper unban lab0 0.0.0.0/0");
-        sleep(1.0);
+    against_the_clock(|| {
+        let lab = lab!();
+        ok("shaper attach lab0 --rate 100pps --total-rate 100pps");
+        lab.run([Flow::steady(CLIENTS, 10.0, 0.0..1.5)]);
+        let flows = [
+            Flow::steady(CLIENTS, 10.0, 0.0..1.0),
+            Flow { sources: 100, pps: 3000.0, ..Flow::forged(0.0..1.0) },
+        ];
+        let ([[offered, arrived], _], _) = lab.during(flows, || {
+            sleep(0.5);
+            ok("shaper unban lab0 0.0.0.0/0");
+            sleep(1.0);
+        });
+        assert_eq!(arrived, offered);
     });
-    assert_eq!(arrived, offered);
 }
 
 #[test]
 fn with_no_clients_newcomers_get_the_whole_total() {
-    let lab = lab!();
-    let total = total_for(&lab);
-    ok(&format!("shaper attach lab0 --total-rate {total}pps"));
-    let [flood] = lab.run([Flow::forged(0.0..3.0)]);
-    assert!(
-        (total * 3.0..=total * 3.25).contains(&(flood.arrived as f64)),
-        "{flood:?} under {total} pps"
-    );
+    against_the_clock(|| {
+        let lab = lab!();
+        let total = total_for(&lab);
+        ok(&format!("shaper attach lab0 --total-rate {total}pps"));
+        let [flood] = lab.run([Flow::forged(0.0..3.0)]);
+        assert!(
+            (total * 3.0..=total * 3.25).contains(&(flood.arrived as f64)),
+            "{flood:?} under {total} pps"
+        );
+    });
 }
 
 #[test]
 fn a_full_table_still_limits_allows_and_keeps_bans() {
-    let lab = lab!();
-    ok("shaper attach lab0 --max-sources 1024 --rate 100pps --burst 10");
-    ok("shaper set lab0 --source 10.0.0.1 --rate 1pps --ban-after 2 --ban-for 1h");
-    ok("shaper set lab0 --source 10.0.0.2 --rate 1pps");
-    ok("shaper allow lab0 10.0.0.2");
-    lab.run([Flow::steady("10.0.0.1".parse().unwrap(), 200.0, 0.0..0.2)]);
+    against_the_clock(|| {
+        let lab = lab!();
+        ok("shaper attach lab0 --max-sources 1024 --rate 100pps --burst 10");
+        ok("shaper set lab0 --source 10.0.0.1 --rate 1pps --ban-after 2 --ban-for 1h");
+        ok("shaper set lab0 --source 10.0.0.2 --rate 1pps");
+        ok("shaper allow lab0 10.0.0.2");
+        lab.run([Flow::steady("10.0.0.1".parse().unwrap(), 200.0, 0.0..0.2)]);
 
-    let (flood, allowed) = (
-        Flow { pps: 20_000.0, ..Flow::forged(0.0..3.0) },
-        Flow::steady("10.0.0.2".parse().unwrap(), 200.0, 1.0..3.0),
-    );
-    let [_, offender, allowed] =
-        lab.run([flood, Flow::steady(OFFENDER, 1000.0, 1.0..3.0), allowed]);
-    assert!(offender.arrived <= 210 + 100, "{offender:?}");
-    assert_eq!(allowed.arrived, allowed.offered);
-    let stats = lab.stats();
-    assert!(
-        stats["table"]["used"] == 1024 && stats["table"]["evictions"].as_u64() > Some(1000),
-        "{}",
-        stats["table"]
-    );
-    assert_says(&ok("shaper stats lab0"), &["under pressure", "BANNED"]);
-    assert_eq!(lab.passes([plain("10.0.0.1")]), 0);
+        let (flood, allowed) = (
+            Flow { pps: 20_000.0, ..Flow::forged(0.0..3.0) },
+            Flow::steady("10.0.0.2".parse().unwrap(), 200.0, 1.0..3.0),
+        );
+        let [_, offender, allowed] =
+            lab.run([flood, Flow::steady(OFFENDER, 1000.0, 1.0..3.0), allowed]);
+        assert!(offender.arrived <= 210 + 100, "{offender:?}");
+        assert_eq!(allowed.arrived, allowed.offered);
+        let stats = lab.stats();
+        assert!(
+            stats["table"]["used"] == 1024 && stats["table"]["evictions"].as_u64() > Some(1000),
+            "{}",
+            stats["table"]
+        );
+        assert_says(&ok("shaper stats lab0"), &["under pressure", "BANNED"]);
+        assert_eq!(lab.passes([plain("10.0.0.1")]), 0);
+    });
 }

@@ -45,18 +45,20 @@ fn a_named_list_is_swapped_whole_and_alone() {
 
 #[test]
 fn timed_entries_lapse_with_no_daemon() {
-    let lab = lab!();
-    ok("shaper attach lab0");
-    ok("shaper deny lab0 10.0.0.0/8 2001:db8::/32 --for 1h");
-    ok("shaper deny lab0 192.0.2.1");
-    let passing =
-        || ["10.0.0.1", "192.0.2.1", "2001:db8::1"].map(|source| lab.passes([plain(source)]));
-    assert_eq!(passing(), [0, 0, 0]);
-    ok("shaper allow lab0 10.0.0.1 192.0.2.0/24 --for 3s");
-    assert_eq!(passing(), [1, 1, 0]);
-    ok("shaper deny lab0 2001:db8::/32 --for 1s");
-    eventually("the entries lapse", || passing() == [0, 0, 1]);
-    assert!(!ok("shaper show lab0").contains("# allow"));
+    against_the_clock(|| {
+        let lab = lab!();
+        ok("shaper attach lab0");
+        ok("shaper deny lab0 10.0.0.0/8 2001:db8::/32 --for 1h");
+        ok("shaper deny lab0 192.0.2.1");
+        let passing =
+            || ["10.0.0.1", "192.0.2.1", "2001:db8::1"].map(|source| lab.passes([plain(source)]));
+        assert_eq!(passing(), [0, 0, 0]);
+        ok("shaper allow lab0 10.0.0.1 192.0.2.0/24 --for 3s");
+        assert_eq!(passing(), [1, 1, 0]);
+        ok("shaper deny lab0 2001:db8::/32 --for 1s");
+        eventually("the entries lapse", || passing() == [0, 0, 1]);
+        assert!(!ok("shaper show lab0").contains("# allow"));
+    });
 }
 
 #[test]

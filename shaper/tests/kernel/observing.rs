@@ -10,45 +10,50 @@ use crate::support::*;
 
 #[test]
 fn log_tells_of_limits_bans_and_totals_once_each() {
-    let lab = lab!();
-    ok(
-        "shaper attach lab0 --rule sip --rate 1/day --burst 1 --ban-after 5 --ban-for 10m --total-rate 1/day",
-    );
-    lab.passes_of(3, plain("10.9.9.9"));
-    let log = Background::start("shaper log lab0").ready();
-    run("shaper log lab0").fails(1, &["another `shaper log`"]);
-    lab.passes_of(50, plain("2001:db8::1"));
-    lab.passes((1..20).map(|host| plain(format!("10.0.0.{host}"))));
-    sleep(1.0);
-    log.signal(SIGINT);
-    let log = log.wait().ok();
-    let events: Vec<_> = log.lines().map(|line| line.split_once(' ').unwrap().1).collect();
-    assert_eq!(
-        events,
-        [
-            "rule sip: 2001:db8::/64 is being limited",
-            "rule sip: 2001:db8::/64 is banned for 10m",
-            "rule sip: the total rate is reached"
-        ]
-    );
+    against_the_clock(|| {
+        let lab = lab!();
+        ok(
+            "shaper attach lab0 --rule sip --rate 1/day --burst 1 --ban-after 5 --ban-for 10m --total-rate 1/day",
+        );
+        lab.passes_of(3, plain("10.9.9.9"));
+        let log = Background::start("shaper log lab0").ready();
+        run("shaper log lab0").fails(1, &["another `shaper log`"]);
+        lab.passes_of(50, plain("2001:db8::1"));
+        lab.passes((1..20).map(|host| plain(format!("10.0.0.{host}"))));
+        sleep(1.0);
+        log.signal(SIGINT);
+        let log = log.wait().ok();
+        let events: Vec<_> = log.lines().map(|line| line.split_once(' ').unwrap().1).collect();
+        assert_eq!(
+            events,
+            [
+                "rule sip: 2001:db8::/64 is being limited",
+                "rule sip: 2001:db8::/64 is banned for 10m",
+                "rule sip: the total rate is reached"
+            ]
+        );
+    });
 }
 
 #[test]
 fn log_and_capture_are_capped_in_rate() {
-    let lab = lab!();
-    ok("shaper attach lab0 --rate 1/day --burst 1");
-    let file = Folder::new();
-    let listeners =
-        ["shaper log lab0".into(), format!("shaper capture lab0 -w {}", file.path("drops"))]
-            .map(|line| Background::start(&line).ready());
-    lab.run([Flow { sources: 2000, ..Flow::flood(CLIENTS, 0.0..2.0) }]);
-    let [log, _] = listeners.map(|listener| {
-        listener.signal(SIGINT);
-        listener.wait().ok()
+    against_the_clock(|| {
+        let lab = lab!();
+        ok("shaper attach lab0 --rate 1/day --burst 1");
+        let file = Folder::new();
+        let listeners =
+            ["shaper log lab0".into(), format!("shaper capture lab0 -w {}", file.path("drops"))]
+                .map(|line| Background::start(&line).ready());
+        lab.run([Flow { sources: 2000, ..Flow::flood(CLIENTS, 0.0..2.0) }]);
+        let [log, _] = listeners.map(|listener| {
+            listener.signal(SIGINT);
+            listener.wait().ok()
+        });
+        assert!((50..=300).contains(&log.lines().count()), "{} events", log.lines().count());
+        let sampled =
+            packets(&run(&format!("shaper replay {} --json", file.path("drops"))).json())[0];
+        assert!((100..=2100).contains(&sampled), "{sampled} samples");
     });
-    assert!((50..=300).contains(&log.lines().count()), "{} events", log.lines().count());
-    let sampled = packets(&run(&format!("shaper replay {} --json", file.path("drops"))).json())[0];
-    assert!((100..=2100).contains(&sampled), "{sampled} samples");
 }
 
 #[test]

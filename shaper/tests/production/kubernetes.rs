@@ -24,7 +24,7 @@ fn the_api_server_accepts_the_manifests_and_their_pod() {
         folder.path("certificates")
     ));
     let kubectl = format!(
-        "{kubectl} --server https://127.0.0.1:6443 --insecure-skip-tls-verify --token test --cache-dir {} -n shaper",
+        "{kubectl} --server https://127.0.0.1:6443 --insecure-skip-tls-verify --token test --cache-dir {} --namespace=shaper",
         folder.path("cache")
     );
     eventually("the API server is ready", || {
@@ -37,12 +37,12 @@ fn the_api_server_accepts_the_manifests_and_their_pod() {
 
     // No controller runs here, so we offer the pod that one would, for admission.
     let template =
-        &run(&format!("{kubectl} get daemonset shaper -o json")).json()["spec"]["template"];
+        &run(&format!("{kubectl} get daemonset/shaper -o json")).json()["spec"]["template"];
     let pod = serde_json::json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "one"}, "spec": template["spec"]});
     feed(&format!("{kubectl} create -f -"), pod.to_string()).ok();
 
     let policy =
-        run(&format!("{kubectl} get configmap shaper -o json")).json()["data"]["policy.toml"]
+        run(&format!("{kubectl} get configmap/shaper -o json")).json()["data"]["policy.toml"]
             .as_str()
             .unwrap()
             .to_owned();

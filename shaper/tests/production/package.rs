@@ -35,7 +35,8 @@ fn the_deb_installs_runs_the_demo_and_has_a_valid_unit() {
         "/usr/bin/shaper replay {} --config /etc/shaper/policy.toml",
         folder.write("empty", frames::pcap([]))
     ));
-    ok("dpkg --purge shaper");
+    ok("dpkg --purge shaper:amd64");
+    assert!(!std::fs::exists("/etc/shaper").unwrap());
 }
 
 #[test]

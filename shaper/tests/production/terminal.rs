@@ -45,79 +45,87 @@ impl Drop for Terminal {
 
 #[test]
 fn top_shows_filters_denies_resizes_and_restores_the_terminal() {
-    skip_unless!(tool("tmux").is_some(), "needs tmux");
-    let lab = lab!();
-    ok("shaper attach lab0 --rate 1000pps");
-    let flows =
-        [Flow::steady(OFFENDER, 50_000.0, 0.0..1.0), Flow::steady(BYSTANDER, 100.0, 0.0..1.0)];
-    lab.during(flows, || {
-        let terminal = Terminal::open(
-            "before=$(stty -g); shaper top lab0; [ $(stty -g) = $before ] && echo restored",
-        );
-        let screen =
-            terminal.after("", &["passed", "dropped", "█", "default", "198.51.100.7", "q quit"]);
-        assert!(screen.find("198.51.100.66") < screen.find("198.51.100.7"));
-        terminal.after("s", &["▼DROPPED"]);
-        terminal.after("p", &["PAUSED"]);
-        assert!(
-            !terminal.after("/ 0.7 Enter", &["SOURCE /0.7", "q quit"]).contains("198.51.100.66")
-        );
-        terminal.after("a", &["allow 198.51.100.7", "y/n"]);
-        terminal.after("n", &["Nothing changed"]);
-        terminal.after("Escape", &["198.51.100.66"]);
-        terminal.after("p d y", &["Undo with"]);
-        assert!(ok("shaper show lab0").ends_with("# deny 198.51.100.66\n"));
-        for size in ["-x 10 -y 3", "-x 120 -y 40"] {
-            terminal.tmux(&format!("resize-window {size}"));
-            sleep(0.5);
-        }
-        assert!(
-            terminal.after("Down", &["q quit"]).lines().any(|line| line.chars().count() == 120)
-        );
-        assert!(!terminal.after("q", &["restored"]).contains("DROPPED"));
+    against_the_clock(|| {
+        skip_unless!(tool("tmux").is_some(), "needs tmux");
+        let lab = lab!();
+        ok("shaper attach lab0 --rate 1000pps");
+        let flows =
+            [Flow::steady(OFFENDER, 50_000.0, 0.0..1.0), Flow::steady(BYSTANDER, 100.0, 0.0..1.0)];
+        lab.during(flows, || {
+            let terminal = Terminal::open(
+                "before=$(stty -g); shaper top lab0; [ $(stty -g) = $before ] && echo restored",
+            );
+            let screen = terminal
+                .after("", &["passed", "dropped", "█", "default", "198.51.100.7", "q quit"]);
+            assert!(screen.find("198.51.100.66") < screen.find("198.51.100.7"));
+            terminal.after("s", &["▼DROPPED"]);
+            terminal.after("p", &["PAUSED"]);
+            assert!(
+                !terminal
+                    .after("/ 0.7 Enter", &["SOURCE /0.7", "q quit"])
+                    .contains("198.51.100.66")
+            );
+            terminal.after("a", &["allow 198.51.100.7", "y/n"]);
+            terminal.after("n", &["Nothing changed"]);
+            terminal.after("Escape", &["198.51.100.66"]);
+            terminal.after("p d y", &["Undo with"]);
+            assert!(ok("shaper show lab0").ends_with("# deny 198.51.100.66\n"));
+            for size in ["-x 10 -y 3", "-x 120 -y 40"] {
+                terminal.tmux(&format!("resize-window {size}"));
+                sleep(0.5);
+            }
+            assert!(
+                terminal.after("Down", &["q quit"]).lines().any(|line| line.chars().count() == 120)
+            );
+            assert!(!terminal.after("q", &["restored"]).contains("DROPPED"));
+        });
     });
 }
 
 #[test]
 fn a_trial_is_undone_after_its_terminal_is_killed() {
-    skip_unless!(tool("tmux").is_some(), "needs tmux");
-    let lab = lab!();
-    lab.passes([plain(OFFENDER)]);
-    let before = lab.traces();
-    Terminal::open("shaper attach lab0 --rate 1/day --trial 3s").after("", &["finished"]);
-    let left = lab.stats()["trial_ends_in"].as_f64().unwrap();
-    assert_eq!(lab.passes_of(9, plain(OFFENDER)), 5);
-    sleep(left + 0.02);
-    assert_eq!(lab.passes_of(9, plain(OFFENDER)), 9);
-    eventually("the program is gone", || lab.traces() == before);
+    against_the_clock(|| {
+        skip_unless!(tool("tmux").is_some(), "needs tmux");
+        let lab = lab!();
+        lab.passes([plain(OFFENDER)]);
+        let before = lab.traces();
+        Terminal::open("shaper attach lab0 --rate 1/day --trial 3s").after("", &["finished"]);
+        let left = lab.stats()["trial_ends_in"].as_f64().unwrap();
+        assert_eq!(lab.passes_of(9, plain(OFFENDER)), 5);
+        sleep(left + 0.02);
+        assert_eq!(lab.passes_of(9, plain(OFFENDER)), 9);
+        eventually("the program is gone", || lab.traces() == before);
+    });
 }
 
 #[test]
 fn tshark_reads_each_captured_frame_s_rule_and_reason() {
-    skip_unless!(tool("tshark").is_some(), "needs tshark");
-    for mode in lab::MODES {
-        let (lab, folder) = (lab!(), Folder::new());
-        ok(&format!("shaper attach lab0 --mode {mode} --rule web --rate 1/day --burst 1"));
-        ok("shaper deny lab0 2001:db8::/32");
-        let capture = Background::start(&format!(
-            "shaper capture lab0 -w {} --count 2",
-            folder.path("drops")
-        ))
-        .ready();
-        sleep(0.05);
-        lab.passes([
-            plain(OFFENDER),
-            plain(OFFENDER),
-            frames::udp(1, 9).padded(3000).from("2001:db8::1").ethernet(),
-        ]);
-        capture.wait().ok();
-        let fields = ok(&format!(
-            "tshark -n -r {} -T fields -e frame.len -e _ws.col.Source -e frame.comment",
-            folder.path("drops")
-        ));
-        assert_eq!(
-            fields,
-            "60\t198.51.100.66\trule=web reason=source_rate\n3054\t2001:db8::1\trule=deny reason=denied\n"
-        );
-    }
+    against_the_clock(|| {
+        skip_unless!(tool("tshark").is_some(), "needs tshark");
+        for mode in lab::MODES {
+            let (lab, folder) = (lab!(), Folder::new());
+            ok(&format!("shaper attach lab0 --mode {mode} --rule web --rate 1/day --burst 1"));
+            ok("shaper deny lab0 2001:db8::/32");
+            let capture = Background::start(&format!(
+                "shaper capture lab0 -w {} --count 2",
+                folder.path("drops")
+            ))
+            .ready();
+            sleep(0.05);
+            lab.passes([
+                plain(OFFENDER),
+                plain(OFFENDER),
+                frames::udp(1, 9).padded(3000).from("2001:db8::1").ethernet(),
+            ]);
+            capture.wait().ok();
+            let fields = ok(&format!(
+                "tshark -n -r {} -T fields -e frame.len -e _ws.col.Source -e frame.comment",
+                folder.path("drops")
+            ));
+            assert_eq!(
+                fields,
+                "60\t198.51.100.66\trule=web reason=source_rate\n3054\t2001:db8::1\trule=deny reason=denied\n"
+            );
+        }
+    });
 }

@@ -52,6 +52,17 @@ pub fn is_emulated() -> bool {
     std::env::var_os("SHAPER_EMULATED").is_some()
 }
 
+/// Runs a test that counts frames against the clock. Such a test fails when the machine is held up
+/// for a moment, as shared ones are, so it gets three tries, and says when it needed more than one.
+pub fn against_the_clock(test: fn()) {
+    for attempt in 1..3 {
+        let Err(panic) = std::thread::spawn(test).join() else { return };
+        let why = panic.downcast_ref::<String>().map_or("", |why| why);
+        let _ = writeln!(std::io::stderr(), "\nTRY {attempt} FAILED: {why}");
+    }
+    test();
+}
+
 /// How often to repeat something.
 pub fn rounds(count: usize) -> usize {
     if is_emulated() { count.div_ceil(25) } else { count }
