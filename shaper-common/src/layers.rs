@@ -14,9 +14,6 @@ use crate::table::{self, Account, NO_SLOT, Seat, Standing, Status};
 use crate::verdict::Verdict;
 use crate::{ban, total};
 
-/// What [`take_subnet`] returns in place of a slot when the subnet is over its rate.
-const REFUSED: u32 = NO_SLOT - 1;
-
 #[inline(always)]
 pub(crate) fn judge_layers<'m>(
     memory: impl Stages<'m>,
@@ -112,8 +109,8 @@ fn judge_crowd<'m>(
     rule: &Rule,
     slot: u32,
 ) -> Verdict {
-    let subnet = if rule.has(flag::SUBNET) { memory.take_subnet(cpu, bank, rule) } else { NO_SLOT };
-    if subnet == REFUSED {
+    let subnet = if rule.has(flag::SUBNET) { memory.seat_subnet(cpu, bank, rule) } else { NO_SLOT };
+    if subnet != NO_SLOT && memory.take_subnet(cpu, rule, subnet) != Verdict::Pass {
         return Verdict::SubnetRate;
     }
     if !rule.has(flag::TOTAL) || memory.take_total(cpu, rule, slot) == Verdict::Pass {
@@ -125,24 +122,28 @@ fn judge_crowd<'m>(
     Verdict::TotalRate
 }
 
-/// Charges the frame's subnet, and returns its slot. Subnets have entries in the source table, so
-/// that a flood cannot wash them out either.
+/// The slot of the frame's subnet. Subnets have entries in the source table, so that a flood cannot
+/// wash them out either.
 #[inline(always)]
-pub fn take_subnet<'m>(memory: impl Stages<'m>, cpu: &mut Cpu, bank: &Bank, rule: &Rule) -> u32 {
+pub fn seat_subnet<'m>(memory: impl Stages<'m>, cpu: &mut Cpu, bank: &Bank, rule: &Rule) -> u32 {
     let grouping = rule.grouping.subnets();
     let hash = grouping.hash(&bank.table, &cpu.frame.packet);
-    let slot = table::seat(memory, cpu, &bank.table, &grouping, hash);
-    let Some(account) = Account::in_slot(memory, slot) else { return NO_SLOT };
+    table::seat(memory, cpu, &bank.table, &grouping, hash)
+}
+
+#[inline(always)]
+pub fn take_subnet<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, rule: &Rule, slot: u32) -> Verdict {
+    let Some(account) = Account::in_slot(memory, slot) else { return Verdict::Pass };
     if !Status(account.status.get()).is_current(rule, cpu.now.stamp()) {
         table::refresh(&account, rule, layer::SUBNET, cpu.now, false);
     }
     if algorithm::take::<{ layer::SUBNET }>(cpu, rule, account.words, Share::WHOLE) {
-        return slot;
+        return Verdict::Pass;
     }
     if let Some(entry) = memory.entry(slot) {
         entry.note_offence();
     }
-    REFUSED
+    Verdict::SubnetRate
 }
 
 #[inline(always)]

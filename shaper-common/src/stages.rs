@@ -42,8 +42,12 @@ pub trait Stages<'m>: Memory<'m> {
         direct::advance_windows(self, cpu, rule, slot)
     }
 
-    fn take_subnet(self, cpu: &mut Cpu, bank: &Bank, rule: &Rule) -> u32 {
-        direct::take_subnet(self, cpu, bank, rule)
+    fn seat_subnet(self, cpu: &mut Cpu, bank: &Bank, rule: &Rule) -> u32 {
+        direct::seat_subnet(self, cpu, bank, rule)
+    }
+
+    fn take_subnet(self, cpu: &mut Cpu, rule: &Rule, slot: u32) -> Verdict {
+        direct::take_subnet(self, cpu, rule, slot)
     }
 
     fn take_total(self, cpu: &mut Cpu, rule: &Rule, slot: u32) -> Verdict {
@@ -59,7 +63,7 @@ pub trait Stages<'m>: Memory<'m> {
 pub mod direct {
     pub use crate::ban::strike;
     pub use crate::decide::{judge, seat_source};
-    pub use crate::layers::{advance_windows, take_subnet, take_total};
+    pub use crate::layers::{advance_windows, seat_subnet, take_subnet, take_total};
     pub use crate::plan::plan_rule;
     pub use crate::select::select;
     pub use crate::table::{admit, greet};

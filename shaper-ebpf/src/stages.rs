@@ -38,7 +38,8 @@ global_stages! {
     fn greet(rule: Rule; slot: u32) -> u32 = 0;
     fn judge(; slot: u32, hook: Hook) -> Verdict = Verdict::Pass;
     fn advance_windows(rule: Rule; slot: u32) -> u32 = 0;
-    fn take_subnet(bank: Bank, rule: Rule;) -> u32 = 0;
+    fn seat_subnet(bank: Bank, rule: Rule;) -> u32 = u32::MAX;
+    fn take_subnet(rule: Rule; slot: u32) -> Verdict = Verdict::Pass;
     fn take_total(rule: Rule; slot: u32) -> Verdict = Verdict::Pass;
     fn strike(rule: Rule; slot: u32) -> u32 = 0;
 }

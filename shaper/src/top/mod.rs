@@ -164,8 +164,10 @@ pub fn run(interface: &str) -> Result<()> {
         "top needs a terminal: use `ssh -t`, or `shaper stats --watch`"
     );
     let interrupt = Interrupt::catch()?;
-    let result = watch(&mut ratatui::try_init()?, interface, rates, &interrupt);
-    // The terminal may be gone.
+    let mut terminal = ratatui::try_init()?;
+    let result = watch(&mut terminal, interface, rates, &interrupt);
+    // After a resize, tmux carries lines over to the shell's screen. The terminal may also be gone.
+    let _ = terminal.draw(|_blank| ());
     let _ = ratatui::try_restore();
     result
 }
