@@ -4,7 +4,6 @@ use anyhow::Result;
 
 use super::edition::part;
 use super::{Edition, LiftedBan, Mode, clock, queue};
-use crate::error::require;
 use crate::policy::lists::{Action, ListEdit, Lists, Timed};
 use crate::policy::{Policy, Rules, check_prefix_count};
 
@@ -49,18 +48,7 @@ impl Change {
 
     /// The limits that hold for an interface as a whole, or only in the kernel.
     pub fn check(&self, base: &Edition) -> Result<()> {
-        for (name, rule) in
-            self.rules.iter().flat_map(|rules| rules.iter()).filter(|(_, rule)| rule.is_queued())
-        {
-            for limit in rule.rate.iter().filter_map(|rate| rule.limit(rate.lane)) {
-                let fits = limit.longest_wait_ns() <= queue::LONGEST_WAIT.as_nanos() as f64;
-                require!(
-                    fits,
-                    "the queue of rule {name} is out of range at {}: a frame can wait an hour at most, so shorten it",
-                    limit.rate
-                );
-            }
-        }
+        self.rules.as_ref().map_or(Ok(()), queue::check_waits)?;
         // Reading long lists takes time, so their documents' lengths are looked at first.
         const SHORTEST_PREFIX: usize = r#""::/0","#.len();
         let in_rules = self.rules.as_ref().unwrap_or(&base.rules).prefix_count();

@@ -172,7 +172,9 @@ fn put_in_place(
             Err(error) if place + 1 < modes.len() => reason = reason.or(Some(format!("{error:#}"))),
             Err(error) if mode == Mode::Tc => return Err(error),
             Err(error) => {
-                bail!("{error:#}; see `shaper doctor {}`, or use --mode auto", presence.link)
+                // On an interface that shaper holds, `auto` means the mode in use.
+                let other = if previous.is_some() { "tc" } else { "auto" };
+                bail!("{error:#}; see `shaper doctor {}`, or use --mode {other}", presence.link)
             }
         }
     }

@@ -51,7 +51,7 @@ keys! {
     Shared "shared" Switch, "All that the rule matches is one source";
     SubnetRate "subnet-rate" Many("RATE"), "A further limit for each /24 or /48";
     TotalRate "total-rate" Many("RATE"), "A limit for the whole rule, which serves established sources first";
-    BanAfter "ban-after" One("N"), "Ban a source once N of its frames are over its rate within 10 s. A forged address can get its owner banned";
+    BanAfter "ban-after" One("N"), "Ban a source once N of its frames are over its rate within 5 to 10 s. A forged address can get its owner banned";
     BanFor "ban-for" One("TIME"), "How long a ban lasts";
     Monitor "monitor" Switch, "Count what would be dropped, and drop nothing";
 }

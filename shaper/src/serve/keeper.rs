@@ -15,7 +15,7 @@ use super::Site;
 use crate::compile;
 use crate::error::require;
 use crate::kernel::link::Link;
-use crate::kernel::{self, Attachment, Change, Installed, Mode, Presence, Request};
+use crate::kernel::{self, Attachment, Change, Installed, Mode, Presence, Request, queue};
 use crate::policy::{Policy, file};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -88,7 +88,9 @@ impl Keeper {
                 .map_or(*signature, |place| before[place]);
         }
         let policy = policy?;
-        let warnings = compile::check(&policy.rules).with_context(|| file::name_of(&known[0]))?;
+        let warnings = queue::check_waits(&policy.rules)
+            .and_then(|()| compile::check(&policy.rules))
+            .with_context(|| file::name_of(&known[0]))?;
         warnings.iter().for_each(|warning| log::warn!("{warning}"));
         Ok(policy)
     }

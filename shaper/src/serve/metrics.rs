@@ -1,4 +1,4 @@
-//! Prometheus metrics. No label holds an address, so a flood cannot add series.
+//! Prometheus metrics. No source gets a series, so a flood cannot add any.
 
 use std::collections::BTreeMap;
 

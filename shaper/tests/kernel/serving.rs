@@ -58,6 +58,20 @@ fn serve_follows_its_files_and_keeps_the_last_good_policy() {
 }
 
 #[test]
+fn serve_refuses_a_bad_file_at_its_start() {
+    let lab = lab!();
+    let (folder, before) = (Folder::new(), lab.traces());
+    for (rule, cause) in [
+        ("rate = 'fast'", "policy.toml:2"),
+        ("rate = '1/min'\nalgorithm = 'leaky-bucket'\nqueue = 100", "an hour at most"),
+    ] {
+        let path = folder.write("policy.toml", format!("[rules.default]\n{rule}"));
+        run(&format!("shaper serve lab0 --config {path}")).fails(2, &[cause]);
+    }
+    assert_eq!(lab.traces(), before);
+}
+
+#[test]
 fn serve_attaches_again_to_an_interface_that_comes_back() {
     let _lab = lab!();
     let folder = Folder::new();
