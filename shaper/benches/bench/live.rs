@@ -4,7 +4,7 @@ use shaper::internals::{Flow, Outcome};
 
 use crate::heading;
 use crate::rig::Rig;
-use crate::support::lab::{Lab, tcp_transfer};
+use crate::support::lab::Lab;
 use crate::support::*;
 
 const TOTAL: f64 = 5000.0;
@@ -140,9 +140,13 @@ pub fn run() {
     }
 
     let _lab = Lab::new();
-    let transfer = tcp_transfer(1, "--rate 50mbit", 10.0);
-    println!(
-        "\nTCP through --rate 50mbit: {:.1} Mbit/s, {} retransmissions",
-        transfer.megabits, transfer.retransmissions
-    );
+    heading("TCP", &["Limit", "Mbit/s", "retransmissions"]);
+    for (flags, host) in
+        ["--rate 50mbit", "--rate 50mbit --burst 100ms", "--rate 50mbit --burst 10ms"]
+            .into_iter()
+            .zip(1..)
+    {
+        let transfer = tcp::transfer(host, flags, 10.0);
+        println!("| `{flags}` | {:.1} | {} |", transfer.megabits, transfer.retransmissions);
+    }
 }

@@ -2,7 +2,7 @@
 
 use shaper::internals::{Flow, Outcome};
 
-use crate::support::lab::{Lab, MODES, tcp_transfer, tick_seconds};
+use crate::support::lab::{Lab, MODES, tick_seconds};
 use crate::support::*;
 
 /// Floods from two CPUs beside a bystander. Returns what arrived of the flood, how long it lasted,
@@ -125,7 +125,7 @@ fn tcp_gets_most_of_a_bit_rate() {
     against_the_clock(|| {
         let _lab = lab!();
         let megabits = if is_emulated() { 10.0 } else { 50.0 };
-        let got = tcp_transfer(1, &format!("--rate {megabits}mbit"), 5.0).megabits;
+        let got = tcp::transfer(1, &format!("--rate {megabits}mbit"), 5.0).megabits;
         assert!((0.85 * megabits..1.06 * megabits).contains(&got), "{got} Mbit/s");
     });
 }

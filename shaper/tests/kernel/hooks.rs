@@ -7,7 +7,7 @@ use nix::sys::socket::{setsockopt, sockopt};
 use shaper::internals::Tap;
 
 use crate::support::frames::{plain, udp};
-use crate::support::lab::on_new_host;
+use crate::support::lab::{MODES, on_new_host};
 use crate::support::*;
 
 /// Puts an XDP program called `other` on `lab0`: shaper's own, renamed, which with no policy passes all.
@@ -133,6 +133,28 @@ fn a_refusing_driver_is_quoted_and_auto_falls_back() {
     assert!(
         !ok("shaper show lo").contains("1pps") && !ok("tc qdisc show dev lo").contains("clsact")
     );
+}
+
+#[test]
+fn a_driver_with_too_few_queues_is_quoted() {
+    let _lab = lab!();
+    ok(
+        "ip link add near numrxqueues 1 numtxqueues 1 type veth peer name far numrxqueues 4 numtxqueues 4",
+    );
+    run("shaper attach near --mode native").fails(1, &["rx queues", "--mode auto"]);
+    assert_says(&ok("shaper attach near"), &["in generic mode", "rx queues"]);
+}
+
+#[test]
+fn a_jumbo_mtu_is_no_obstacle() {
+    let _lab = lab!();
+    ok("ip link add near mtu 9000 type veth peer name far mtu 9000");
+    for mode in MODES {
+        assert_says(
+            &ok(&format!("shaper attach near --mode {mode}")),
+            &[&format!("in {mode} mode")],
+        );
+    }
 }
 
 #[test]

@@ -8,7 +8,7 @@ use nix::sys::socket::{ControlMessageOwned, MsgFlags, SockaddrIn, recvmsg, setso
 use shaper::internals::{Flow, Wire, udp_frame};
 
 use crate::faults::{kill_at_random, timed};
-use crate::support::lab::{Lab, MODES, on_new_host, tcp_transfer};
+use crate::support::lab::{Lab, MODES, on_new_host};
 use crate::support::*;
 
 const TEN_A_SECOND: &str = "--rate 10/s --algorithm leaky-bucket --queue 10";
@@ -135,17 +135,11 @@ fn waits_past_fq_s_default_horizon_hold() {
 fn tcp_fills_a_queue_with_few_retransmissions() {
     against_the_clock(|| {
         let _lab = lab!();
-        let queued = tcp_transfer(1, "--rate 15mbit --algorithm leaky-bucket --queue 100ms", 10.0);
-        let policed = tcp_transfer(2, "--rate 15mbit", 10.0);
-        for (name, transfer) in [("queue", &queued), ("token bucket", &policed)] {
-            writeln!(
-                std::io::stderr(),
-                "\n{name}: {:.2} Mbit/s, {} retransmissions",
-                transfer.megabits,
-                transfer.retransmissions
-            )
-            .unwrap();
-        }
+        let queued = tcp::transfer(1, "--rate 15mbit --algorithm leaky-bucket --queue 100ms", 10.0);
+        let policed = tcp::transfer(2, "--rate 15mbit", 10.0);
+        // Straight to the descriptor, so that the figures show when the test passes.
+        writeln!(std::io::stderr(), "\nqueue: {queued:.2?}\ntoken bucket: {policed:.2?}").unwrap();
+        assert!(queued.reorderings == 0 && queued.longest_round_trip.as_millis() < 200);
         assert!(
             (13.5..15.0).contains(&queued.megabits)
                 && queued.retransmissions * 2 < policed.retransmissions

@@ -123,13 +123,12 @@ fn a_plot_has_both_series_and_keeps_a_file_s_name_as_text() {
     assert_eq!(svg.matches("<polygon").count(), 2);
 }
 
-/// The captures are other projects', and are read only if they lie beside the repository.
+/// The captures are other projects', and so are not in the repository.
 #[test]
+#[ignore = "needs SHAPER_CAPTURES, a folder of captures with tshark's counts in expected.json"]
 fn public_captures_give_tshark_s_counts() {
-    let folder = repository().join("../shared/captures");
-    let Ok(expected) = std::fs::read(folder.join("expected.json")) else {
-        return eprintln!("no public captures beside the repository");
-    };
+    let folder = std::path::PathBuf::from(std::env::var("SHAPER_CAPTURES").unwrap());
+    let expected = std::fs::read(folder.join("expected.json")).unwrap();
     let tally = |counts: &Value| {
         [counts["frames"].as_u64().unwrap_or(0), counts["wire_bytes"].as_u64().unwrap_or(0)]
     };

@@ -47,7 +47,8 @@ fn flood(sources: u32, pps: f64, during: std::ops::Range<f64>) -> Flow {
 
 #[track_caller]
 fn assert_kept([offered, passed]: [f64; 2], share: std::ops::RangeInclusive<f64>) {
-    println!("kept {:.1}%", 100.0 * passed / offered);
+    let test = std::thread::current();
+    println!("{}: kept {:.1}%", test.name().unwrap_or_default(), 100.0 * passed / offered);
     assert!(share.contains(&(passed / offered)), "{passed} of {offered} were kept");
 }
 

@@ -1,10 +1,9 @@
 //! The throwaway network, with ways to count what gets through that do not ask shaper.
 
 use std::io::{Read, Write};
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use serde_json::Value;
@@ -137,39 +136,4 @@ pub fn on_new_host<T: Send>(
         send_go.send(()).unwrap();
         host.join().unwrap()
     })
-}
-
-pub struct Transfer {
-    pub megabits: f64,
-    pub retransmissions: u64,
-}
-
-/// A real TCP transfer from a new host to this one, through `shaper attach vethN FLAGS`.
-pub fn tcp_transfer(number: u8, flags: &str, seconds: f64) -> Transfer {
-    let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, 0)).unwrap();
-    let address = (Ipv4Addr::new(10, 0, number, 1), listener.local_addr().unwrap().port());
-    let length = Duration::from_secs_f64(seconds);
-    let receiver = std::thread::spawn(move || {
-        let (mut stream, mut buffer, mut bytes) =
-            (listener.accept().unwrap().0, vec![0; 1 << 16], 0);
-        let start = Instant::now();
-        while start.elapsed() < length {
-            bytes += stream.read(&mut buffer).unwrap();
-        }
-        bytes as f64 * 8e-6 / start.elapsed().as_secs_f64()
-    });
-    let attach = || drop(ok(&format!("shaper attach veth{number} {flags}")));
-    let retransmissions = on_new_host(number, attach, || {
-        // As on a wire: frames of one segment each.
-        ok("ip link set far0 gso_max_segs 1");
-        let mut stream = TcpStream::connect(address).unwrap();
-        stream.set_write_timeout(Some(length * 2)).unwrap();
-        while !receiver.is_finished() && stream.write_all(&[0; 1 << 14]).is_ok() {}
-        let counters = std::fs::read_to_string("/proc/thread-self/net/snmp").unwrap();
-        let [names, values] = [0, 1].map(|line| {
-            counters.lines().filter(|line| line.starts_with("Tcp:")).nth(line).unwrap().split(' ')
-        });
-        names.zip(values).find(|(name, _)| *name == "RetransSegs").unwrap().1.parse().unwrap()
-    });
-    Transfer { megabits: receiver.join().unwrap(), retransmissions }
 }

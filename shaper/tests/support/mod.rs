@@ -9,6 +9,7 @@
 
 pub mod frames;
 pub mod lab;
+pub mod tcp;
 
 use std::io::Write;
 use std::net::Ipv4Addr;
