@@ -19,6 +19,7 @@ data:
 
     [rules.default]
     rate = "10kpps"
+    # This only counts what it would drop. Remove it to start dropping.
     monitor = true
 ---
 apiVersion: apps/v1
