@@ -32,7 +32,7 @@ fn limited_by(limiter: &str, with_total: bool) -> (Option<Rig>, Lab) {
             );
             feed(
                 "nft -f -",
-                format!("table netdev bench {{\n{set}\nchain limit {{\n{chain}\n}}\n}}\n"),
+                format!("table netdev bench {{\n{set}\nchain police {{\n{chain}\n}}\n}}\n"),
             )
             .ok();
         }
@@ -67,10 +67,17 @@ fn kept(outcome: &Outcome) -> String {
     format!("{:.1}%", 100.0 * outcome.arrived as f64 / outcome.offered as f64)
 }
 
-/// The wall time that it takes to write one frame of a flood.
-fn cost(limiter: &str, flood: Flow) -> String {
-    let [flood] = limited_by(limiter, true).1.run([flood]);
-    format!("{:.0} ns", seconds(&flood) * 1e9 / flood.offered as f64)
+/// The wall time that it takes to write one frame of a flood, for each limiter. The device takes
+/// far longer than any of them and varies more, so this is the best of rounds that take turns.
+fn costs(flood: &Flow) -> [f64; LIMITERS.len()] {
+    let mut best = [f64::INFINITY; LIMITERS.len()];
+    for _ in 0..7 {
+        for (best, limiter) in best.iter_mut().zip(LIMITERS) {
+            let [flood] = limited_by(limiter, true).1.run([flood.clone()]);
+            *best = best.min(seconds(&flood) * 1e9 / flood.offered as f64);
+        }
+    }
+    best
 }
 
 /// What one source gets from two CPUs, as a share of its due.
@@ -106,13 +113,10 @@ pub fn run() {
         "The time to write a frame to the device, and accuracy",
         &["Limiter", "1 source", "random sources", "passed of its due, 2 CPUs"],
     );
-    for limiter in LIMITERS {
-        println!(
-            "| {limiter} | {} | {} | {} |",
-            cost(limiter, Flow::flood(OFFENDER, 0.0..2.0)),
-            cost(limiter, Flow::forged(0.0..2.0)),
-            accuracy(limiter)
-        );
+    let [one, random] =
+        [Flow::flood(OFFENDER, 0.0..1.0), Flow::forged(0.0..1.0)].each_ref().map(costs);
+    for ((limiter, one), random) in LIMITERS.into_iter().zip(one).zip(random) {
+        println!("| {limiter} | {one:.0} ns | {random:.0} ns | {} |", accuracy(limiter));
     }
 
     let columns = [
