@@ -56,7 +56,7 @@ pub fn run() {
         row(
             &format!("`apply`, {count} subscriber rules"),
             measure(&format!("shaper apply lab0 {policy}"), || {
-                drop(feed("shaper apply lab0 -", "").ok())
+                drop(feed("shaper apply lab0 -", "[rules.default]").ok())
             }),
         );
         row("`set`, with those loaded", measure("shaper set lab0 --rule s7 --rate {}mbit", || ()));

@@ -58,7 +58,13 @@ pub fn load(path: &Path) -> Result<Policy> {
 /// Reads a policy and its lists. The lists' paths go to `lists` even if it fails.
 pub fn load_noting(path: &Path, lists: &mut Vec<PathBuf>) -> Result<Policy> {
     let folder = path.parent().unwrap_or(Path::new(""));
-    parse(&read_text(path)?, &name_of(path), |list, reader| {
+    let (text, name) = (read_text(path)?, name_of(path));
+    // A failed save or a full disk leaves such a file, which must not lift every limit.
+    require!(
+        !text.trim().is_empty(),
+        "{name} is empty: for a policy with no limits, write the line [rules.default]"
+    );
+    parse(&text, &name, |list, reader| {
         lists.push(folder.join(list));
         reader.add_file(&folder.join(list))
     })

@@ -158,6 +158,19 @@ fn a_bad_policy_names_its_line_and_its_mend() {
 }
 
 #[test]
+fn an_empty_policy_file_is_refused() {
+    let folder = Folder::new();
+    let replay = |text| {
+        let path = folder.write("policy.toml", text);
+        feed(&format!("shaper replay - --config {path}"), pcap([]))
+    };
+    for text in ["", "\u{feff}\r\n"] {
+        replay(text).fails(2, &["policy.toml is empty", "[rules.default]"]);
+    }
+    replay("[rules.default]").ok();
+}
+
+#[test]
 fn a_name_that_is_not_plain_text_is_refused_as_text() {
     for name in ["a\"b", "<b>x</b>", "=1+1", "-2", "@sum", "a,b", "\u{1b}[2J", "a\nb"] {
         let mut command = command("shaper replay - --rate 1pps");

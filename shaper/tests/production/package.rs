@@ -73,7 +73,7 @@ fn the_granted_capabilities_are_enough_and_each_is_needed() {
             get(9469, "/healthz").is_some_and(|(status, _)| status == 200)
         });
         assert_eq!((lab.passes([plain(OFFENDER)]), lab.passes([plain(BYSTANDER)])), (0, 1));
-        folder.write("policy.toml", "");
+        folder.write("policy.toml", "[rules.default]");
         eventually("the change is followed", || lab.passes([plain(OFFENDER)]) == 1);
         assert_says(&get(9469, "/metrics").unwrap().1, &[&format!("mode=\"{mode}\"")]);
     }
