@@ -30,6 +30,16 @@ fn row(name: &str, (seconds, megabytes): (f64, f64)) {
     println!("| {name} | {seconds:.3} | {megabytes:.0} |");
 }
 
+/// A slower machine forges fewer sources a second, so it needs a longer flood.
+fn fill_table(lab: &Lab) {
+    let is_full = [4.0, 16.0, 64.0].into_iter().any(|seconds| {
+        lab.run([Flow::forged(0.0..seconds)]);
+        let table = &lab.stats()["table"];
+        table["used"].as_u64().unwrap() == table["capacity"].as_u64().unwrap()
+    });
+    assert!(is_full, "the floods did not fill the table");
+}
+
 pub fn run() {
     let (lab, folder) = (Lab::new(), Folder::new());
     heading("Commands", &["Command", "seconds", "peak MB"]);
@@ -74,7 +84,7 @@ pub fn run() {
     }
 
     ok("shaper attach lab0 --rate 1000pps");
-    lab.run([Flow::forged(0.0..4.0)]);
+    fill_table(&lab);
     let _server = Background::start("shaper serve").ready();
     let scrape = |_| {
         let start = Instant::now();
