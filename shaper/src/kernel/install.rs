@@ -161,6 +161,7 @@ fn put_in_place(
         store.needs_queue() || prepared.as_ref().is_some_and(|prepared| prepared.needs_queue);
     // New maps get their policy before any frame meets them; running ones, once nothing can fail.
     if previous.is_none() {
+        verify_ahead(programs, modes[0], needs_queue);
         prepared.take().map_or(Ok(()), |prepared| store.switch_to(prepared))?;
     }
     if needs_queue {
@@ -184,6 +185,14 @@ fn put_in_place(
         mode.inspect(|&mode| store.move_to(mode));
     }
     Ok(reason)
+}
+
+/// A trial's clock starts at the switch, so the verifier must not take its time after that. A
+/// program that it refuses is refused again, and reported, where it is needed.
+fn verify_ahead(programs: &mut Programs, mode: Mode, needs_queue: bool) {
+    let hook = if mode == Mode::Tc { program::DECIDER } else { program::XDP };
+    let queue = [program::DECIDER, program::DIVERTER].into_iter().filter(|_| needs_queue);
+    queue.chain([hook]).for_each(|name| drop(programs.get(name)));
 }
 
 /// The modes to try, best first, and why XDP is not among them.
