@@ -22,7 +22,7 @@ enum Task {
     Demo,
     /// Run rustfmt and clippy, and check that the committed object is what the source builds to
     Lint,
-    /// Run the lints, the tests, and the kernel tests again on Linux 6.1 and 6.12
+    /// Run the lints, the tests, and kernel tests again on Linux 6.1 and 6.12
     Test {
         /// Leave out the virtual machines
         #[arg(long)]
@@ -60,9 +60,11 @@ fn main() -> Result<()> {
         Task::Test { no_vm } => {
             test::lint(sh)?;
             test::here(sh)?;
-            test::in_machines(sh, if no_vm { &[] } else { &Kernel::ALL }, &[])
+            if no_vm { Ok(()) } else { test::on_both_kernels(sh) }
         }
-        Task::Vm { kernel, filters } => test::in_machines(sh, &kernel, &filters),
+        Task::Vm { kernel, filters } => kernel
+            .into_iter()
+            .try_for_each(|kernel| test::in_machines(sh, &[kernel], &filters.join(" "))),
         Task::Bench { parts } => bench(sh, &parts),
         Task::Dist => dist::package(sh).map(drop),
     }

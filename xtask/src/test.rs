@@ -7,11 +7,15 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::vm::Kernel;
-use crate::{dist, ebpf, setup};
+use crate::{dist, ebpf, setup, vm};
 
 /// What the tests run beside shaper.
 const PACKAGES: [&str; 7] =
     ["iproute2", "util-linux", "tshark", "tmux", "systemd", "openssl", "bsdutils"];
+
+/// The kernel tests that mostly wait for the verifier, which needs one core.
+const LIGHT_TESTS: [&str; 7] =
+    ["attaching::", "changes::", "clocked::", "frames::", "hooks::", "lists::", "serving::"];
 
 /// Executables by the name of their target.
 pub type Built = BTreeMap<String, PathBuf>;
@@ -74,8 +78,16 @@ pub fn here(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-/// Runs the kernel tests whose names contain one of `filters`, or all.
-pub fn in_machines(sh: &Shell, kernels: &[Kernel], filters: &[String]) -> Result<()> {
+/// Emulation is slow, so the machines run the light tests side by side. The others need both cores.
+/// The oldest kernel runs them all, and the recent one those of queues, which the host may not.
+pub fn on_both_kernels(sh: &Shell) -> Result<()> {
+    in_machines(sh, &Kernel::ALL, &LIGHT_TESTS.join(" "))?;
+    in_machines(sh, &[Kernel::Floor], &format!("--skip {}", LIGHT_TESTS.join(" --skip ")))?;
+    in_machines(sh, &[Kernel::Recent], "queues::")
+}
+
+/// Runs the kernel tests that `filters` select, on all of `kernels` at once.
+pub fn in_machines(sh: &Shell, kernels: &[Kernel], filters: &str) -> Result<()> {
     let built = build_tests(sh)?;
     let programs = [built["kernel"].clone(), built["shaper"].clone()];
     let tests = format!("{} --test-threads=1 --color=never", programs[0].display());
@@ -85,8 +97,7 @@ pub fn in_machines(sh: &Shell, kernels: &[Kernel], filters: &[String]) -> Result
         mv $fq /tmp
         {tests} --ignored without_fq
         mv /tmp/sch_fq.ko $fq
-        {tests} --include-ignored --skip without_fq {}",
-        filters.join(" ")
+        {tests} --include-ignored --skip without_fq {filters}"
     );
-    kernels.iter().try_for_each(|kernel| kernel.run(sh, &programs, &script))
+    vm::run(sh, kernels, &programs, &script)
 }

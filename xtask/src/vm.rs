@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use xshell::{Shell, cmd};
+use xshell::{Shell, TempDir, cmd};
 
 use crate::setup;
 
@@ -34,8 +34,33 @@ const MODULES: [&str; 11] = [
     "virtio_net",
 ];
 const TOOLS: [&str; 4] = ["ip", "tc", "mount", "setpriv"];
-const TIME_LIMIT: &str = "25m";
+/// Ends a machine that hangs. On a slow host, all the kernel tests take some 40 minutes.
+const TIME_LIMIT: &str = "60m";
 const PASSED: &str = "the script passed";
+
+/// A kernel and its initramfs, ready to boot.
+struct Machine {
+    release: String,
+    kernel: PathBuf,
+    scratch: TempDir,
+}
+
+/// Runs a shell script as root on each kernel, all at once, and fails if it does on any.
+pub fn run(sh: &Shell, kernels: &[Kernel], programs: &[PathBuf], script: &str) -> Result<()> {
+    let machines = kernels.iter().map(|kernel| kernel.pack(sh, programs, script));
+    let machines = machines.collect::<Result<Vec<_>>>()?;
+    std::thread::scope(|scope| {
+        let running: Vec<_> = machines
+            .iter()
+            .map(|machine| {
+                scope.spawn(|| {
+                    boot(machine).with_context(|| format!("on Linux {}", machine.release))
+                })
+            })
+            .collect();
+        running.into_iter().try_for_each(|thread| thread.join().expect("booting does not panic"))
+    })
+}
 
 impl Kernel {
     pub const ALL: [Self; 2] = [Self::Floor, Self::Recent];
@@ -53,8 +78,8 @@ impl Kernel {
         setup::unpacked(sh, package.with_context(|| format!("{metapackage} names no kernel"))?)
     }
 
-    /// Runs a shell script as root in a new machine that has `programs`, and fails if it does.
-    pub fn run(self, sh: &Shell, programs: &[PathBuf], script: &str) -> Result<()> {
+    /// Makes a machine that has `programs` and runs `script`.
+    fn pack(self, sh: &Shell, programs: &[PathBuf], script: &str) -> Result<Machine> {
         setup::packages(
             sh,
             &[
@@ -72,8 +97,7 @@ impl Kernel {
         let modules =
             modules.iter().find(|path| path.exists()).context("the kernel has no modules")?;
         let modules = sh.read_dir(modules)?.pop().context("the kernel has no modules")?;
-        let release = modules.file_name().unwrap_or_default().to_string_lossy();
-        eprintln!("booting Linux {release}");
+        let release = modules.file_name().unwrap_or_default().to_string_lossy().into_owned();
 
         let scratch = sh.create_temp_dir()?;
         let root = &scratch.path().join("root");
@@ -103,8 +127,7 @@ impl Kernel {
             .stdin(cmd!(sh, "find .").read()?)
             .quiet()
             .run()?;
-        boot(&kernel.join(format!("boot/vmlinuz-{release}")), &initramfs)
-            .with_context(|| format!("on Linux {release}"))
+        Ok(Machine { kernel: kernel.join(format!("boot/vmlinuz-{release}")), release, scratch })
     }
 }
 
@@ -149,7 +172,7 @@ fn add_program(sh: &Shell, root: &Path, program: &Path, to: &Path) -> Result<()>
     Ok(())
 }
 
-fn boot(kernel: &Path, initramfs: &Path) -> Result<()> {
+fn boot(Machine { release, kernel, scratch }: &Machine) -> Result<()> {
     let mut qemu = Command::new("timeout");
     qemu.args([
         TIME_LIMIT,
@@ -168,7 +191,7 @@ fn boot(kernel: &Path, initramfs: &Path) -> Result<()> {
         qemu.args(["-netdev", &format!("hubport,id={card},hubid=0")]);
         qemu.args(["-device", &format!("virtio-net-pci,netdev={card},romfile=")]);
     }
-    qemu.arg("-kernel").arg(kernel).arg("-initrd").arg(initramfs);
+    qemu.arg("-kernel").arg(kernel).arg("-initrd").arg(scratch.path().join("initramfs"));
     qemu.args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable"]);
     let mut machine = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
     let mut passed = false;
@@ -176,7 +199,7 @@ fn boot(kernel: &Path, initramfs: &Path) -> Result<()> {
         let line = line?;
         let line = String::from_utf8_lossy(line.trim_ascii_end());
         passed |= line == PASSED;
-        println!("{line}");
+        println!("{release}: {line}");
     }
     ensure!(machine.wait()?.success(), "QEMU failed, or ran past {TIME_LIMIT}");
     ensure!(passed, "the tests failed");
