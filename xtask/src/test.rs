@@ -14,8 +14,16 @@ const PACKAGES: [&str; 7] =
     ["iproute2", "util-linux", "tshark", "tmux", "systemd", "openssl", "bsdutils"];
 
 /// The kernel tests that mostly wait for the verifier, which needs one core.
-const LIGHT_TESTS: [&str; 7] =
-    ["attaching::", "changes::", "clocked::", "frames::", "hooks::", "lists::", "serving::"];
+const LIGHT_TESTS: [&str; 8] = [
+    "attaching::",
+    "changes::",
+    "clocked::",
+    "frames::",
+    "hooks::",
+    "lists::",
+    "observing::",
+    "serving::",
+];
 
 /// Executables by the name of their target.
 pub type Built = BTreeMap<String, PathBuf>;
