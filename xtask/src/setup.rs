@@ -56,14 +56,49 @@ pub fn packages(sh: &Shell, names: &[&str]) -> Result<()> {
 
 /// Unpacks a Debian package without installing it, so that no service starts and no kernel is added.
 pub fn unpacked(sh: &Shell, name: &str) -> Result<PathBuf> {
+    unpack(sh, name, || update_apt(sh).map(|()| Vec::new()))
+}
+
+/// The same, from the backports on the machine's mirror. The machine's own sources stay as they are.
+pub fn unpacked_backport(sh: &Shell, name: &str) -> Result<PathBuf> {
+    unpack(sh, name, || {
+        update_apt(sh)?;
+        let mirrors = cmd!(
+            sh,
+            "apt-get indextargets --format $(REPO_URI) 'Codename: bookworm' 'Label: Debian'"
+        )
+        .read()?;
+        let mirror = mirrors.lines().next().context("apt has no mirror of Debian 12")?;
+        let state = sh.create_dir(cache(sh)?.join("backports"))?;
+        sh.create_dir(state.join("lists/partial"))?;
+        sh.write_file(state.join("sources.list"), format!("deb {mirror} bookworm-backports main"))?;
+        let state = state.display();
+        let options = vec![
+            format!("-oDir::Etc::SourceList={state}/sources.list"),
+            "-oDir::Etc::SourceParts=-".into(),
+            format!("-oDir::State::Lists={state}/lists"),
+            format!("-oDir::Cache={state}"),
+            "-oAPT::Default-Release=bookworm-backports".into(),
+        ];
+        cmd!(sh, "apt-get update -qq").args(&options).quiet().run()?;
+        Ok(options)
+    })
+}
+
+/// `prepare_apt` runs only if the package must be fetched, and gives the options that find it.
+fn unpack(
+    sh: &Shell,
+    name: &str,
+    prepare_apt: impl FnOnce() -> Result<Vec<String>>,
+) -> Result<PathBuf> {
     let folder = cache(sh)?.join(name);
     if !folder.exists() {
-        update_apt(sh)?;
+        let options = prepare_apt()?;
         let scratch = sh.create_dir(cache(sh)?.join("download"))?;
         let _inside = sh.push_dir(&scratch);
         sh.remove_path(&scratch)?;
         sh.create_dir(&scratch)?;
-        cmd!(sh, "apt-get download -qq {name}").run()?;
+        cmd!(sh, "apt-get download -qq {options...} {name}").run()?;
         let package = sh.read_dir(".")?.pop().context("apt-get downloaded nothing")?;
         cmd!(sh, "dpkg -x {package} root").run()?;
         std::fs::rename(scratch.join("root"), &folder)?;

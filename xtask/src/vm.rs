@@ -49,17 +49,25 @@ struct Machine {
 pub fn run(sh: &Shell, kernels: &[Kernel], programs: &[PathBuf], script: &str) -> Result<()> {
     let machines = kernels.iter().map(|kernel| kernel.pack(sh, programs, script));
     let machines = machines.collect::<Result<Vec<_>>>()?;
+    let qemu = emulator(sh)?;
     std::thread::scope(|scope| {
         let running: Vec<_> = machines
             .iter()
             .map(|machine| {
                 scope.spawn(|| {
-                    boot(machine).with_context(|| format!("on Linux {}", machine.release))
+                    boot(&qemu, machine).with_context(|| format!("on Linux {}", machine.release))
                 })
             })
             .collect();
         running.into_iter().try_for_each(|thread| thread.join().expect("booting does not panic"))
     })
+}
+
+/// Before 8.1, QEMU can run a stale copy of code that another CPU has patched. Attaching XDP patches
+/// the kernel, which then panics with `Oops: int3`. Debian 12's QEMU only lends libraries and firmware.
+fn emulator(sh: &Shell) -> Result<PathBuf> {
+    setup::packages(sh, &["qemu-system-x86"])?;
+    Ok(setup::unpacked_backport(sh, "qemu-system-x86")?.join("usr/bin/qemu-system-x86_64"))
 }
 
 impl Kernel {
@@ -82,15 +90,7 @@ impl Kernel {
     fn pack(self, sh: &Shell, programs: &[PathBuf], script: &str) -> Result<Machine> {
         setup::packages(
             sh,
-            &[
-                "qemu-system-x86",
-                "busybox-static",
-                "cpio",
-                "kmod",
-                "iproute2",
-                "ethtool",
-                "xz-utils",
-            ],
+            &["busybox-static", "cpio", "kmod", "iproute2", "ethtool", "xz-utils"],
         )?;
         let kernel = self.unpack(sh)?;
         let modules = ["lib/modules", "usr/lib/modules"].map(|path| kernel.join(path));
@@ -172,20 +172,10 @@ fn add_program(sh: &Shell, root: &Path, program: &Path, to: &Path) -> Result<()>
     Ok(())
 }
 
-fn boot(Machine { release, kernel, scratch }: &Machine) -> Result<()> {
+fn boot(emulator: &Path, Machine { release, kernel, scratch }: &Machine) -> Result<()> {
     let mut qemu = Command::new("timeout");
-    qemu.args([
-        TIME_LIMIT,
-        "qemu-system-x86_64",
-        "-accel",
-        "tcg",
-        "-cpu",
-        "max",
-        "-smp",
-        "2",
-        "-m",
-        "3G",
-    ]);
+    qemu.arg(TIME_LIMIT).arg(emulator).args(["-L", "/usr/share/qemu", "-L", "/usr/share/seabios"]);
+    qemu.args(["-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "3G"]);
     qemu.args(["-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"]);
     for card in ["near", "far"] {
         qemu.args(["-netdev", &format!("hubport,id={card},hubid=0")]);
