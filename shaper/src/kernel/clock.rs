@@ -19,9 +19,15 @@ pub fn sleep_until(moment: Nanos) {
 
 pub fn clocks() -> Clocks {
     let tick = clock_getres(ClockId::CLOCK_MONOTONIC_COARSE).expect("Linux has a coarse clock");
-    let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    Clocks {
-        tick_ns: Duration::from(tick).as_nanos() as u64,
-        unix_offset_ns: (unix.as_nanos() as u64).saturating_sub(now().0),
-    }
+    Clocks { tick_ns: Duration::from(tick).as_nanos() as u64, unix_offset_ns: unix_offset_ns() }
+}
+
+/// A stall between reading the two clocks can only make their difference too small, which would
+/// shift the edges of windows. So the greatest of a few readings is the truest.
+fn unix_offset_ns() -> u64 {
+    let read = || {
+        let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        (unix.as_nanos() as u64).saturating_sub(now().0)
+    };
+    read().max(read()).max(read())
 }
