@@ -56,13 +56,12 @@ pub fn packages(sh: &Shell, names: &[&str]) -> Result<()> {
 
 /// Unpacks a Debian package without installing it, so that no service starts and no kernel is added.
 pub fn unpacked(sh: &Shell, name: &str) -> Result<PathBuf> {
-    unpack(sh, name, || update_apt(sh).map(|()| Vec::new()))
+    unpack(sh, name, || Ok(Vec::new()))
 }
 
 /// The same, from the backports on the machine's mirror. The machine's own sources stay as they are.
 pub fn unpacked_backport(sh: &Shell, name: &str) -> Result<PathBuf> {
     unpack(sh, name, || {
-        update_apt(sh)?;
         let mirrors = cmd!(
             sh,
             "apt-get indextargets --format $(REPO_URI) 'Codename: bookworm' 'Label: Debian'"
@@ -93,6 +92,7 @@ fn unpack(
 ) -> Result<PathBuf> {
     let folder = cache(sh)?.join(name);
     if !folder.exists() {
+        update_apt(sh)?;
         let options = prepare_apt()?;
         let scratch = sh.create_dir(cache(sh)?.join("download"))?;
         let _inside = sh.push_dir(&scratch);

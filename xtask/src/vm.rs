@@ -42,7 +42,9 @@ const PASSED: &str = "the script passed";
 struct Machine {
     release: String,
     kernel: PathBuf,
-    scratch: TempDir,
+    initramfs: PathBuf,
+    /// Holds the initramfs, and removes it when dropped.
+    _scratch: TempDir,
 }
 
 /// Runs a shell script as root on each kernel, all at once, and fails if it does on any.
@@ -127,7 +129,8 @@ impl Kernel {
             .stdin(cmd!(sh, "find .").read()?)
             .quiet()
             .run()?;
-        Ok(Machine { kernel: kernel.join(format!("boot/vmlinuz-{release}")), release, scratch })
+        let kernel = kernel.join(format!("boot/vmlinuz-{release}"));
+        Ok(Machine { release, kernel, initramfs, _scratch: scratch })
     }
 }
 
@@ -172,7 +175,7 @@ fn add_program(sh: &Shell, root: &Path, program: &Path, to: &Path) -> Result<()>
     Ok(())
 }
 
-fn boot(emulator: &Path, Machine { release, kernel, scratch }: &Machine) -> Result<()> {
+fn boot(emulator: &Path, Machine { release, kernel, initramfs, .. }: &Machine) -> Result<()> {
     let mut qemu = Command::new("timeout");
     qemu.arg(TIME_LIMIT).arg(emulator).args(["-L", "/usr/share/qemu", "-L", "/usr/share/seabios"]);
     qemu.args(["-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "3G"]);
@@ -181,7 +184,7 @@ fn boot(emulator: &Path, Machine { release, kernel, scratch }: &Machine) -> Resu
         qemu.args(["-netdev", &format!("hubport,id={card},hubid=0")]);
         qemu.args(["-device", &format!("virtio-net-pci,netdev={card},romfile=")]);
     }
-    qemu.arg("-kernel").arg(kernel).arg("-initrd").arg(scratch.path().join("initramfs"));
+    qemu.arg("-kernel").arg(kernel).arg("-initrd").arg(initramfs);
     qemu.args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable"]);
     let mut machine = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
     let mut passed = false;
