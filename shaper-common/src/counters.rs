@@ -202,7 +202,7 @@ fn each_counter(
     }
     add(counter::PASSED, packets);
     add(counter::PASSED + 1, bytes);
-    if verdict != Verdict::Pass {
+    if verdict == Verdict::Delay || verdict.is_drop() {
         let part = if verdict == Verdict::Delay { counter::DELAYED } else { counter::WOULD_DROP };
         add(part, packets);
         add(part + 1, bytes);

@@ -12,7 +12,7 @@ use crate::shared::Word;
 use crate::stages::Stages;
 use crate::table::{self, Account, NO_SLOT, Seat, Standing, Status};
 use crate::verdict::Verdict;
-use crate::{ban, total};
+use crate::{ban, queue, total};
 
 #[inline(always)]
 pub(crate) fn judge_layers<'m>(
@@ -47,8 +47,11 @@ pub(crate) fn judge_layers<'m>(
         };
         if verdict != Verdict::Pass {
             algorithm::refund::<{ layer::SOURCE }>(cpu, rule, words);
-        } else if must_wait {
-            verdict = Verdict::Delay;
+        } else if hook == Hook::Tc
+            && rule.is_queued()
+            && let Some(source) = memory.detail(slot)
+        {
+            verdict = queue::route(cpu, source);
         }
     }
     if verdict.is_offence() && rule.ban_after != 0 {
@@ -159,7 +162,7 @@ pub fn take_total<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, rule: &Rule, slot:
     if state.total.take(cpu, rule, share, standing) {
         if let Some(detail) = memory.detail(slot) {
             // Two CPUs may lose one of their updates; a ration need not be exact.
-            detail.usage.set(detail.usage.get() + total::usage_of(cpu, rule));
+            detail.usage.set(total::with_frame(detail.usage.get(), cpu, rule));
         }
         return Verdict::Pass;
     }

@@ -12,6 +12,7 @@
 //! | [`ban`] | Is that source banned? |
 //! | [`algorithm`] | Is it within its rate? |
 //! | [`total`] | Is there room in the rule's total for a source of its standing? |
+//! | `queue` | Does it go through the queue? |
 //! | [`counters`] | Where is the outcome counted? |
 //!
 //! The crate is internal to shaper: its items are public for the eBPF program and the loader alone,
@@ -36,6 +37,7 @@ pub mod memory;
 pub mod packet;
 mod plan;
 pub mod policy;
+mod queue;
 pub mod rule;
 pub mod select;
 pub mod shared;

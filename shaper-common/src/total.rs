@@ -72,7 +72,7 @@ impl Total {
     }
 
     #[inline(always)]
-    pub(crate) fn share(&self, standing: Standing, usage: impl Fn() -> u64, now: Stamp) -> Share {
+    pub(crate) fn share(&self, standing: Standing, usage: impl Fn() -> u32, now: Stamp) -> Share {
         let is_returning = u64::from(standing == Standing::Returning);
         if standing == Standing::Established {
             self.established_frame.note(now);
@@ -122,9 +122,9 @@ impl Total {
 /// It falls from the whole depth to three eighths as usage doubles sixteen times. The bucket then
 /// settles at the level where the heaviest are held to equal rates, and lighter ones lose nothing.
 #[inline(always)]
-fn ration(usage: u64) -> Share {
+fn ration(usage: u32) -> Share {
     const STEPS_A_DOUBLING: u64 = 10;
-    let usage = usage + USAGE_OF_A_PACKET;
+    let usage = u64::from(usage) + USAGE_OF_A_PACKET;
     let doublings = u64::from((usage | 1).ilog2());
     let between = ((usage * STEPS_A_DOUBLING) >> doublings).wrapping_sub(STEPS_A_DOUBLING);
     let steps = (doublings * STEPS_A_DOUBLING + between)
@@ -132,18 +132,19 @@ fn ration(usage: u64) -> Share {
     Share(Share::WHOLE.0 - steps.min(16 * STEPS_A_DOUBLING))
 }
 
-/// What the frame adds to its source's usage.
+/// A source's usage with the frame added. It stops at the top, far beyond where a ration falls.
 #[inline(always)]
-pub(crate) fn usage_of(cpu: &Cpu, rule: &Rule) -> u64 {
-    if rule.limits[layer::TOTAL][Lane::Bytes as usize].is_active() {
+pub(crate) fn with_frame(usage: u32, cpu: &Cpu, rule: &Rule) -> u32 {
+    let added = if rule.limits[layer::TOTAL][Lane::Bytes as usize].is_active() {
         cpu.frame.size[Lane::Bytes as usize]
     } else {
         cpu.frame.size[Lane::Packets as usize] * USAGE_OF_A_PACKET
-    }
+    };
+    usage.saturating_add(added as u32)
 }
 
 /// Usage after so many stamps: it fades over about half a second.
 #[inline(always)]
-pub(crate) fn faded(usage: u64, stamps: u64) -> u64 {
-    usage / 8 * 8u64.saturating_sub(stamps)
+pub(crate) fn faded(usage: u32, stamps: u64) -> u32 {
+    usage / 8 * 8u64.saturating_sub(stamps) as u32
 }

@@ -7,6 +7,8 @@ pub enum Verdict {
     Pass,
     /// Passes after [`crate::cpu::Frame::delay_ns`].
     Delay,
+    /// Passes with no delay, but through the queue, behind whatever of its source is still there.
+    Follow,
     /// Another hook decides and counts this frame.
     NotMine,
     SourceRate,
@@ -48,7 +50,7 @@ impl Verdict {
     /// The name in JSON, CSV and metrics.
     pub const fn name(self) -> &'static str {
         match self {
-            Self::Pass | Self::NotMine => "pass",
+            Self::Pass | Self::Follow | Self::NotMine => "pass",
             Self::Delay => "delay",
             Self::SourceRate => "source_rate",
             Self::SubnetRate => "subnet_rate",

@@ -1,4 +1,4 @@
-//! The two tc programs: one decides, and one picks out the frames that must wait.
+//! The two tc programs: one decides, and one picks out the frames for the queue.
 
 use core::num::NonZeroU32;
 
@@ -41,7 +41,7 @@ pub fn shaper_tc(context: TcContext) -> i32 {
     // SAFETY: the context points to a live buffer.
     let verdict = decide(Maps, cpu, &readable(&context), unsafe { arrival(skb) });
     observe(&context, cpu, verdict);
-    if verdict == Verdict::Delay {
+    if matches!(verdict, Verdict::Delay | Verdict::Follow) {
         // SAFETY: the buffer is the program's own.
         unsafe {
             bpf_skb_set_tstamp(skb, cpu.now.plus(cpu.frame.delay_ns).0, MONOTONIC);

@@ -236,7 +236,9 @@ pub struct Detail {
     /// A [`crate::ban::Penalty`].
     pub penalty: Word,
     /// What the source has lately taken of its rule's total.
-    pub usage: Word,
+    pub usage: Shared<u32>,
+    /// The stamp at which its latest frame was due to leave the queue.
+    pub(crate) last_departure: Shared<u32>,
     pub histories: [History; 2],
     pub is_ipv6: Shared<u8>,
     pub prefix_length: Shared<u8>,

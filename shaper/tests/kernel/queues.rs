@@ -105,6 +105,28 @@ fn a_burst_leaves_evenly_spaced_and_delays_no_other_source() {
 
 #[test]
 #[ignore = "needs sch_fq"]
+fn a_frame_that_need_not_wait_stays_behind_those_that_leave_late() {
+    against_the_clock(|| {
+        let lab = lab!();
+        ok(&format!("shaper attach lab0 {TEN_A_SECOND}"));
+        // This stands in for a stalled CPU: fq lets a source's frames go only every 400 ms or so.
+        let queue = format!("shaper{}", lab.wire.tap.link.index);
+        ok(&format!("tc qdisc change dev {queue} root fq maxrate 1300bit"));
+        stamp_arrivals(&lab.wire.socket);
+        (1..=4).for_each(|port| send(&lab, OFFENDER, port));
+        for port in 5..=6 {
+            sleep(if port == 5 { 0.5 } else { 0.15 });
+            send(&lab, OFFENDER, port);
+        }
+        sleep(2.0);
+        let ports = arrivals(&lab.wire.socket).into_iter().map(|arrival| arrival.0);
+        assert_eq!(Vec::from_iter(ports), Vec::from_iter(1..=6));
+        assert_eq!(lab.stats()["delayed"]["packets"], 3);
+    });
+}
+
+#[test]
+#[ignore = "needs sch_fq"]
 fn waits_past_fq_s_default_horizon_hold() {
     against_the_clock(|| {
         let lab = lab!();

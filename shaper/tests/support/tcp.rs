@@ -10,15 +10,10 @@ use std::time::{Duration, Instant};
 use super::lab::on_new_host;
 use super::ok;
 
-/// Until TCP has filled a queue it may run empty, and a frame that need not wait can then overtake
-/// one that a stalled CPU is late in releasing.
-const RAMP_UP: Duration = Duration::from_secs(1);
-
 #[derive(Debug)]
 pub struct Transfer {
     pub megabits: f64,
     pub retransmissions: u32,
-    /// Counted after [`RAMP_UP`].
     pub reorderings: u32,
     /// The highest that the sender's smoothed estimate rose.
     pub longest_round_trip: Duration,
@@ -39,25 +34,20 @@ pub fn transfer(number: u8, flags: &str, seconds: f64) -> Transfer {
         bytes as f64 * 8e-6 / start.elapsed().as_secs_f64()
     });
     let attach = || drop(ok(&format!("shaper attach veth{number} {flags}")));
-    let (sender, longest_us, early_reorderings) = on_new_host(number, attach, || {
+    let (sender, longest_us) = on_new_host(number, attach, || {
         // As on a wire: frames of one segment each.
         ok("ip link set far0 gso_max_segs 1");
         let (mut stream, mut longest_us) = (TcpStream::connect(address).unwrap(), 0);
         stream.set_write_timeout(Some(length * 2)).unwrap();
-        let (start, mut early_reorderings) = (Instant::now(), 0);
         while !receiver.is_finished() && stream.write_all(&[0; 1 << 14]).is_ok() {
-            let so_far = info(&stream);
-            longest_us = so_far.tcpi_rtt.max(longest_us);
-            if start.elapsed() < RAMP_UP {
-                early_reorderings = so_far.tcpi_reord_seen;
-            }
+            longest_us = info(&stream).tcpi_rtt.max(longest_us);
         }
-        (info(&stream), longest_us, early_reorderings)
+        (info(&stream), longest_us)
     });
     Transfer {
         megabits: receiver.join().unwrap(),
         retransmissions: sender.tcpi_total_retrans,
-        reorderings: sender.tcpi_reord_seen - early_reorderings,
+        reorderings: sender.tcpi_reord_seen,
         longest_round_trip: Duration::from_micros(longest_us.into()),
     }
 }
