@@ -110,6 +110,7 @@ pub fn admit<'m>(
         detail.would_drop.clear();
         detail.penalty.set(0);
         detail.usage.set(0);
+        detail.last_departure.set(0);
     }
     let packet = &cpu.frame.packet;
     detail.address.set(packet.source);
