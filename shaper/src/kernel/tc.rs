@@ -165,7 +165,7 @@ pub fn put_decider(link: &Link, program: BorrowedFd) -> Result<()> {
     })
 }
 
-/// Adds or replaces the last filter, which sends frames that must wait to `ifb`.
+/// Adds or replaces the last filter, which sends the frames for the queue to `ifb`.
 ///
 /// It takes a mirred action: on Linux 6.1, `bpf_redirect` into an IFB device delivers nothing.
 pub fn put_diverter(link: &Link, program: BorrowedFd, ifb: &Link) -> Result<()> {

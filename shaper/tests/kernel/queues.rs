@@ -114,8 +114,8 @@ fn a_frame_that_need_not_wait_stays_behind_those_that_leave_late() {
         ok(&format!("tc qdisc change dev {queue} root fq maxrate 1300bit"));
         stamp_arrivals(&lab.wire.socket);
         (1..=4).for_each(|port| send(&lab, OFFENDER, port));
-        for port in 5..=6 {
-            sleep(if port == 5 { 0.5 } else { 0.15 });
+        for (pause, port) in [(0.5, 5), (0.15, 6)] {
+            sleep(pause);
             send(&lab, OFFENDER, port);
         }
         sleep(2.0);
