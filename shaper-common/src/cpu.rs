@@ -17,7 +17,7 @@ use crate::time::Nanos;
 #[repr(C)]
 pub struct Frame {
     pub packet: Packet,
-    /// Packets and bytes, by [`crate::algorithm::Lane`]. A merged frame is several packets.
+    /// Packets and bytes, by [`crate::algorithm::Unit`]. A merged frame is several packets.
     pub size: [u64; 2],
     /// The hash of its rule and source.
     pub source_hash: u64,

@@ -60,7 +60,7 @@ pub struct Rule {
     pub grouping: Grouping,
     /// When the present rates took over from the ones before.
     pub epoch: Nanos,
-    /// By [`layer`], then by [`crate::algorithm::Lane`].
+    /// By [`layer`], then by [`crate::algorithm::Unit`].
     pub limits: [[Limit; 2]; 3],
     pub queues: [Queue; 2],
     pub window: Window,

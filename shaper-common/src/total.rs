@@ -5,7 +5,7 @@
 
 use bytemuck::Zeroable;
 
-use crate::algorithm::{self, Lane, Share};
+use crate::algorithm::{self, Share, Unit};
 use crate::cpu::Cpu;
 use crate::rule::{Rule, layer};
 use crate::shared::{Shared, Word};
@@ -135,10 +135,10 @@ fn ration(usage: u32) -> Share {
 /// A source's usage with the frame added. It stops at the top, far beyond where a ration falls.
 #[inline(always)]
 pub(crate) fn with_frame(usage: u32, cpu: &Cpu, rule: &Rule) -> u32 {
-    let added = if rule.limits[layer::TOTAL][Lane::Bytes as usize].is_active() {
-        cpu.frame.size[Lane::Bytes as usize]
+    let added = if rule.limits[layer::TOTAL][Unit::Bytes as usize].is_active() {
+        cpu.frame.size[Unit::Bytes as usize]
     } else {
-        cpu.frame.size[Lane::Packets as usize] * USAGE_OF_A_PACKET
+        cpu.frame.size[Unit::Packets as usize] * USAGE_OF_A_PACKET
     };
     usage.saturating_add(added as u32)
 }

@@ -31,8 +31,8 @@ pub use cli::main;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
+    pub use crate::kernel::Store;
     pub use crate::kernel::program::{DECIDER, Options, Programs, XDP};
-    pub use crate::kernel::store::Store;
     pub use crate::kernel::{Attachment, Change, Mode, clock, read_rules};
     pub use crate::lab::{Flow, Outcome, Tap, Wire, isolate, pin_to_cpu, udp_frame};
     pub use crate::policy::file::parse as parse_policy;

@@ -24,13 +24,13 @@ pub struct Table {
 
 /// A slot that is in use.
 #[derive(Clone, Copy)]
-pub struct Tenant<'a> {
+pub struct Tracked<'a> {
     pub slot: u32,
     pub entry: &'a Entry,
     pub detail: &'a Detail,
 }
 
-impl Tenant<'_> {
+impl Tracked<'_> {
     pub fn prefix(&self) -> IpNet {
         let address = from_words(self.detail.address.get(), self.detail.is_ipv6.get() != 0);
         IpNet::new(address, self.detail.prefix_length.get())
@@ -73,20 +73,20 @@ impl Table {
         self.entries.len() as u32
     }
 
-    pub fn tenant(&self, slot: u32) -> Option<Tenant<'_>> {
+    pub fn get(&self, slot: u32) -> Option<Tracked<'_>> {
         let entry = self.entries.get(slot as usize).filter(|entry| entry.owner() != 0)?;
-        Some(Tenant { slot, entry, detail: &self.details[slot as usize] })
+        Some(Tracked { slot, entry, detail: &self.details[slot as usize] })
     }
 
-    pub fn tenants(&self) -> impl Iterator<Item = Tenant<'_>> {
-        (0..self.capacity()).filter_map(|slot| self.tenant(slot))
+    pub fn all(&self) -> impl Iterator<Item = Tracked<'_>> {
+        (0..self.capacity()).filter_map(|slot| self.get(slot))
     }
 
     /// The drops that CPUs have yet to add to entries, by slot.
     pub fn pending_drops(&self, cpus: &[Cpu]) -> HashMap<u32, [u64; 2]> {
         let mut sums = HashMap::new();
         for pending in cpus.iter().flat_map(|cpu| &cpu.drops) {
-            if self.tenant(pending.slot).is_some_and(|tenant| tenant.entry.id.get() == pending.id) {
+            if self.get(pending.slot).is_some_and(|tracked| tracked.entry.id.get() == pending.id) {
                 let [packets, bytes] = sums.entry(pending.slot).or_insert([0; 2]);
                 (*packets, *bytes) = (*packets + pending.size[0], *bytes + pending.size[1]);
             }
@@ -104,26 +104,26 @@ impl Table {
         now: Nanos,
     ) {
         let pending = old.pending_drops(cpus);
-        let mut tenants: Vec<_> = old.tenants().collect();
-        tenants.sort_by_cached_key(|tenant| {
-            (!tenant.is_banned(now), Status(tenant.entry.status.get()).idle(now.stamp()))
+        let mut sources: Vec<_> = old.all().collect();
+        sources.sort_by_cached_key(|tracked| {
+            (!tracked.is_banned(now), Status(tracked.entry.status.get()).idle(now.stamp()))
         });
-        for tenant in tenants {
-            let Some(grouping) = groupings.get(&tenant.entry.owner()) else { continue };
-            let flags = if tenant.detail.is_ipv6.get() != 0 { flag::IPV6 } else { 0 };
+        for tracked in sources {
+            let Some(grouping) = groupings.get(&tracked.entry.owner()) else { continue };
+            let flags = if tracked.detail.is_ipv6.get() != 0 { flag::IPV6 } else { 0 };
             let hash = grouping.hash(
                 shape,
-                &Packet { source: tenant.detail.address.get(), flags, ..Packet::zeroed() },
+                &Packet { source: tracked.detail.address.get(), flags, ..Packet::zeroed() },
             );
             let set = hash.set(shape);
             let mut ways = (0..WAYS).map(|step| (hash.home_way() + step) % WAYS);
-            if let Some(way) = ways.find(|&way| self.tenant(slot_at(set, way)).is_none()) {
+            if let Some(way) = ways.find(|&way| self.get(slot_at(set, way)).is_none()) {
                 self.tags[set as usize].set(way, hash.tag());
                 let slot = slot_at(set, way);
-                self.entries.copy_in(slot as usize, tenant.entry);
-                self.details.copy_in(slot as usize, tenant.detail);
+                self.entries.copy_in(slot as usize, tracked.entry);
+                self.details.copy_in(slot as usize, tracked.detail);
                 // The CPUs' pending drops name the old slot, and will be thrown away.
-                if let Some(&size) = pending.get(&tenant.slot).filter(|_| slot != tenant.slot) {
+                if let Some(&size) = pending.get(&tracked.slot).filter(|_| slot != tracked.slot) {
                     self.details[slot as usize].dropped.add(size);
                 }
             }

@@ -12,7 +12,7 @@ const RUST: &str = "1.95.0";
 const LINKER: &str = "0.13.0";
 const LLVM: &str = "22";
 const TARGET: &str = "bpfel-unknown-none";
-const COMMITTED: &str = "shaper/src/kernel/limiter.bpf.o";
+const COMMITTED: &str = "shaper/src/kernel/store/limiter.bpf.o";
 
 /// Rebuilds the committed object.
 pub fn update(sh: &Shell) -> Result<()> {

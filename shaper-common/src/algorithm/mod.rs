@@ -24,12 +24,12 @@ use crate::time::Nanos;
 
 /// What a limit counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lane {
+pub enum Unit {
     Packets,
     Bytes,
 }
 
-impl Lane {
+impl Unit {
     pub const BOTH: [Self; 2] = [Self::Packets, Self::Bytes];
 
     /// A bucket counts in units of 2⁻ⁿ packets or bytes. These resolve 0.3 ms at one packet a day,

@@ -14,7 +14,7 @@ pub use refresh::greet;
 pub(crate) use refresh::refresh;
 pub use status::{Standing, Status};
 
-use crate::algorithm::Lane;
+use crate::algorithm::Unit;
 use crate::algorithm::window::History;
 use crate::bits::Field;
 use crate::counters::{RecentCounts, SharedTally};
@@ -179,7 +179,7 @@ impl Tags {
 pub(crate) struct Account<'m> {
     /// A [`Status`].
     pub status: &'m Word,
-    /// By [`crate::algorithm::Lane`].
+    /// By [`crate::algorithm::Unit`].
     pub words: [&'m Word; 2],
 }
 
@@ -257,7 +257,7 @@ impl<'m> Seat<'m> {
     /// The word of one of the source's rates.
     #[inline(always)]
     pub fn word(self, memory: impl Sources<'m>, lane: usize) -> Option<&'m Word> {
-        if lane == Lane::Packets as usize {
+        if lane == Unit::Packets as usize {
             Some(&self.entry.packets)
         } else {
             Some(&memory.detail(self.slot)?.bytes)

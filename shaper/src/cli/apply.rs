@@ -26,7 +26,8 @@ pub struct Apply {
 impl Apply {
     pub fn run(self) -> Result<()> {
         let policy = file::load(&self.file)?;
-        let warnings = compile::check(&policy.rules).with_context(|| file::name_of(&self.file))?;
+        let warnings =
+            compile::check(&policy.rules).with_context(|| crate::policy::name_of(&self.file))?;
         let mut attachment =
             if self.check { Attachment::open } else { Attachment::lock }(&self.interface.name)?;
         let changes =
@@ -34,7 +35,7 @@ impl Apply {
         if self.check {
             Change::to_policy(attachment.current(), &policy)?.check(attachment.current())?;
         } else {
-            self.trial.commit(&mut attachment, |edition| Change::to_policy(edition, &policy))?;
+            self.trial.commit(&mut attachment, |stored| Change::to_policy(stored, &policy))?;
         }
         warnings.iter().filter(|_| !changes.is_empty()).for_each(|warning| log::warn!("{warning}"));
         Ok(out!("{changes}")?)

@@ -22,7 +22,7 @@ use crate::console::Interrupt;
 use crate::kernel::listen::{Listener, Samples};
 use crate::kernel::{Attachment, clock};
 use crate::policy::counted;
-use crate::policy::file::name_of;
+use crate::policy::name_of;
 
 /// Sample dropped frames to a pcapng file, each with its rule and reason as a comment
 #[derive(Args)]

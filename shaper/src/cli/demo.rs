@@ -1,10 +1,8 @@
 use std::net::Ipv4Addr;
 
 use anyhow::Result;
-use clap::Parser;
 use indicatif::HumanCount;
 
-use super::Command;
 use crate::kernel::privilege;
 use crate::lab::{Flow, Outcome, Wire};
 use crate::report::text::table;
@@ -14,7 +12,13 @@ const POLITE: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 7);
 const CLIENTS: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
 const SECONDS: f64 = 2.0;
 
-pub fn run() -> Result<()> {
+/// `execute` runs one of shaper's own command lines.
+pub fn run(execute: fn(&str) -> Result<()>) -> Result<()> {
+    let shaper = |command: &str, flags: &str| {
+        let line = format!("shaper {command} {} {flags}", Wire::DEVICE);
+        out!("\n$ {}\n", line.trim_end())?;
+        execute(&line)
+    };
     privilege::require()?;
     let wire = Wire::new()?;
     out!(
@@ -45,13 +49,6 @@ pub fn run() -> Result<()> {
 
     shaper("stats", "--top 3")?;
     shaper("detach", "")
-}
-
-/// Shows a command, and runs it.
-fn shaper(command: &str, flags: &str) -> Result<()> {
-    let line = format!("shaper {command} {} {flags}", Wire::DEVICE);
-    out!("\n$ {}\n", line.trim_end())?;
-    Command::try_parse_from(line.split_whitespace())?.run()
 }
 
 fn print(flows: impl Iterator<Item = (impl ToString, Outcome)>) -> Result<()> {

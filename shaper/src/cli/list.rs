@@ -8,7 +8,7 @@ use clap::Args;
 use super::flags::Interface;
 use super::trial::Trial;
 use crate::error::require;
-use crate::kernel::{Attachment, Change, Edition};
+use crate::kernel::{Attachment, Change, StoredPolicy};
 use crate::policy::lists::{Action, ListEdit};
 use crate::policy::prefix::{Prefixes, Reader, Shown};
 use crate::policy::{Span, check_name, counted};
@@ -64,7 +64,7 @@ impl List {
         };
 
         let mut attachment = Attachment::lock(&self.interface.name)?;
-        self.trial.commit(&mut attachment, |edition| Change::to_lists(edition, &edit))?;
+        self.trial.commit(&mut attachment, |stored| Change::to_lists(stored, &edit))?;
         if edit.prefixes.len() <= MOST_NAMED && (self.remove || action == Action::Deny) {
             note_overlaps(attachment.current(), &edit)?;
         }
@@ -91,8 +91,8 @@ fn summary(prefixes: &Prefixes) -> String {
 }
 
 /// Says where another entry keeps the command from having the effect that its user expects.
-fn note_overlaps(edition: &Edition, edit: &ListEdit) -> Result<()> {
-    let lists = edition.lists()?;
+fn note_overlaps(stored: &StoredPolicy, edit: &ListEdit) -> Result<()> {
+    let lists = stored.lists()?;
     let action = if edit.remove { edit.action } else { Action::Allow };
     for prefix in edit.prefixes.iter() {
         if let Some((list, wider)) =

@@ -28,7 +28,7 @@ mod unban;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::console;
 use crate::policy::lists::Action;
@@ -96,8 +96,8 @@ impl Command {
             Self::Replay(command) => command.run(),
             Self::Serve(command) => command.run(),
             Self::Doctor(command) => command.run(),
-            Self::Demo => demo::run(),
-            Self::Generate(command) => command.run(),
+            Self::Demo => demo::run(|line| Self::try_parse_from(line.split_whitespace())?.run()),
+            Self::Generate(command) => command.run(Self::command()),
             Self::AwaitTrial(command) => command.run(),
         }
     }

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use shaper_common::packet::Packet;
 
 use super::flags::{PolicyFlags, ReportFlags};
-use crate::policy::file::name_of;
+use crate::policy::name_of;
 use crate::policy::prefix::{Prefixes, from_words};
 use crate::replay::plot::Plot;
 use crate::replay::suggest::Peaks;

@@ -7,7 +7,7 @@ use clap::Args;
 use super::attach::Placement;
 use crate::error::require;
 use crate::kernel::privilege;
-use crate::serve::{self, Keeper};
+use crate::serve::{self, Reconciler};
 
 /// Serve Prometheus metrics and, with --config, keep interfaces attached to a policy file
 #[derive(Args)]
@@ -33,9 +33,9 @@ impl Serve {
             self.config.is_some() || !places,
             "--mode and --max-sources would be ignored: only --config makes serve attach"
         );
-        let keeper = self.config.map(|path| Keeper::load(path, request)).transpose()?;
+        let reconciler = self.config.map(|path| Reconciler::load(path, request)).transpose()?;
         privilege::require()?;
-        if keeper.is_some() && self.interfaces.is_empty() {
+        if reconciler.is_some() && self.interfaces.is_empty() {
             self.interfaces = serve::attached_interfaces()?;
             require!(
                 !self.interfaces.is_empty(),
@@ -44,6 +44,6 @@ impl Serve {
         }
         self.interfaces.sort();
         self.interfaces.dedup();
-        serve::run(self.interfaces, keeper, self.listen)
+        serve::run(self.interfaces, reconciler, self.listen)
     }
 }

@@ -78,10 +78,10 @@ fn commit(
     let (known, warnings) =
         (compile::check(&attachment.current().rules)?, compile::check(preview)?);
     // A trial may have run out since the preview, so the edit is made anew on what is in force.
-    trial.commit(attachment, |edition| {
-        let mut rules = edition.rules.clone();
+    trial.commit(attachment, |stored| {
+        let mut rules = stored.rules.clone();
         console::quietly(|| edit(&mut rules))?;
-        Ok(Change { rules: (rules != edition.rules).then_some(rules), ..Change::default() })
+        Ok(Change { rules: (rules != stored.rules).then_some(rules), ..Change::default() })
     })?;
     warnings
         .iter()

@@ -29,8 +29,8 @@ impl Show {
 }
 
 fn show_policy(attachment: &Attachment) -> Result<()> {
-    let (edition, now) = (attachment.current(), clock::now());
-    let (lists, timed) = (edition.lists()?, edition.timed()?);
+    let (stored, now) = (attachment.current(), clock::now());
+    let (lists, timed) = (stored.lists()?, stored.timed()?);
     let left = |until: u64| time_left(seconds(until.saturating_sub(now.0)));
     let mut output = BufWriter::new(stdout().lock());
     if let Some(trial) = &attachment.store.state.trial {
@@ -40,7 +40,7 @@ fn show_policy(attachment: &Attachment) -> Result<()> {
             left(trial.deadline.0)
         )?;
     }
-    write!(output, "{}", edition.policy(&lists))?;
+    write!(output, "{}", stored.policy(&lists))?;
 
     let mut heading =
         Some("\n# Made with `shaper allow` and `shaper deny`; `apply` keeps these.\n");

@@ -9,7 +9,7 @@ use clap::Args;
 use super::flags::Interface;
 use crate::error::require;
 use crate::kernel::link::Link;
-use crate::kernel::{Attachment, Change, Edition, clock};
+use crate::kernel::{Attachment, Change, StoredPolicy, clock};
 use crate::policy::Span;
 
 #[derive(Args)]
@@ -33,7 +33,7 @@ impl Trial {
     pub fn commit(
         &self,
         attachment: &mut Attachment,
-        edit: impl Fn(&Edition) -> Result<Change>,
+        edit: impl Fn(&StoredPolicy) -> Result<Change>,
     ) -> Result<()> {
         attachment.commit(self.length(), edit)?;
         self.begin(&attachment.link);

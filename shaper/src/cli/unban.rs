@@ -6,7 +6,7 @@ use super::trial::Trial;
 use crate::kernel::{Attachment, Change, LiftedBan, clock};
 use crate::policy::counted;
 use crate::policy::prefix::Prefixes;
-use crate::table::Tenant;
+use crate::table::Tracked;
 
 /// Lift automatic bans, and refill those sources' allowance
 #[derive(Args)]
@@ -25,25 +25,25 @@ impl Unban {
         let prefixes = Prefixes::parse(&self.prefixes)?;
         let mut attachment = Attachment::lock(&self.interface.name)?;
         let now = clock::now();
-        let tenants = attachment.store.tenants_within(&prefixes);
-        let lifted = |tenant: &Tenant| LiftedBan {
-            slot: tenant.slot,
-            id: tenant.entry.id.get(),
-            until_ns: tenant.banned_until().0,
+        let sources = attachment.store.tracked_within(&prefixes);
+        let lifted = |tracked: &Tracked| LiftedBan {
+            slot: tracked.slot,
+            id: tracked.entry.id.get(),
+            until_ns: tracked.banned_until().0,
         };
         let bans: Vec<_> =
-            tenants.iter().filter(|tenant| tenant.is_banned(now)).map(lifted).collect();
+            sources.iter().filter(|tracked| tracked.is_banned(now)).map(lifted).collect();
         if self.trial.length().is_some() {
             self.trial.commit(&mut attachment, |_| {
                 Ok(Change { lifted_bans: bans.clone(), ..Change::default() })
             })?;
         }
-        let tenants = attachment.store.tenants_within(&prefixes);
-        tenants.iter().for_each(Tenant::pardon);
+        let sources = attachment.store.tracked_within(&prefixes);
+        sources.iter().for_each(Tracked::pardon);
         Ok(out!(
             "lifted {}, and refilled {}\n",
             counted(bans.len(), "ban", "bans"),
-            counted(tenants.len(), "source", "sources")
+            counted(sources.len(), "source", "sources")
         )?)
     }
 }

@@ -1,7 +1,7 @@
 //! Turns a policy into what the decision core reads. It serves the kernel and `replay` alike.
 
-mod blob;
-pub mod ledger;
+mod blocks;
+pub mod ids;
 pub mod lists;
 mod ranges;
 pub mod rule;
@@ -9,9 +9,9 @@ mod selector;
 mod warnings;
 
 use anyhow::Result;
-pub use blob::Blob;
+pub use blocks::Blob;
 use bytemuck::{Zeroable, must_cast};
-use ledger::Ledger;
+use ids::RuleIds;
 use rule::{Clocks, Draft};
 use shaper_common::policy::{Bank, INLINE_RULES, feature};
 use shaper_common::rule::{Rule, id};
@@ -31,22 +31,22 @@ pub struct Compiled {
     pub warnings: Vec<String>,
 }
 
-/// Compiles rules whose ids `ledger` holds.
-pub fn compile(rules: &Rules, ledger: &Ledger, clocks: Clocks) -> Result<Compiled> {
+/// Compiles rules whose ids `ids` holds.
+pub fn compile(rules: &Rules, ids: &RuleIds, clocks: Clocks) -> Result<Compiled> {
     let mut drafts: Vec<_> =
         [id::ALLOW, id::DENY, id::LINK].map(|id| (id, rule::built_in(id))).into();
     let mut features = 0;
     for (name, rule) in rules.iter() {
-        let identity = &ledger.rules[name];
+        let identity = &ids.rules[name];
         let draft = rule::draft(rule, identity.owner, clocks);
         features |= if draft.is_queued() { feature::QUEUE } else { 0 };
         features |= if rule.needs_ports() || rule.protocol.is_some() { feature::PORTS } else { 0 };
         drafts.push((identity.id, draft));
     }
-    let ids = drafts.iter().map(|(id, _)| *id as usize + 1).max().unwrap_or(0);
+    let count = drafts.iter().map(|(id, _)| *id as usize + 1).max().unwrap_or(0);
     // One node at least, since zero means none wherever a node is named.
-    let mut blob = Blob::zeroed(ids.saturating_sub(INLINE_RULES).max(1));
-    let (index, warnings) = selector::compile(rules, ledger, &mut blob)?;
+    let mut blob = Blob::zeroed(count.saturating_sub(INLINE_RULES).max(1));
+    let (index, warnings) = selector::compile(rules, ids, &mut blob)?;
     Ok(Compiled { blob, index, features, drafts, warnings })
 }
 
@@ -77,5 +77,5 @@ pub fn set_features(bank: &mut Bank, features: u32, rule_count: usize) {
 
 /// Checks what only compiling finds, and returns the warnings.
 pub fn check(rules: &Rules) -> Result<Vec<String>> {
-    Ok(selector::compile(rules, &Ledger::default().succeed(rules, None), &mut Blob::zeroed(1))?.1)
+    Ok(selector::compile(rules, &RuleIds::default().succeed(rules, None), &mut Blob::zeroed(1))?.1)
 }

@@ -1,12 +1,12 @@
 //! Compiles one rule's limits, and joins them to those that they replace.
 
 use bytemuck::Zeroable;
-use shaper_common::algorithm::{self, FARTHEST, Lane, Meter, Queue, Ratio, Window, window};
+use shaper_common::algorithm::{self, FARTHEST, Meter, Queue, Ratio, Unit, Window, window};
 use shaper_common::rule::{Rule, flag, id, kind, layer};
 use shaper_common::table::{Grouping, mix};
 use shaper_common::time::{Nanos, Stamp};
 
-use super::ledger::built_in_owner;
+use super::ids::built_in_owner;
 use crate::policy::prefix::to_words;
 use crate::policy::{self, Allowance, Limit};
 
@@ -47,11 +47,11 @@ pub(super) fn draft(written: &policy::Rule, owner: u64, clocks: Clocks) -> Draft
             slots: written.slot_count().into(),
         };
     }
-    for lane in Lane::BOTH {
+    for unit in Unit::BOTH {
         let limits = [
-            written.limit(lane),
-            written.subnet_rate.get(lane).map(Limit::standard),
-            written.total_rate.get(lane).map(Limit::standard),
+            written.limit(unit),
+            written.subnet_rate.get(unit).map(Limit::standard),
+            written.total_rate.get(unit).map(Limit::standard),
         ];
         for (layer, limit) in limits.into_iter().enumerate() {
             if let Some(limit) = limit {
@@ -72,7 +72,7 @@ pub(super) fn draft(written: &policy::Rule, owner: u64, clocks: Clocks) -> Draft
     (rule.kind, rule.plain_lane) = match written.rate.iter().collect::<Vec<_>>()[..] {
         [] if is_simple => (kind::PASS_ALL, 0),
         [rate] if is_simple => {
-            (if rule.flags == 0 { kind::QUICK } else { kind::PLAIN }, rate.lane as u8)
+            (if rule.flags == 0 { kind::QUICK } else { kind::PLAIN }, rate.unit as u8)
         }
         _ => (kind::LAYERED, 0),
     };
@@ -96,7 +96,7 @@ fn grouping(rule: &policy::Rule, owner: u64) -> Grouping {
 }
 
 fn add_limit(rule: &mut Rule, layer: usize, Limit { rate, allowance }: Limit, clocks: Clocks) {
-    let (lane, fraction_bits) = (rate.lane as usize, rate.lane.fraction_bits());
+    let (unit, fraction_bits) = (rate.unit as usize, rate.unit.fraction_bits());
     let mut limit = algorithm::Limit { active: 1, ..Zeroable::zeroed() };
     // How long until the allowance is whole again, until a word could wrap, and how late a frame may seem.
     let (refill_ns, wrap_ns, slack_ns) = match allowance {
@@ -105,14 +105,14 @@ fn add_limit(rule: &mut Rule, layer: usize, Limit { rate, allowance }: Limit, cl
             limit.floor.units_per_ns = Ratio::new(numerator << fraction_bits, denominator);
             (limit.depth, limit.fraction_bits) = (burst as u64, fraction_bits);
             if queue > 0 {
-                rule.queues[lane] = Queue {
+                rule.queues[unit] = Queue {
                     length: queue as u64,
                     ns_per_unit: Ratio::new(denominator, numerator << fraction_bits),
                 };
             }
             let nanoseconds =
                 |units: u128| rate.nanoseconds_for(units as f64 / f64::from(1u32 << fraction_bits));
-            let frame = if rate.lane == Lane::Packets { 1 } else { 1514 } << fraction_bits;
+            let frame = if rate.unit == Unit::Packets { 1 } else { 1514 } << fraction_bits;
             (
                 nanoseconds((burst + queue).max(frame)),
                 nanoseconds(2 * u128::from(FARTHEST)),
@@ -128,7 +128,7 @@ fn add_limit(rule: &mut Rule, layer: usize, Limit { rate, allowance }: Limit, cl
     };
     let stamps = |nanoseconds: f64| (nanoseconds as u64) >> Stamp::SHIFT;
     limit.rest = stamps(wrap_ns).try_into().unwrap_or(u32::MAX);
-    rule.limits[layer][lane] = limit;
+    rule.limits[layer][unit] = limit;
     if layer != layer::TOTAL {
         rule.refill_log2 =
             rule.refill_log2.max(((stamps(refill_ns) + 1).ilog2() + 1).min(27) as u8);

@@ -11,7 +11,7 @@ use shaper_common::select::{
 };
 
 use super::Blob;
-use super::ledger::Ledger;
+use super::ids::RuleIds;
 use super::ranges::flatten;
 use super::warnings::Warnings;
 use crate::error::require;
@@ -41,13 +41,11 @@ fn precedence<'a>(Candidate { name, rule, .. }: &Candidate<'a>) -> impl Ord + us
 /// Returns the selector's index and the policy's warnings.
 pub(super) fn compile(
     rules: &Rules,
-    ledger: &Ledger,
+    ids: &RuleIds,
     blob: &mut Blob,
 ) -> Result<(Index, Vec<String>)> {
-    let mut ranked: Vec<_> = rules
-        .iter()
-        .map(|(name, rule)| Candidate { name, rule, id: ledger.rules[name].id })
-        .collect();
+    let mut ranked: Vec<_> =
+        rules.iter().map(|(name, rule)| Candidate { name, rule, id: ids.rules[name].id }).collect();
     ranked.sort_by_cached_key(|candidate| (candidate.name == DEFAULT, precedence(candidate)));
     let default = ranked.len() as u32 - 1;
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::Finding;
+use super::finding::Finding;
 use crate::kernel::link::Link;
 use crate::kernel::{Attachment, Mode, Presence, ethtool, privilege, program};
 

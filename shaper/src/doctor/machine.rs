@@ -6,9 +6,9 @@ use std::path::Path;
 use anyhow::Result;
 use shaper_common::table::WAYS;
 
-use super::Finding;
+use super::finding::Finding;
+use crate::kernel::Store;
 use crate::kernel::program::{self, Options};
-use crate::kernel::store::Store;
 use crate::kernel::{clock, privilege};
 
 const NEWER_KERNEL: &str =

@@ -1,19 +1,18 @@
 //! An interface that shaper holds: finding it, changing its policy, and keeping its hooks in step.
 
 use std::fmt;
-use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use aya::programs::ProgramInfo;
 
-use super::edition::Edition;
-use super::link::Link;
-use super::lock::Lock;
-use super::maps::{self, Maps};
-use super::program::{self, Programs};
-use super::store::Store;
-use super::{Change, Mode, privilege, queue, tc};
+use super::hooks::presence::{Needs, Presence};
+use super::hooks::queue;
+use super::store::change::Change;
+use super::store::open::Store;
+use super::store::stored::StoredPolicy;
+use super::sys::link::Link;
+use super::sys::lock::Lock;
+use super::sys::privilege;
 use crate::report::{QueueReport, Report};
 
 #[derive(Debug)]
@@ -30,111 +29,6 @@ impl fmt::Display for NotAttached {
 }
 
 impl std::error::Error for NotAttached {}
-
-/// What is on an interface's hooks.
-pub struct Presence {
-    pub link: Link,
-    /// shaper's XDP program.
-    pub xdp: Option<(Mode, ProgramInfo)>,
-    /// Somebody else's.
-    pub other_xdp: Option<ProgramInfo>,
-    pub filters: Vec<tc::Filter>,
-}
-
-impl Presence {
-    pub fn on(link: &Link) -> Result<Self> {
-        let link = link.reread()?;
-        let xdp = link
-            .xdp
-            .map(|(mode, id)| program::with_id(id).map(|program| (mode, program)))
-            .transpose()?;
-        let (xdp, other_xdp) = match xdp {
-            Some((_, other)) if other.name_as_str() != Some(program::XDP) => (None, Some(other)),
-            ours => (ours, None),
-        };
-        Ok(Self { xdp, other_xdp, filters: tc::filters(&link)?, link })
-    }
-
-    /// The id of the program whose maps count. If a command was killed between hooks, XDP's.
-    pub fn program_id(&self) -> Option<u32> {
-        let in_tc = || self.filters.iter().find(|filter| filter.is_decider())?.program;
-        self.xdp.as_ref().map(|(_, program)| program.id()).or_else(in_tc)
-    }
-
-    pub(super) fn maps(&self) -> Result<Option<Maps>> {
-        self.program_id().map(|id| Maps::of_program(&program::with_id(id)?)).transpose()
-    }
-
-    /// Takes out all that shaper has on the interface, but for what `keep` lists.
-    pub(super) fn remove_all_but(&self, keep: Needs) -> Result<()> {
-        if let Some((mode, program)) = self.xdp.as_ref().filter(|_| !keep.xdp) {
-            self.link.swap_xdp(*mode, Some(program.fd()?.as_fd()), None)?;
-        }
-        if !keep.queue {
-            self.filters
-                .iter()
-                .filter(|filter| filter.is_diverter())
-                .try_for_each(|filter| tc::remove(&self.link, filter))?;
-        }
-        if !keep.decider {
-            self.filters
-                .iter()
-                .filter(|filter| filter.is_decider())
-                .try_for_each(|filter| tc::remove(&self.link, filter))?;
-        }
-        if keep.queue { Ok(()) } else { queue::remove(&self.link) }
-    }
-
-    /// Whether the queue is whole, with a deciding filter that runs on the maps of `store`.
-    fn has_queue(&self, store: &Store) -> Result<bool> {
-        let decider = self
-            .filters
-            .iter()
-            .find(|filter| filter.is_decider())
-            .and_then(|filter| filter.program);
-        let head = |maps: &Maps| anyhow::Ok(maps.get(maps::HEAD)?.info()?.id());
-        let decides =
-            decider.map(|id| head(&Maps::of_program(&program::with_id(id)?)?)).transpose()?
-                == Some(head(&store.maps)?);
-        Ok(decides
-            && self.filters.iter().any(tc::Filter::is_diverter)
-            && queue::find(&self.link)?.is_some_and(|ifb| ifb.is_up))
-    }
-
-    /// Builds the queue for `store`, or what is missing of it.
-    pub(super) fn provide_queue(&self, store: &Store) -> Result<()> {
-        if self.has_queue(store)? {
-            Ok(())
-        } else {
-            add_queue(&self.link, &mut store.programs(self.link.has_ethernet_header)?)
-        }
-    }
-}
-
-/// What a policy needs on its interface.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Needs {
-    xdp: bool,
-    decider: bool,
-    queue: bool,
-}
-
-impl Needs {
-    pub fn of(store: &Store) -> Self {
-        let Some(mode) = store.state.live().find_map(|edition| store.mode_of(edition)) else {
-            return Self::default();
-        };
-        let queue = store.needs_queue();
-        Self { xdp: mode != Mode::Tc, decider: mode == Mode::Tc || queue, queue }
-    }
-}
-
-/// Builds the queue from its far end, so that no frame is ever sent to something unfinished.
-pub(super) fn add_queue(link: &Link, programs: &mut Programs) -> Result<()> {
-    let ifb = queue::provide(link)?;
-    tc::put_decider(link, programs.fd(program::DECIDER)?)?;
-    tc::put_diverter(link, programs.fd(program::DIVERTER)?, &ifb)
-}
 
 pub struct Attachment {
     pub link: Link,
@@ -188,20 +82,20 @@ impl Attachment {
         }))
     }
 
-    pub fn current(&self) -> &Edition {
+    pub fn current(&self) -> &StoredPolicy {
         &self.store.state.current
     }
 
-    /// Makes the change that `edit` gives. During a trial it is asked about both editions.
+    /// Makes the change that `edit` gives. During a trial it is asked about both policys.
     pub fn commit(
         &mut self,
         trial: Option<Duration>,
-        edit: impl Fn(&Edition) -> Result<Change>,
+        edit: impl Fn(&StoredPolicy) -> Result<Change>,
     ) -> Result<()> {
         assert!(self.lock.is_some(), "changes need the lock");
         let queue_drops = self.queue()?.map_or(0, |queue| queue.dropped);
-        let edit = |edition: &Edition| {
-            let change = edit(edition)?;
+        let edit = |stored: &StoredPolicy| {
+            let change = edit(stored)?;
             let ends_queue = change
                 .rules
                 .as_ref()
@@ -233,7 +127,7 @@ impl Attachment {
         Ok(was_on_trial)
     }
 
-    /// Removes what no live edition needs.
+    /// Removes what no live policy needs.
     pub(super) fn tidy(&mut self) -> Result<()> {
         self.store.sweep()?;
         Presence::on(&self.link)?.remove_all_but(Needs::of(&self.store))

@@ -6,12 +6,19 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use shaper_common::policy::Head;
 
-use super::attachment::{Attachment, Needs, Presence, add_queue};
-use super::link::Link;
-use super::lock::Lock;
-use super::program::{self, Options, Programs};
-use super::store::{State, Store, is_our_layout};
-use super::{Change, Mode, maps, privilege, queue, tc};
+use super::attachment::Attachment;
+use super::hooks::presence::{Needs, Presence, add_queue};
+use super::hooks::queue;
+use super::hooks::tc;
+use super::store::change::Change;
+use super::store::maps;
+use super::store::open::{State, Store};
+use super::store::program::{self, Options, Programs};
+use super::store::stored::is_our_layout;
+use super::sys::link::Link;
+use super::sys::lock::Lock;
+use super::sys::mode::Mode;
+use super::sys::privilege;
 use crate::error::require;
 use crate::policy::Policy;
 use crate::region::Region;
@@ -93,7 +100,7 @@ fn provide_store(
         let mut store = Store::open(maps)?;
         store.sweep()?;
         let (capacity, mode) =
-            (store.table.capacity(), store.state.live().find_map(|edition| store.mode_of(edition)));
+            (store.table.capacity(), store.state.live().find_map(|stored| store.mode_of(stored)));
         if mode.is_none() {
             // A first attachment whose trial ran out.
             presence.remove_all_but(Needs::default())?;
@@ -146,13 +153,13 @@ fn put_in_place(
 ) -> Result<Option<String>> {
     let (modes, mut reason) = candidates(presence, request.mode.or(previous))?;
     let is_off = store.mode().is_none();
-    let mut prepared = store.prepare(request.trial, |edition| {
+    let mut prepared = store.prepare(request.trial, |stored| {
         let mut change = request
             .policy
             .as_ref()
-            .map_or_else(|| Ok(Change::default()), |policy| Change::to_policy(edition, policy))?;
+            .map_or_else(|| Ok(Change::default()), |policy| Change::to_policy(stored, policy))?;
         if is_off {
-            change.rules.get_or_insert_with(|| edition.rules.clone());
+            change.rules.get_or_insert_with(|| stored.rules.clone());
             change.mode = Some(Some(previous.unwrap_or(modes[0])));
         }
         Ok(change)
@@ -180,7 +187,7 @@ fn put_in_place(
         }
     }
     if let Some(prepared) = prepared {
-        let mode = store.state.live().find_map(|edition| store.mode_of(edition));
+        let mode = store.state.live().find_map(|stored| store.mode_of(stored));
         store.switch_to(prepared)?;
         mode.inspect(|&mode| store.move_to(mode));
     }

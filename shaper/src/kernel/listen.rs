@@ -13,8 +13,11 @@ use shaper_common::shared::Shared;
 use shaper_common::time::Nanos;
 use shaper_common::verdict::Sample;
 
-use super::lock::Lock;
-use super::{Attachment, NotAttached, clock, maps};
+use super::attachment::Attachment;
+use super::attachment::NotAttached;
+use super::store::maps;
+use super::sys::clock;
+use super::sys::lock::Lock;
 use crate::policy::prefix::from_words;
 
 const LEASE_NS: u64 = 2_000_000_000;
@@ -66,7 +69,7 @@ impl<S: Stream> Listener<S> {
     }
 
     pub fn rule_name(&self, id: u32) -> &str {
-        let mut rules = self.attachment.current().runtime.ledger.rules.iter();
+        let mut rules = self.attachment.current().runtime.ids.rules.iter();
         rules.find(|(_, identity)| identity.id == id).map_or("(removed)", |(name, _)| name)
     }
 }

@@ -3,66 +3,32 @@
 //! The interface holds all the state. Its hook keeps the program alive, the program its maps, and
 //! the maps the policy's documents; nothing is pinned, and no file is kept.
 //!
-//! | Modules | Job |
+//! Each module imports only from those above it.
+//!
+//! | Module | Job |
 //! | --- | --- |
-//! | `netlink`, [`link`], [`tc`], [`queue`] | Devices, hooks, and the IFB device with its fq |
-//! | [`program`], `maps` | Loading the programs, and finding their maps again |
-//! | `edition`, [`store`], `change`, `stage`, `commit` | Reading the policy in force, and replacing it in one step |
-//! | `attachment`, `install` | An interface that shaper holds, and how it comes to |
-//! | [`listen`] | Events and samples |
+//! | `sys` | Netlink, devices, clocks and locks |
+//! | `store` | The programs and their maps: reading the policy in force, and replacing it in one step |
+//! | `hooks` | What is on XDP and tc, and the IFB device with its fq |
+//! | `attachment` | An interface that shaper holds |
+//! | `install`, [`listen`] | Attaching and detaching; events and samples |
 
 mod attachment;
-mod change;
-pub mod clock;
-mod commit;
-mod edition;
-pub mod ethtool;
+mod hooks;
 mod install;
-pub mod link;
 pub mod listen;
-pub mod lock;
-mod maps;
-mod netlink;
-pub mod privilege;
-pub mod program;
-pub mod queue;
-mod stage;
-pub mod store;
-pub mod tc;
+mod store;
+mod sys;
 
-use std::fmt;
-
-pub use attachment::{Attachment, NotAttached, Presence};
-pub use change::Change;
-#[cfg(feature = "internals")]
-pub use edition::read_rules;
-pub use edition::{Edition, LiftedBan};
+pub use attachment::{Attachment, NotAttached};
+pub use hooks::presence::Presence;
 pub use install::{Installed, Request, detach, install};
-use shaper_common::policy::mode;
-
-/// The hook at which frames are decided.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
-pub enum Mode {
-    Native = mode::NATIVE,
-    Generic = mode::GENERIC,
-    Tc = mode::TC,
-}
-
-impl Mode {
-    pub const ALL: [Self; 3] = [Self::Native, Self::Generic, Self::Tc];
-
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Native => "native",
-            Self::Generic => "generic",
-            Self::Tc => "tc",
-        }
-    }
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
+pub use store::change::Change;
+pub use store::open::Store;
+pub use store::program;
+#[cfg(feature = "internals")]
+pub use store::stored::read_rules;
+pub use store::stored::{LiftedBan, StoredPolicy};
+pub use store::waits::check_waits;
+pub use sys::mode::Mode;
+pub use sys::{clock, ethtool, link, privilege};

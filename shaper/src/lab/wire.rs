@@ -2,15 +2,17 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::net::{Ipv4Addr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 use std::ops::Range;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
+use etherparse::PacketBuilder;
 use nix::sys::socket::{setsockopt, sockopt};
 
-use super::{Tap, isolate, pin_to_cpu, udp_frame};
+use super::tap::Tap;
+use super::thread::{isolate, pin_to_cpu};
 
 /// Frames from a run of source addresses.
 #[derive(Clone, Debug)]
@@ -158,4 +160,20 @@ fn send(mut queue: &File, flows: &[Flow], first_port: u16, start: Instant) -> Re
         }
     }
     Ok(outcomes)
+}
+
+/// A UDP frame to the lab's host, `length` bytes long or as short as it can be.
+pub fn udp_frame(source: IpAddr, source_port: u16, port: u16, length: usize) -> Vec<u8> {
+    let ethernet = PacketBuilder::ethernet2([2, 0, 0, 0, 0, 1], [0xff; 6]);
+    let headers = match source {
+        IpAddr::V4(source) => ethernet.ipv4(source.octets(), Wire::HOST.octets(), 64),
+        IpAddr::V6(source) => {
+            ethernet.ipv6(source.octets(), Wire::HOST.to_ipv6_mapped().octets(), 64)
+        }
+    };
+    let headers = headers.udp(source_port, port);
+    let payload = vec![0; length.saturating_sub(headers.size(0))];
+    let mut frame = Vec::with_capacity(length);
+    headers.write(&mut frame, &payload).expect("the frame is short enough for UDP");
+    frame
 }

@@ -1,10 +1,15 @@
 //! Refuses a rule whose fields do not go together, or that cannot be enforced as written.
 
 use anyhow::{Error, Result};
-use shaper_common::algorithm::{Lane, window};
+use shaper_common::algorithm::{Unit, window};
 
+use super::key::Key;
+use super::limits::Allowance;
+use super::matching::Protocol;
+use super::name::DEFAULT;
+use super::rule::{Algorithm, Rule};
 use super::size::{Size, Sizes};
-use super::{Algorithm, Allowance, DEFAULT, Key, Protocol, Rule, Span};
+use super::span::Span;
 use crate::error::invalid;
 
 const FULL_FRAME: u128 = 1514;
@@ -41,7 +46,7 @@ impl Rule {
             }
             Key::Burst
                 if algorithm == Algorithm::LeakyBucket
-                    && self.burst.0 == [Size::Amount(Lane::Packets, 1)] =>
+                    && self.burst.0 == [Size::Amount(Unit::Packets, 1)] =>
             {
                 return None;
             }
@@ -60,12 +65,12 @@ impl Rule {
         let size = sizes
             .0
             .iter()
-            .find(|&&size| !self.rate.iter().any(|rate| sizes.get(rate.lane) == Some(size)))?;
+            .find(|&&size| !self.rate.iter().any(|rate| sizes.get(rate.unit) == Some(size)))?;
         let why = match size {
-            Size::Amount(Lane::Packets, _) => {
+            Size::Amount(Unit::Packets, _) => {
                 "it counts packets, and a bit rate takes bytes (64KiB) or a time (200ms)"
             }
-            Size::Amount(Lane::Bytes, _) => {
+            Size::Amount(Unit::Bytes, _) => {
                 "it counts bytes, and a packet rate takes packets (100) or a time (200ms)"
             }
             Size::Time(_) => "each rate has a size of its own",
@@ -115,14 +120,14 @@ impl Rule {
                 ),
             ));
         }
-        Lane::BOTH.into_iter().find_map(|lane| self.fault_of_limit(lane))
+        Unit::BOTH.into_iter().find_map(|unit| self.fault_of_limit(unit))
     }
 
-    fn fault_of_limit(&self, lane: Lane) -> Option<(Key, Error)> {
-        let limit = self.limit(lane)?;
-        let (rate, window, (most, range)) = (limit.rate, self.window_length(), Size::most(lane));
+    fn fault_of_limit(&self, unit: Unit) -> Option<(Key, Error)> {
+        let limit = self.limit(unit)?;
+        let (rate, window, (most, range)) = (limit.rate, self.window_length(), Size::most(unit));
         let too_large = |key, units: u128| {
-            (units >> lane.fraction_bits() > most.into()).then(|| {
+            (units >> unit.fraction_bits() > most.into()).then(|| {
                 (key, invalid!("the {key} is out of range at {rate}: sizes run from {range}"))
             })
         };
@@ -141,7 +146,7 @@ impl Rule {
                 ),
             )),
             Allowance::Window(amount) => {
-                if lane == Lane::Bytes && amount < FULL_FRAME {
+                if unit == Unit::Bytes && amount < FULL_FRAME {
                     log::warn!(
                         "{rate} allows {amount} bytes in a window of {window}, and one larger frame still passes in each; a longer window would keep the rate"
                     );

@@ -2,8 +2,12 @@
 
 use std::fmt::{self, Write};
 
+use super::key::{Form, Key};
+use super::name::DEFAULT;
+use super::number::counted;
 use super::prefix::{Prefixes, Shown};
-use super::{Algorithm, DEFAULT, Form, Key, Policy, Rule, counted};
+use super::rule::{Algorithm, Rule};
+use super::rules::Policy;
 
 /// The most prefixes that a summary of changes names.
 const MOST_NAMED: usize = 10;

@@ -1,9 +1,11 @@
 //! What a rule's fields come to once the defaults are filled in.
 
-use shaper_common::algorithm::Lane;
+use shaper_common::algorithm::Unit;
 
+use super::rate::Rate;
+use super::rule::{Algorithm, Rule};
 use super::size::Size;
-use super::{Algorithm, Rate, Rule, Span};
+use super::span::Span;
 
 /// Less than this starves TCP: through 50 Mbit/s it got 27 Mbit/s with 100 ms, and 48 with 250 ms.
 const DEFAULT_BURST: Span = Span::from_millis(250);
@@ -18,7 +20,7 @@ pub struct Limit {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Allowance {
-    /// Both are in the units of [`Lane::fraction_bits`].
+    /// Both are in the units of [`Unit::fraction_bits`].
     Bucket { burst: u128, queue: u128 },
     /// Packets or bytes in a window.
     Window(u128),
@@ -36,20 +38,20 @@ impl Limit {
     /// How long the last frame in a full queue waits.
     pub fn longest_wait_ns(&self) -> f64 {
         let Allowance::Bucket { queue, .. } = self.allowance else { return 0.0 };
-        self.rate.nanoseconds_for(queue as f64 / f64::from(1u32 << self.rate.lane.fraction_bits()))
+        self.rate.nanoseconds_for(queue as f64 / f64::from(1u32 << self.rate.unit.fraction_bits()))
     }
 }
 
 fn default_burst(rate: Rate) -> Size {
-    let least = if rate.lane == Lane::Packets { 5 } else { 16 << 10 };
-    Size::Amount(rate.lane, (rate.units_in(DEFAULT_BURST.nanoseconds(), 0) as u64).max(least))
+    let least = if rate.unit == Unit::Packets { 5 } else { 16 << 10 };
+    Size::Amount(rate.unit, (rate.units_in(DEFAULT_BURST.nanoseconds(), 0) as u64).max(least))
 }
 
 impl Rule {
     /// The burst for one of the rule's own rates. One packet, with a bit rate, is one of any size.
     pub(super) fn burst_for(&self, rate: Rate) -> Size {
-        self.burst.get(rate.lane).unwrap_or(match self.algorithm {
-            Algorithm::LeakyBucket => Size::Amount(Lane::Packets, 1),
+        self.burst.get(rate.unit).unwrap_or(match self.algorithm {
+            Algorithm::LeakyBucket => Size::Amount(Unit::Packets, 1),
             _ => default_burst(rate),
         })
     }
@@ -77,8 +79,8 @@ impl Rule {
     }
 
     /// The limit of each source.
-    pub fn limit(&self, lane: Lane) -> Option<Limit> {
-        let rate = self.rate.get(lane)?;
+    pub fn limit(&self, unit: Unit) -> Option<Limit> {
+        let rate = self.rate.get(unit)?;
         let allowance = if self.algorithm.is_window() {
             Allowance::Window(rate.units_in(self.window_length().nanoseconds(), 0))
         } else {
@@ -92,13 +94,13 @@ impl Rule {
 
     /// A rate with no queue of its own kind lets frames wait as long as the other does.
     fn queue_for(&self, rate: Rate) -> u128 {
-        if let Some(size) = self.queue.get(rate.lane) {
+        if let Some(size) = self.queue.get(rate.unit) {
             return size.units(rate);
         }
-        let wait_ns = self.rate.iter().find_map(|other| match self.queue.get(other.lane)? {
+        let wait_ns = self.rate.iter().find_map(|other| match self.queue.get(other.unit)? {
             Size::Amount(_, amount) => Some(other.nanoseconds_for(amount as f64) as u64),
             Size::Time(span) => Some(span.nanoseconds()),
         });
-        wait_ns.map_or(0, |wait_ns| rate.units_in(wait_ns, rate.lane.fraction_bits()))
+        wait_ns.map_or(0, |wait_ns| rate.units_in(wait_ns, rate.unit.fraction_bits()))
     }
 }

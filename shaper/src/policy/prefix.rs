@@ -9,8 +9,18 @@ use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
 use serde::{Deserialize, Serialize};
 use shaper_common::packet::Address;
 
-use super::{check_prefix_count, file};
+use super::text;
 use crate::error::{invalid, quoted, require};
+
+const MAX_PREFIXES: usize = 4_000_000;
+
+pub fn check_prefix_count(count: usize) -> Result<()> {
+    require!(
+        count <= MAX_PREFIXES,
+        "an interface may have at most 4,000,000 prefixes: merge neighbours, or drop a list"
+    );
+    Ok(())
+}
 
 /// A sorted set of prefixes, none with host bits set.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -178,7 +188,7 @@ impl Reader {
     }
 
     pub fn add_file(&mut self, path: &Path) -> Result<()> {
-        self.add_lines(&file::read_text(path)?, &file::name_of(path))
+        self.add_lines(&text::read_text(path)?, &text::name_of(path))
     }
 
     pub fn count(&self) -> usize {

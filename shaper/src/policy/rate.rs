@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Error, Result};
-use shaper_common::algorithm::Lane;
+use shaper_common::algorithm::Unit;
 
 use super::number::{self, ONE};
 use crate::error::{invalid, quoted, require};
@@ -20,7 +20,7 @@ const PERIODS: [(u64, &[&str]); 4] = [
 /// So many packets or bits in a second, minute, hour or day.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {
-    pub lane: Lane,
+    pub unit: Unit,
     /// Billionths of a packet or a bit.
     amount: u128,
     pub period_seconds: u64,
@@ -29,7 +29,7 @@ pub struct Rate {
 impl Rate {
     /// Packets or bytes in a nanosecond, as a numerator and a denominator.
     pub fn per_nanosecond(self) -> (u128, u128) {
-        let bits = if self.lane == Lane::Bytes { 8 } else { 1 };
+        let bits = if self.unit == Unit::Bytes { 8 } else { 1 };
         (self.amount, u128::from(self.period_seconds) * bits * ONE * ONE)
     }
 
@@ -52,9 +52,9 @@ impl Rate {
     fn check_range(self, text: &str) -> Result<Self> {
         let a_day = self.amount.saturating_mul((DAY / self.period_seconds).into());
         let each_second = |amount: u128| amount * ONE * u128::from(DAY);
-        let (range, words) = match self.lane {
-            Lane::Packets => (ONE..=each_second(1_000_000_000), "1/day to 1000Mpps"),
-            Lane::Bytes => (each_second(1000)..=each_second(1_000_000_000_000), "1kbit to 1Tbit"),
+        let (range, words) = match self.unit {
+            Unit::Packets => (ONE..=each_second(1_000_000_000), "1/day to 1000Mpps"),
+            Unit::Bytes => (each_second(1000)..=each_second(1_000_000_000_000), "1kbit to 1Tbit"),
         };
         let hint =
             if self.amount == 0 { "; `shaper deny` drops everything from a source" } else { "" };
@@ -67,9 +67,9 @@ impl Rate {
     }
 }
 
-/// The lane of what stands before the slash, and its size in packets or bits.
-fn quantity(unit: &str) -> Option<(Lane, u128)> {
-    let lower = unit.to_ascii_lowercase();
+/// The unit of what stands before the slash, and its size in packets or bits.
+fn quantity(suffix: &str) -> Option<(Unit, u128)> {
+    let lower = suffix.to_ascii_lowercase();
     let power =
         lower.chars().next().and_then(|letter| "kmgt".find(letter)).map_or(0, |place| place + 1);
     let rest = &lower[power.min(1)..];
@@ -78,10 +78,10 @@ fn quantity(unit: &str) -> Option<(Lane, u128)> {
     // nftables' `kbytes` and `mbytes` are binary.
     let scale = if is_binary || rest == "bytes" { 1024u128 } else { 1000 }.pow(power as u32);
     match rest {
-        "" | "p" | "packet" | "packets" if !is_binary => Some((Lane::Packets, scale)),
-        "bit" | "bits" => Some((Lane::Bytes, scale)),
-        "b" if unit.ends_with('b') => Some((Lane::Bytes, scale)),
-        "b" | "byte" | "bytes" => Some((Lane::Bytes, scale * 8)),
+        "" | "p" | "packet" | "packets" if !is_binary => Some((Unit::Packets, scale)),
+        "bit" | "bits" => Some((Unit::Bytes, scale)),
+        "b" if suffix.ends_with('b') => Some((Unit::Bytes, scale)),
+        "b" | "byte" | "bytes" => Some((Unit::Bytes, scale * 8)),
         _ => None,
     }
 }
@@ -96,21 +96,21 @@ impl FromStr for Rate {
                 "invalid rate {shown}: write a number and a unit, such as 10kpps, 10/min, 10mbit or 10MB/s"
             )
         };
-        let (amount, unit) = number::split(text).ok_or_else(unknown)?;
-        let (n, lower) = (number::decimal(amount), unit.to_ascii_lowercase());
+        let (amount, suffix) = number::split(text).ok_or_else(unknown)?;
+        let (n, lower) = (number::decimal(amount), suffix.to_ascii_lowercase());
         require!(
-            !unit.is_empty(),
+            !suffix.is_empty(),
             "the rate {shown} has no unit: write {n}pps for packets, {n}kbit for bits or {n}kB/s for bytes"
         );
-        let (what, period) = match unit.split_once('/') {
+        let (what, period) = match suffix.split_once('/') {
             Some((what, period)) => (what.trim_end(), period.trim_start().to_ascii_lowercase()),
             None if lower.ends_with("bps") || lower.ends_with("pps") => {
-                (&unit[..unit.len() - 2], "s".into())
+                (&suffix[..suffix.len() - 2], "s".into())
             }
-            None if lower.ends_with("bit") => (unit, "s".into()),
+            None if lower.ends_with("bit") => (suffix, "s".into()),
             None => return Err(unknown()),
         };
-        let (lane, scale) = quantity(what).ok_or_else(unknown)?;
+        let (unit, scale) = quantity(what).ok_or_else(unknown)?;
         let &(period_seconds, _) =
             PERIODS.iter().find(|(_, names)| names.contains(&&*period)).ok_or_else(unknown)?;
 
@@ -120,19 +120,22 @@ impl FromStr for Rate {
                 format!("{n}{}bit", prefix.to_lowercase()),
                 format!("{n}{}B/s", prefix.to_uppercase().replace('I', "i")),
             );
-            let is_unclear =
-                if unit.contains('/') { unit == lower } else { unit == unit.to_ascii_uppercase() };
+            let is_unclear = if suffix.contains('/') {
+                suffix == lower
+            } else {
+                suffix == suffix.to_ascii_uppercase()
+            };
             require!(
                 !is_unclear,
                 "the rate {shown} is ambiguous: write {bits} for bits or {bytes} for bytes"
             );
-            if unit == lower {
+            if suffix == lower {
                 log::info!(
-                    "{n}{unit} is read as {bits}, in bits; tc reads that spelling as {bytes}, in bytes"
+                    "{n}{suffix} is read as {bits}, in bits; tc reads that spelling as {bytes}, in bytes"
                 );
             }
         }
-        Self { lane, amount: amount.saturating_mul(scale), period_seconds }.check_range(text)
+        Self { unit, amount: amount.saturating_mul(scale), period_seconds }.check_range(text)
     }
 }
 
@@ -144,17 +147,17 @@ impl fmt::Display for Rate {
             .iter()
             .find(|(seconds, _)| *seconds == self.period_seconds)
             .map_or("s", |(_, names)| names[0]);
-        match (self.lane, period) {
-            (Lane::Packets, "s") if self.amount < 10_000 * ONE => {
+        match (self.unit, period) {
+            (Unit::Packets, "s") if self.amount < 10_000 * ONE => {
                 write!(f, "{}pps", number::decimal(self.amount))
             }
-            (Lane::Packets, "s") => f.write_str(&number::in_best_unit(
+            (Unit::Packets, "s") => f.write_str(&number::in_best_unit(
                 self.amount,
                 &[("pps", 1), ("kpps", 1000), ("Mpps", 1_000_000)],
             )),
-            (Lane::Packets, _) => write!(f, "{}/{period}", number::decimal(self.amount)),
-            (Lane::Bytes, "s") => f.write_str(&number::in_best_unit(self.amount, &BITS)),
-            (Lane::Bytes, _) => write!(f, "{}/{period}", number::in_best_unit(self.amount, &BITS)),
+            (Unit::Packets, _) => write!(f, "{}/{period}", number::decimal(self.amount)),
+            (Unit::Bytes, "s") => f.write_str(&number::in_best_unit(self.amount, &BITS)),
+            (Unit::Bytes, _) => write!(f, "{}/{period}", number::in_best_unit(self.amount, &BITS)),
         }
     }
 }
@@ -168,7 +171,7 @@ impl Rates {
         let mut rates = Self::default();
         for text in texts {
             let rate: Rate = text.parse()?;
-            if let Some(other) = rates.0[rate.lane as usize].replace(rate) {
+            if let Some(other) = rates.0[rate.unit as usize].replace(rate) {
                 return Err(invalid!(
                     "{other} and {rate} are the same kind of rate: give one packet rate, one bit rate, or one of each"
                 ));
@@ -177,8 +180,8 @@ impl Rates {
         Ok(rates)
     }
 
-    pub fn get(&self, lane: Lane) -> Option<Rate> {
-        self.0[lane as usize]
+    pub fn get(&self, unit: Unit) -> Option<Rate> {
+        self.0[unit as usize]
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Rate> + use<> {

@@ -1,16 +1,18 @@
 //! A rule as it was written, and its fields as text.
 
-use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ValueEnum;
 use shaper_common::algorithm::window::MAX_SLOTS;
 use shaper_common::ban::MAX_BAN_AFTER;
 
+use super::key::{Form, Key};
+use super::matching::{Ports, Protocol};
 use super::prefix::{Prefixes, Shown};
+use super::rate::Rates;
 use super::size::Sizes;
-use super::{Form, Key, Ports, Protocol, Rates, Span};
+use super::span::Span;
 use crate::error::{invalid, quoted, require, suggestion};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -40,9 +42,6 @@ impl Algorithm {
         })
     }
 }
-
-/// The fields that a command gives, as text.
-pub type Edits = BTreeMap<Key, Vec<String>>;
 
 /// A field that is empty or `None` was not written, and has its default.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -141,25 +140,6 @@ impl Rule {
     /// Every field that was written.
     pub fn fields(&self) -> impl Iterator<Item = (Key, Vec<String>)> {
         Key::ALL.iter().map(|&key| (key, self.get(key))).filter(|(_, texts)| !texts.is_empty())
-    }
-
-    /// Changes the given fields. An older one that they leave without a use is cleared, with a note.
-    pub fn edit(&mut self, edits: &Edits) -> Result<()> {
-        for (&key, texts) in edits {
-            self.set(key, texts).with_context(|| format!("--{key}"))?;
-        }
-        for &key in Key::ALL.iter().filter(|key| !edits.contains_key(key) && !key.matches()) {
-            if let Some(unused) = self.unused(key) {
-                log::info!("{key} {} is cleared: {}", unused.text, unused.why);
-                let rest: Vec<_> =
-                    self.get(key).into_iter().filter(|text| *text != unused.text).collect();
-                self.set(key, &rest)?;
-                if self.unused(key).is_some() {
-                    self.set(key, &["none"])?;
-                }
-            }
-        }
-        Ok(())
     }
 
     pub fn is_limited(&self) -> bool {

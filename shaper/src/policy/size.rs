@@ -4,10 +4,11 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Error, Result};
-use shaper_common::algorithm::Lane;
+use shaper_common::algorithm::Unit;
 
 use super::number::{self, ONE};
-use super::{Rate, Span};
+use super::rate::Rate;
+use super::span::Span;
 use crate::error::{invalid, quoted, require};
 
 const BYTE_UNITS: [(&str, u128); 9] = [
@@ -25,24 +26,24 @@ const BYTE_UNITS: [(&str, u128); 9] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Size {
     /// Packets or bytes.
-    Amount(Lane, u64),
+    Amount(Unit, u64),
     /// What a rate allows in this time.
     Time(Span),
 }
 
 impl Size {
-    pub const fn most(lane: Lane) -> (u64, &'static str) {
-        match lane {
-            Lane::Packets => (1_000_000_000, "1 to 1,000,000,000 packets"),
-            Lane::Bytes => (1 << 40, "1B to 1TiB"),
+    pub const fn most(unit: Unit) -> (u64, &'static str) {
+        match unit {
+            Unit::Packets => (1_000_000_000, "1 to 1,000,000,000 packets"),
+            Unit::Bytes => (1 << 40, "1B to 1TiB"),
         }
     }
 
     /// The size in the units of a bucket with this rate.
     pub fn units(self, rate: Rate) -> u128 {
         match self {
-            Self::Amount(_, amount) => u128::from(amount) << rate.lane.fraction_bits(),
-            Self::Time(span) => rate.units_in(span.nanoseconds(), rate.lane.fraction_bits()),
+            Self::Amount(_, amount) => u128::from(amount) << rate.unit.fraction_bits(),
+            Self::Time(span) => rate.units_in(span.nanoseconds(), rate.unit.fraction_bits()),
         }
     }
 }
@@ -57,39 +58,39 @@ impl FromStr for Size {
                 quoted(text)
             )
         };
-        let (number, unit) = number::split(text).ok_or_else(unknown)?;
-        let (lane, scale) = match &*unit.to_ascii_lowercase() {
-            "" | "p" | "packet" | "packets" => (Lane::Packets, 1),
-            "byte" | "bytes" => (Lane::Bytes, 1),
-            "kbytes" => (Lane::Bytes, 1 << 10),
-            "mbytes" => (Lane::Bytes, 1 << 20),
-            _ => match BYTE_UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit)) {
-                Some(&(_, scale)) => (Lane::Bytes, scale),
+        let (number, suffix) = number::split(text).ok_or_else(unknown)?;
+        let (unit, scale) = match &*suffix.to_ascii_lowercase() {
+            "" | "p" | "packet" | "packets" => (Unit::Packets, 1),
+            "byte" | "bytes" => (Unit::Bytes, 1),
+            "kbytes" => (Unit::Bytes, 1 << 10),
+            "mbytes" => (Unit::Bytes, 1 << 20),
+            _ => match BYTE_UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(suffix)) {
+                Some(&(_, scale)) => (Unit::Bytes, scale),
                 // A capital M alone is more likely a million than minutes.
-                None if unit == "M" => return Err(unknown()),
+                None if suffix == "M" => return Err(unknown()),
                 None => return text.parse().map(Self::Time).map_err(|_| unknown()),
             },
         };
         require!(
-            lane == Lane::Bytes || number.is_multiple_of(ONE),
+            unit == Unit::Bytes || number.is_multiple_of(ONE),
             "invalid size {}: write a whole number of packets",
             quoted(text)
         );
-        let (amount, (most, range)) = (number.saturating_mul(scale) / ONE, Self::most(lane));
+        let (amount, (most, range)) = (number.saturating_mul(scale) / ONE, Self::most(unit));
         require!(
             (1..=most.into()).contains(&amount),
             "the size {} is out of range: sizes run from {range}",
             quoted(text)
         );
-        Ok(Self::Amount(lane, amount as u64))
+        Ok(Self::Amount(unit, amount as u64))
     }
 }
 
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match *self {
-            Self::Amount(Lane::Packets, packets) => packets.fmt(f),
-            Self::Amount(Lane::Bytes, bytes) => {
+            Self::Amount(Unit::Packets, packets) => packets.fmt(f),
+            Self::Amount(Unit::Bytes, bytes) => {
                 let (name, size) = BYTE_UNITS
                     .iter()
                     .rfind(|(_, size)| u128::from(bytes) % size == 0)
@@ -109,8 +110,8 @@ impl Sizes {
     pub fn parse(texts: &[&str]) -> Result<Self> {
         let mut sizes = texts.iter().map(|text| text.parse()).collect::<Result<Vec<Size>>>()?;
         sizes.sort();
-        let lane = |size: &Size| if let Size::Amount(lane, _) = size { Some(*lane) } else { None };
-        if let Some([a, b]) = sizes.array_windows().find(|[a, b]| lane(a) == lane(b)) {
+        let unit = |size: &Size| if let Size::Amount(unit, _) = size { Some(*unit) } else { None };
+        if let Some([a, b]) = sizes.array_windows().find(|[a, b]| unit(a) == unit(b)) {
             return Err(invalid!(
                 "{a} and {b} are the same kind of size: give one for each kind of rate"
             ));
@@ -118,11 +119,11 @@ impl Sizes {
         Ok(Self(sizes))
     }
 
-    /// The size for a rate of this lane. A time serves a rate that has no size of its own.
-    pub fn get(&self, lane: Lane) -> Option<Size> {
+    /// The size for a rate of this unit. A time serves a rate that has no size of its own.
+    pub fn get(&self, unit: Unit) -> Option<Size> {
         self.0
             .iter()
             .copied()
-            .find(|size| !matches!(size, Size::Amount(other, _) if *other != lane))
+            .find(|size| !matches!(size, Size::Amount(other, _) if *other != unit))
     }
 }

@@ -17,15 +17,15 @@ use shaper_common::table::{Detail, Entry, Shape, Tags, WAYS, mix};
 use shaper_common::time::Nanos;
 use shaper_common::verdict::Verdict;
 
-use super::Record;
-use crate::compile::ledger::Ledger;
+use super::capture::Record;
+use crate::compile::ids::RuleIds;
 use crate::compile::rule::Clocks;
 use crate::compile::{self, Blob};
 use crate::policy::lists::{ByAction, Lists};
 use crate::policy::prefix::from_words;
 use crate::policy::{Policy, Rules};
 use crate::region::Region;
-use crate::report::{Books, Report, source_name};
+use crate::report::{Report, Snapshot, source_name};
 use crate::table::{DEFAULT_CAPACITY, Table};
 
 const RULES_BLOB: usize = 0;
@@ -83,7 +83,7 @@ pub struct Engine {
     storage: Storage,
     cpu: Box<Cpu>,
     rules: Rules,
-    ledger: Ledger,
+    ids: RuleIds,
     /// By id.
     names: Vec<String>,
     /// The Unix time of the first frame that has one, which is the core's time zero.
@@ -134,8 +134,8 @@ impl Engine {
     }
 
     pub fn with_capacity(policy: &Policy, capacity: u32) -> Result<Self> {
-        let ledger = Ledger::default().succeed(&policy.rules, None);
-        let mut compiled = compile::compile(&policy.rules, &ledger, Clocks::default())?;
+        let ids = RuleIds::default().succeed(&policy.rules, None);
+        let mut compiled = compile::compile(&policy.rules, &ids, Clocks::default())?;
         let lists = Lists {
             policy: ByAction { allow: policy.allow.clone(), deny: policy.deny.clone() },
             ..Lists::default()
@@ -155,11 +155,8 @@ impl Engine {
         compile::write_rules(&compiled.drafts, &mut bank, &mut compiled.blob.0, Nanos(0), |_| None);
         compile::set_features(&mut bank, compiled.features, policy.rules.len());
 
-        let mut names = vec![String::new(); ledger.ids_used as usize];
-        ledger
-            .rules
-            .iter()
-            .for_each(|(name, identity)| names[identity.id as usize].clone_from(name));
+        let mut names = vec![String::new(); ids.ids_used as usize];
+        ids.rules.iter().for_each(|(name, identity)| names[identity.id as usize].clone_from(name));
         let states = (0..names.len().div_ceil(RULES_IN_CHUNK))
             .map(|_| Region::private(RULES_IN_CHUNK))
             .collect::<Result<_, _>>()?;
@@ -174,7 +171,7 @@ impl Engine {
             storage,
             cpu: bytemuck::zeroed_box(),
             rules: policy.rules.clone(),
-            ledger,
+            ids,
             names,
             origin: None,
             warnings: compiled.warnings,
@@ -225,14 +222,14 @@ impl Engine {
 
     pub fn report(&self, top: usize) -> Report {
         let Storage { table, states, .. } = &self.storage;
-        let books = Books {
+        let snapshot = Snapshot {
             rules: &self.rules,
-            ledger: &self.ledger,
+            ids: &self.ids,
             table,
             states,
             cpus: std::slice::from_ref(&self.cpu),
             now: self.cpu.now,
         };
-        Report { mode: "replay", ..books.report(top) }
+        Report { mode: "replay", ..snapshot.report(top) }
     }
 }

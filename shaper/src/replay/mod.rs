@@ -7,4 +7,4 @@ pub mod suggest;
 pub mod verdicts;
 
 pub use capture::{Record, read_capture};
-pub use engine::{Engine, Judged};
+pub use engine::Engine;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use plotters::prelude::*;
 
-use super::Judged;
+use super::engine::Judged;
 
 /// When a capture outgrows this many bins, pairs of them are joined.
 const MOST_BINS: usize = 240;

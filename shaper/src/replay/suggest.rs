@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use ipnet::IpNet;
 use shaper_common::rule::id;
 
-use super::Judged;
+use super::engine::Judged;
 use crate::policy::prefix::Shown;
 use crate::policy::{Edits, Key, Policy, counted};
 use crate::report::text::table;
@@ -60,8 +60,8 @@ impl Peaks {
         if peak.second != second {
             (peak.second, peak.current) = (second, [0; 2]);
         }
-        peak.current = [0, 1].map(|lane| peak.current[lane] + frame.size[lane]);
-        peak.most = [0, 1].map(|lane| peak.most[lane].max(peak.current[lane]));
+        peak.current = [0, 1].map(|unit| peak.current[unit] + frame.size[unit]);
+        peak.most = [0, 1].map(|unit| peak.most[unit].max(peak.current[unit]));
     }
 
     /// The limit depends on the faster sources alone.

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use super::Judged;
+use super::engine::Judged;
 use crate::policy::prefix::Shown;
 
 pub struct Verdicts<W: Write>(W);

@@ -8,16 +8,16 @@ use shaper_common::counters::{Counters, RULES_IN_CHUNK, RuleState};
 use shaper_common::cpu::Cpu;
 use shaper_common::time::{Nanos, Stamp};
 
-use super::{BanReport, Report, RuleReport, SourceReport, TableReport, seconds};
-use crate::compile::ledger::Ledger;
+use super::model::{BanReport, Report, RuleReport, SourceReport, TableReport, seconds};
+use crate::compile::ids::RuleIds;
 use crate::policy::{BUILT_IN, DEFAULT, Rule, Rules};
 use crate::region::Region;
-use crate::table::{Table, Tenant};
+use crate::table::{Table, Tracked};
 
 /// All that a report is made from.
-pub struct Books<'a> {
+pub struct Snapshot<'a> {
     pub rules: &'a Rules,
-    pub ledger: &'a Ledger,
+    pub ids: &'a RuleIds,
     pub table: &'a Table,
     pub states: &'a [Region<RuleState>],
     pub cpus: &'a [Cpu],
@@ -47,11 +47,11 @@ pub fn source_name(rule: Option<&Rule>, prefix: IpNet) -> IpNet {
     }
 }
 
-impl Books<'_> {
+impl Snapshot<'_> {
     /// The report, with up to `top` sources.
     pub fn report(&self, top: usize) -> Report {
         let by_id: Vec<_> =
-            (0..self.ledger.ids_used).map(|id| counters_of(id, self.states, self.cpus)).collect();
+            (0..self.ids.ids_used).map(|id| counters_of(id, self.states, self.cpus)).collect();
         let names = self.rules.keys().map(String::as_str).filter(|name| *name != DEFAULT);
         let rules = [DEFAULT]
             .into_iter()
@@ -64,7 +64,7 @@ impl Books<'_> {
             rules,
             table: TableReport {
                 capacity: self.table.capacity(),
-                used: self.table.tenants().count() as u32,
+                used: self.table.all().count() as u32,
                 evictions: self.cpus.iter().map(|cpu| cpu.admission.evictions).sum(),
                 untracked: self.cpus.iter().map(|cpu| cpu.admission.untracked).sum(),
             },
@@ -75,7 +75,7 @@ impl Books<'_> {
     }
 
     fn rule(&self, name: &str, by_id: &[Counters]) -> RuleReport {
-        let identity = &self.ledger.rules[name];
+        let identity = &self.ids.rules[name];
         let counters = plus(by_id[identity.id as usize], identity.baseline.map(u64::wrapping_neg));
         let has_total = self.rules.get(name).is_some_and(|rule| !rule.total_rate.is_empty());
         let state = state_of(self.states, identity.id).filter(|_| has_total);
@@ -91,38 +91,38 @@ impl Books<'_> {
 
     fn add_sources(&self, report: &mut Report, top: usize) {
         let owners: HashMap<_, _> =
-            self.ledger.rules.iter().map(|(name, identity)| (identity.owner, name)).collect();
+            self.ids.rules.iter().map(|(name, identity)| (identity.owner, name)).collect();
         let source =
-            |tenant: &Tenant, name: &str| source_name(self.rules.get(name), tenant.prefix());
+            |tracked: &Tracked, name: &str| source_name(self.rules.get(name), tracked.prefix());
         let pending = self.table.pending_drops(self.cpus);
         let mut ranked = Vec::new();
-        for tenant in self.table.tenants() {
-            let Some(&name) = owners.get(&tenant.entry.owner()) else { continue };
+        for tracked in self.table.all() {
+            let Some(&name) = owners.get(&tracked.entry.owner()) else { continue };
             // An entry from before the rule grouped its sources anew no longer bans anybody.
             let is_in_use = |rule: &Rule| {
-                rule.prefix_lengths()[usize::from(tenant.prefix().addr().is_ipv6())]
-                    == u32::from(tenant.prefix().prefix_len())
+                rule.prefix_lengths()[usize::from(tracked.prefix().addr().is_ipv6())]
+                    == u32::from(tracked.prefix().prefix_len())
             };
-            if tenant.is_banned(self.now) && self.rules.get(name).is_some_and(is_in_use) {
-                let expires_in = seconds(tenant.banned_until().0.saturating_sub(self.now.0));
+            if tracked.is_banned(self.now) && self.rules.get(name).is_some_and(is_in_use) {
+                let expires_in = seconds(tracked.banned_until().0.saturating_sub(self.now.0));
                 report.bans.push(BanReport {
-                    source: source(&tenant, name),
+                    source: source(&tracked, name),
                     rule: name.clone(),
                     expires_in,
                 });
             }
             if top > 0 {
-                let ([passed, dropped], detail) = (tenant.entry.recent.get(), tenant.detail);
+                let ([passed, dropped], detail) = (tracked.entry.recent.get(), tracked.detail);
                 let dropped = plus(
                     plus(dropped, detail.dropped.get()),
-                    pending.get(&tenant.slot).copied().unwrap_or_default(),
+                    pending.get(&tracked.slot).copied().unwrap_or_default(),
                 );
                 let (passed, would_drop) =
                     (plus(passed, detail.passed.get()), detail.would_drop.get());
                 let rank = (
                     Reverse(dropped[0] + would_drop[0]),
                     Reverse(passed[0] + dropped[0]),
-                    source(&tenant, name),
+                    source(&tracked, name),
                     name,
                 );
                 ranked.push((rank, passed, dropped, would_drop));

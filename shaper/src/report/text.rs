@@ -6,7 +6,7 @@ use std::time::Duration;
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{DecimalBytes, HumanCount};
 
-use super::{Report, Tally};
+use super::model::{Report, Tally};
 use crate::policy::prefix::Shown;
 
 /// The most bans that are listed; `--json` has all.

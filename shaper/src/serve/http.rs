@@ -15,7 +15,8 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
-use super::{Site, metrics};
+use super::metrics;
+use super::site::Site;
 use crate::kernel::Attachment;
 
 const MOST_CONNECTIONS: usize = 256;

@@ -6,7 +6,7 @@ use anyhow::Result;
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
-use super::Site;
+use super::site::Site;
 use crate::kernel::Attachment;
 use crate::report::{Counts, Report};
 

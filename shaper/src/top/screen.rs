@@ -7,7 +7,7 @@ use ratatui::text::Line;
 use ratatui::widgets::{Block, Cell, RenderDirection, Row, Sparkline, Table, TableState};
 
 use super::rates::{Rate, Rates};
-use super::{Input, Order, View};
+use super::view::{Input, Order, View};
 use crate::policy::prefix::Shown;
 use crate::report::text::time_left;
 

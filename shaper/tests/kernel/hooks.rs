@@ -12,7 +12,7 @@ use crate::support::*;
 
 /// Puts an XDP program called `other` on `lab0`: shaper's own, renamed, which with no policy passes all.
 fn hold_xdp() -> aya::Ebpf {
-    let mut object = include_bytes!("../../src/kernel/limiter.bpf.o").to_vec();
+    let mut object = include_bytes!("../../src/kernel/store/limiter.bpf.o").to_vec();
     while let Some(place) = object.windows(10).position(|name| name == b"shaper_xdp") {
         object[place..place + 10].copy_from_slice(b"other_prog");
     }

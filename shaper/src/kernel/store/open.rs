@@ -14,23 +14,20 @@ use shaper_common::rule::Rule;
 use shaper_common::table::{Shape, WAYS};
 use shaper_common::time::Nanos;
 
-use super::edition::{Edition, Runtime, part};
 use super::maps::{self, Maps};
 use super::program::{Options, Programs};
-use super::{Mode, clock};
+use super::stored::{Runtime, StoredPolicy, is_our_layout, part};
+use crate::kernel::sys::clock;
+use crate::kernel::sys::mode::Mode;
 use crate::policy::prefix::Prefixes;
 use crate::region::Region;
-use crate::report::{Books, Report, seconds};
-use crate::table::{Table, Tenant};
+use crate::report::{Report, Snapshot, seconds};
+use crate::table::{Table, Tracked};
 use ipnet::IpNet;
 
-pub(super) fn is_our_layout(head: &Head) -> bool {
-    head.layout_version.get() == LAYOUT_VERSION
-}
-
-/// The edition in force and, during a trial, the one that comes back.
+/// The policy in force and, during a trial, the one that comes back.
 pub struct State {
-    pub current: Edition,
+    pub current: StoredPolicy,
     pub trial: Option<Trial>,
     /// [`Head::commits`] when it was read.
     commits: u64,
@@ -38,21 +35,21 @@ pub struct State {
 
 pub struct Trial {
     pub deadline: Nanos,
-    pub fallback: Edition,
+    pub fallback: StoredPolicy,
 }
 
 impl State {
     /// Takes no lock, and tries again if a commit overtakes it.
-    pub(super) fn read(head: &Head) -> Result<Self> {
+    pub(crate) fn read(head: &Head) -> Result<Self> {
         loop {
             let commits = head.commits.get();
             let (switch, now) = (Switch(head.switch.get()), clock::now());
-            let state = Edition::open(head, switch.bank_at(now)).and_then(|current| {
+            let state = StoredPolicy::open(head, switch.bank_at(now)).and_then(|current| {
                 let deadline = switch.deadline().filter(|&deadline| now < deadline);
                 let trial = deadline.map(|deadline| {
                     anyhow::Ok(Trial {
                         deadline,
-                        fallback: Edition::open(head, switch.bank_at(deadline))?,
+                        fallback: StoredPolicy::open(head, switch.bank_at(deadline))?,
                     })
                 });
                 Ok(Self { current, trial: trial.transpose()?, commits })
@@ -63,16 +60,16 @@ impl State {
         }
     }
 
-    /// The editions that frames may meet from now on.
-    pub(super) fn live(&self) -> impl Iterator<Item = &Edition> {
+    /// The policys that frames may meet from now on.
+    pub(crate) fn live(&self) -> impl Iterator<Item = &StoredPolicy> {
         [&self.current].into_iter().chain(self.trial.as_ref().map(|trial| &trial.fallback))
     }
 }
 
 pub struct Store {
-    pub(super) maps: Maps,
-    pub(super) head: Region<Head>,
-    pub(super) banks: Region<Bank>,
+    pub(crate) maps: Maps,
+    pub(crate) head: Region<Head>,
+    pub(crate) banks: Region<Bank>,
     pub table: Table,
     pub state: Rc<State>,
 }
@@ -85,7 +82,7 @@ struct PlainCpu(Cpu);
 unsafe impl aya::Pod for PlainCpu {}
 
 impl Store {
-    pub(super) fn open(maps: Maps) -> Result<Self> {
+    pub(crate) fn open(maps: Maps) -> Result<Self> {
         let head: Region<Head> = maps.region(maps::HEAD)?;
         ensure!(
             is_our_layout(&head[0]),
@@ -129,7 +126,7 @@ impl Store {
     }
 
     /// New maps with a table of another size, and with this one's policy, counters, sources and bans.
-    pub(super) fn resized(&self, options: Options) -> Result<(Programs, Self)> {
+    pub(crate) fn resized(&self, options: Options) -> Result<(Programs, Self)> {
         let kept = |name: &str| {
             self.maps
                 .get(name)
@@ -151,7 +148,7 @@ impl Store {
 
         let rules = current
             .runtime
-            .ledger
+            .ids
             .rules
             .values()
             .filter_map(|identity| self.rule(current, identity.id));
@@ -164,7 +161,7 @@ impl Store {
     }
 
     /// More programs on these same maps.
-    pub(super) fn programs(&self, has_ethernet_header: bool) -> Result<Programs> {
+    pub(crate) fn programs(&self, has_ethernet_header: bool) -> Result<Programs> {
         let options =
             Options { capacity: self.table.capacity(), has_ethernet_header, test_clock: false };
         Ok(Programs::new(options, |name| self.maps.get(name).ok())?.0)
@@ -192,14 +189,14 @@ impl Store {
         self.mode_of(&self.state.current)
     }
 
-    pub(super) fn mode_of(&self, edition: &Edition) -> Option<Mode> {
-        Mode::ALL.into_iter().find(|&mode| mode as u32 == self.banks[edition.bank].mode)
+    pub(crate) fn mode_of(&self, stored: &StoredPolicy) -> Option<Mode> {
+        Mode::ALL.into_iter().find(|&mode| mode as u32 == self.banks[stored.bank].mode)
     }
 
     /// Hands the work to another hook, which must be in place.
-    pub(super) fn move_to(&mut self, mode: Mode) {
-        for edition in self.state.live() {
-            let bank = &mut self.banks.as_mut()[edition.bank];
+    pub(crate) fn move_to(&mut self, mode: Mode) {
+        for stored in self.state.live() {
+            let bank = &mut self.banks.as_mut()[stored.bank];
             if bank.mode != mode::OFF {
                 bank.mode = mode as u32;
             }
@@ -207,41 +204,41 @@ impl Store {
         self.head().commits.add(1);
     }
 
-    pub(super) fn needs_queue(&self) -> bool {
-        self.state.live().any(|edition| self.banks[edition.bank].uses(feature::QUEUE))
+    pub(crate) fn needs_queue(&self) -> bool {
+        self.state.live().any(|stored| self.banks[stored.bank].uses(feature::QUEUE))
     }
 
-    /// One of an edition's compiled rules.
-    pub(super) fn rule(&self, edition: &Edition, id: u32) -> Option<Rule> {
-        let nodes = &edition.blobs[part::RULES].as_ref()?.nodes;
+    /// One of a policy's compiled rules.
+    pub(crate) fn rule(&self, stored: &StoredPolicy, id: u32) -> Option<Rule> {
+        let nodes = &stored.blobs[part::RULES].as_ref()?.nodes;
         let in_blob = || nodes.get(id as usize - INLINE_RULES).copied().map(bytemuck::must_cast);
-        self.banks[edition.bank].rules.get(id as usize).copied().or_else(in_blob)
+        self.banks[stored.bank].rules.get(id as usize).copied().or_else(in_blob)
     }
 
-    pub(super) fn cpus(&self) -> Result<Vec<Cpu>> {
+    pub(crate) fn cpus(&self) -> Result<Vec<Cpu>> {
         let array: PerCpuArray<_, PlainCpu> =
             Map::PerCpuArray(self.maps.duplicate(maps::CPUS)?).try_into()?;
         Ok(array.get(&0, 0)?.iter().map(|cpu| cpu.0).collect())
     }
 
-    pub(super) fn rule_states(runtime: &Runtime) -> Result<Vec<Region<RuleState>>> {
+    pub(crate) fn rule_states(runtime: &Runtime) -> Result<Vec<Region<RuleState>>> {
         runtime.chunks.iter().map(|&id| maps::region(&MapData::from_id(id)?)).collect()
     }
 
     /// The entries of sources and subnets that lie within any of `prefixes`, or around one.
-    pub fn tenants_within(&self, prefixes: &Prefixes) -> Vec<Tenant<'_>> {
-        let Edition { rules, runtime, .. } = &self.state.current;
+    pub fn tracked_within(&self, prefixes: &Prefixes) -> Vec<Tracked<'_>> {
+        let StoredPolicy { rules, runtime, .. } = &self.state.current;
         let shared = rules.iter().filter(|(_, rule)| rule.shared && !rule.source.is_empty());
         let shared: HashMap<_, _> =
-            shared.map(|(name, rule)| (runtime.ledger.rules[name].owner, &rule.source)).collect();
+            shared.map(|(name, rule)| (runtime.ids.rules[name].owner, &rule.source)).collect();
         let overlaps = |source: &IpNet| {
             prefixes.iter().any(|prefix| prefix.contains(source) || source.contains(prefix))
         };
-        let is_within = |tenant: &Tenant| match shared.get(&tenant.entry.owner()) {
+        let is_within = |tracked: &Tracked| match shared.get(&tracked.entry.owner()) {
             Some(sources) => sources.iter().any(overlaps),
-            None => tenant.prefix().prefix_len() == 0 || overlaps(&tenant.prefix()),
+            None => tracked.prefix().prefix_len() == 0 || overlaps(&tracked.prefix()),
         };
-        self.table.tenants().filter(is_within).collect()
+        self.table.all().filter(is_within).collect()
     }
 
     /// The bytes of kernel memory in use.
@@ -263,10 +260,10 @@ impl Store {
 
     /// The counters, with up to `top` sources.
     pub fn report(&self, top: usize) -> Result<Report> {
-        let (Edition { rules, runtime, .. }, now) = (&self.state.current, clock::now());
-        let books = Books {
+        let (StoredPolicy { rules, runtime, .. }, now) = (&self.state.current, clock::now());
+        let snapshot = Snapshot {
             rules,
-            ledger: &runtime.ledger,
+            ids: &runtime.ids,
             table: &self.table,
             states: &Self::rule_states(runtime)?,
             cpus: &self.cpus()?,
@@ -277,7 +274,7 @@ impl Store {
         Ok(Report {
             mode: self.mode().map_or("off", Mode::name),
             trial_ends_in,
-            ..books.report(top)
+            ..snapshot.report(top)
         })
     }
 }

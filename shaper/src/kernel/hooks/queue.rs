@@ -9,14 +9,11 @@ use netlink_packet_core::{DefaultNla, NLM_F_CREATE, NLM_F_REPLACE};
 use netlink_packet_route::RouteNetlinkMessage as Message;
 use netlink_packet_route::tc::{TcAttribute, TcHandle, TcOption};
 
-use super::link::Link;
-use super::{netlink, tc};
-use crate::error::require;
-use crate::policy::Rules;
+use super::tc;
+use crate::kernel::store::waits::LONGEST_WAIT;
+use crate::kernel::sys::link::Link;
+use crate::kernel::sys::netlink;
 use crate::report::QueueReport;
-
-/// The longest that a frame may have to wait. fq can look 71 minutes ahead.
-const LONGEST_WAIT: Duration = Duration::from_hours(1);
 
 /// The frames that may wait on one interface, which bounds the memory that a flood can tie up.
 const MOST_WAITING: u32 = 100_000;
@@ -26,19 +23,6 @@ const DRAIN: Duration = Duration::from_secs(2);
 
 const PREFIX: &str = "shaper";
 
-/// Refuses a rule whose frames could have to wait longer than fq can hold them.
-pub fn check_waits(rules: &Rules) -> Result<()> {
-    for (name, rule) in rules.iter().filter(|(_, rule)| rule.is_queued()) {
-        for limit in rule.rate.iter().filter_map(|rate| rule.limit(rate.lane)) {
-            require!(
-                limit.longest_wait_ns() <= LONGEST_WAIT.as_nanos() as f64,
-                "the queue of rule {name} is out of range at {}: a frame can wait an hour at most, so shorten it",
-                limit.rate
-            );
-        }
-    }
-    Ok(())
-}
 const WITHOUT_QUEUE: &str = "or leave out --queue, so that the leaky bucket drops the excess";
 
 fn name_for(link: &Link) -> String {

@@ -11,12 +11,13 @@ use anyhow::{Result, bail, ensure};
 use shaper_common::policy::{BANKS, Shelf, Switch, feature};
 use shaper_common::time::Nanos;
 
-use super::edition::{Edition, Runtime, part};
+use super::change::Change;
 use super::maps::{self, Slots};
-use super::stage::{NewRules, Staged};
-use super::store::Store;
-use super::{Change, clock};
+use super::open::Store;
+use super::prepare::{NewRules, Staged};
+use super::stored::{Runtime, StoredPolicy, part};
 use crate::compile;
+use crate::kernel::sys::clock;
 
 /// A commit that only has to be switched to.
 pub struct Prepared {
@@ -35,16 +36,16 @@ enum Deadline {
 
 impl Store {
     /// Changes the policy where no hook has to change with it. The caller holds the lock.
-    pub fn commit(&mut self, edit: impl Fn(&Edition) -> Result<Change>) -> Result<()> {
+    pub fn commit(&mut self, edit: impl Fn(&StoredPolicy) -> Result<Change>) -> Result<()> {
         self.prepare(None, edit)?.map_or(Ok(()), |prepared| self.switch_to(prepared))?;
         self.sweep()
     }
 
     /// Does all that can fail, and gives nothing if `edit` changes nothing.
-    pub(super) fn prepare(
+    pub(crate) fn prepare(
         &mut self,
         trial: Option<Duration>,
-        edit: impl Fn(&Edition) -> Result<Change>,
+        edit: impl Fn(&StoredPolicy) -> Result<Change>,
     ) -> Result<Option<Prepared>> {
         self.sweep()?;
         let state = self.state.clone();
@@ -68,7 +69,7 @@ impl Store {
         }
 
         let base = pending.map_or(current, |pending| &pending.fallback);
-        let mut free = (0..BANKS).filter(|&bank| state.live().all(|edition| edition.bank != bank));
+        let mut free = (0..BANKS).filter(|&bank| state.live().all(|stored| stored.bank != bank));
         let (Some(bank), Some(other_bank)) = (free.next(), free.next()) else {
             bail!("no bank is free")
         };
@@ -95,10 +96,10 @@ impl Store {
     }
 
     /// The one step.
-    pub(super) fn switch_to(&mut self, mut prepared: Prepared) -> Result<()> {
-        let editions = [Some(&prepared.main), prepared.fallback.as_ref()]
-            .map(|staged| staged.map(|staged| Edition::open(self.head(), staged.bank)));
-        let [Some(main), fallback] = editions else { unreachable!("there is always a main bank") };
+    pub(crate) fn switch_to(&mut self, mut prepared: Prepared) -> Result<()> {
+        let both = [Some(&prepared.main), prepared.fallback.as_ref()]
+            .map(|staged| staged.map(|staged| StoredPolicy::open(self.head(), staged.bank)));
+        let [Some(main), fallback] = both else { unreachable!("there is always a main bank") };
         let (main, fallback) = (main?, fallback.transpose()?);
         let state = self.state.clone();
         ensure!(
@@ -141,26 +142,21 @@ impl Store {
     fn write_rules(
         &mut self,
         staged: &mut Staged,
-        edition: &Edition,
+        stored: &StoredPolicy,
         epoch: Nanos,
-        earlier: &[&Edition],
+        earlier: &[&StoredPolicy],
     ) {
         let Some(NewRules { drafts, blob }) = &mut staged.rules else { return };
         let mut previous = std::collections::HashMap::new();
-        for (name, identity) in &edition.runtime.ledger.rules {
-            let has_it = |edition: &&&Edition| {
-                edition
-                    .runtime
-                    .ledger
-                    .rules
-                    .get(name)
-                    .is_some_and(|old| old.owner == identity.owner)
+        for (name, identity) in &stored.runtime.ids.rules {
+            let has_it = |stored: &&&StoredPolicy| {
+                stored.runtime.ids.rules.get(name).is_some_and(|old| old.owner == identity.owner)
             };
             previous.extend(
                 earlier
                     .iter()
                     .find(has_it)
-                    .and_then(|edition| self.rule(edition, identity.id))
+                    .and_then(|stored| self.rule(stored, identity.id))
                     .map(|rule| (identity.id, rule)),
             );
         }
@@ -182,7 +178,7 @@ impl Store {
     }
 
     /// Ends a trial in favour of what is in force. Says whether there was one.
-    pub(super) fn confirm(&mut self) -> Result<bool> {
+    pub(crate) fn confirm(&mut self) -> Result<bool> {
         self.reread()?;
         let was_on_trial = self.state.trial.is_some();
         self.set_switch(Switch::settled(self.state.current.bank))?;
@@ -190,17 +186,17 @@ impl Store {
     }
 
     /// Finishes a trial that has run out, and frees the blobs that only retired banks use.
-    pub(super) fn sweep(&mut self) -> Result<()> {
+    pub(crate) fn sweep(&mut self) -> Result<()> {
         self.reread()?;
         if self.state.trial.is_none() && Switch(self.head().switch.get()).deadline().is_some() {
             for ban in &self.state.current.runtime.lifted_bans {
-                let tenant =
-                    self.table.tenant(ban.slot).filter(|tenant| tenant.entry.id.get() == ban.id);
-                tenant.inspect(|tenant| tenant.ban(Nanos(ban.until_ns)));
+                let tracked =
+                    self.table.get(ban.slot).filter(|tracked| tracked.entry.id.get() == ban.id);
+                tracked.inspect(|tracked| tracked.ban(Nanos(ban.until_ns)));
             }
             self.confirm()?;
         }
-        let is_live = |bank: &usize| self.state.live().any(|edition| edition.bank == *bank);
+        let is_live = |bank: &usize| self.state.live().any(|stored| stored.bank == *bank);
         let retired: Vec<_> = (0..BANKS)
             .filter(|bank| !is_live(bank) && self.head().shelves[*bank].get() != Shelf::default())
             .collect();

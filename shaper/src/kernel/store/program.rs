@@ -32,7 +32,7 @@ pub struct Programs(Ebpf);
 
 impl Programs {
     /// Creates the maps, but for those that `adopted` gives by name.
-    pub(super) fn new<'a>(
+    pub(crate) fn new<'a>(
         options: Options,
         adopted: impl Fn(&str) -> Option<&'a MapData>,
     ) -> Result<(Self, Maps)> {

@@ -11,11 +11,11 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 
-use super::Site;
+use super::site::Site;
 use crate::compile;
 use crate::error::require;
 use crate::kernel::link::Link;
-use crate::kernel::{self, Attachment, Change, Installed, Mode, Presence, Request, queue};
+use crate::kernel::{self, Attachment, Change, Installed, Mode, Presence, Request};
 use crate::policy::{Policy, file};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -24,18 +24,18 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 /// For each file, its inode, length and time of change.
 type Signature = Vec<Option<(u64, u64, i64, i64)>>;
 
-pub struct Keeper {
+pub struct Reconciler {
     /// The policy file, and then its lists.
     files: Vec<PathBuf>,
     loaded: Signature,
     is_file_good: bool,
     /// It holds the last good policy.
     request: Request,
-    interfaces: HashMap<String, Standing>,
+    interfaces: HashMap<String, Progress>,
 }
 
 #[derive(Clone, PartialEq)]
-enum Standing {
+enum Progress {
     Absent,
     /// Attached by this process, with the last good policy or with an earlier one.
     Attached {
@@ -47,21 +47,21 @@ enum Standing {
     },
 }
 
-impl Keeper {
+impl Reconciler {
     pub fn load(path: PathBuf, request: Request) -> Result<Self> {
         require!(
             path != *"-",
             "serve follows a file as it changes, which standard input does not: give a path"
         );
-        let mut keeper = Self {
+        let mut reconciler = Self {
             files: vec![path],
             loaded: Vec::new(),
             is_file_good: true,
             request,
             interfaces: HashMap::new(),
         };
-        keeper.request.policy = Some(keeper.read()?);
-        Ok(keeper)
+        reconciler.request.policy = Some(reconciler.read()?);
+        Ok(reconciler)
     }
 
     fn signature(&self) -> Signature {
@@ -88,9 +88,9 @@ impl Keeper {
                 .map_or(*signature, |place| before[place]);
         }
         let policy = policy?;
-        let warnings = queue::check_waits(&policy.rules)
+        let warnings = kernel::check_waits(&policy.rules)
             .and_then(|()| compile::check(&policy.rules))
-            .with_context(|| file::name_of(&known[0]))?;
+            .with_context(|| crate::policy::name_of(&known[0]))?;
         warnings.iter().for_each(|warning| log::warn!("{warning}"));
         Ok(policy)
     }
@@ -118,9 +118,9 @@ impl Keeper {
         match policy {
             Ok(policy) => {
                 self.request.policy = Some(policy);
-                self.interfaces.retain(|_, standing| !matches!(standing, Standing::Failed { .. }));
-                for standing in self.interfaces.values_mut() {
-                    if let Standing::Attached { is_current } = standing {
+                self.interfaces.retain(|_, progress| !matches!(progress, Progress::Failed { .. }));
+                for progress in self.interfaces.values_mut() {
+                    if let Progress::Attached { is_current } = progress {
                         *is_current = false;
                     }
                 }
@@ -138,17 +138,17 @@ impl Keeper {
         for name in &site.interfaces {
             let before = self.interfaces.get(name);
             let after = match before {
-                Some(failed @ Standing::Failed { at, .. }) if at.elapsed() < RETRY_AFTER => failed.clone(),
+                Some(failed @ Progress::Failed { at, .. }) if at.elapsed() < RETRY_AFTER => failed.clone(),
                 _ => self.attend(name, before).unwrap_or_else(|error| {
                     let error = format!("{error:#}");
-                    if !matches!(before, Some(Standing::Failed { error: known, .. }) if *known == error) {
+                    if !matches!(before, Some(Progress::Failed { error: known, .. }) if *known == error) {
                         log::error!("{error}; trying again every {} s", RETRY_AFTER.as_secs());
                         failures += 1;
                     }
-                    Standing::Failed { at: Instant::now(), error }
+                    Progress::Failed { at: Instant::now(), error }
                 }),
             };
-            is_current &= !matches!(after, Standing::Failed { .. });
+            is_current &= !matches!(after, Progress::Failed { .. });
             has_changed |= before != Some(&after);
             self.interfaces.insert(name.clone(), after);
         }
@@ -161,19 +161,19 @@ impl Keeper {
         }
     }
 
-    fn attend(&self, name: &str, before: Option<&Standing>) -> Result<Standing> {
+    fn attend(&self, name: &str, before: Option<&Progress>) -> Result<Progress> {
         let Some(link) = Link::find(name)? else {
-            if before != Some(&Standing::Absent) {
+            if before != Some(&Progress::Absent) {
                 log::warn!(
                     "there is no interface {}; it will be attached when it appears",
                     name.escape_debug()
                 );
             }
-            return Ok(Standing::Absent);
+            return Ok(Progress::Absent);
         };
         let is_attached = Presence::on(&link)?.program_id().is_some();
         match (before, &self.request.policy) {
-            (Some(Standing::Attached { is_current: true }), Some(policy)) if is_attached => {
+            (Some(Progress::Attached { is_current: true }), Some(policy)) if is_attached => {
                 if policy.rules.values().any(|rule| rule.is_queued())
                     && Attachment::open(name)?.lacks_queue()?
                 {
@@ -181,10 +181,9 @@ impl Keeper {
                     log::warn!("a part of the queue of {link} was removed, and has been put back");
                 }
             }
-            (Some(Standing::Attached { .. }), Some(policy)) if is_attached => {
-                Attachment::lock(name)?
-                    .commit(None, |edition| Change::to_policy(edition, policy))?;
-                log::info!("{link} has the policy in {}", file::name_of(&self.files[0]));
+            (Some(Progress::Attached { .. }), Some(policy)) if is_attached => {
+                Attachment::lock(name)?.commit(None, |stored| Change::to_policy(stored, policy))?;
+                log::info!("{link} has the policy in {}", crate::policy::name_of(&self.files[0]));
             }
             _ => {
                 let Installed { attachment, reason, .. } = kernel::install(name, &self.request)?;
@@ -195,6 +194,6 @@ impl Keeper {
                 );
             }
         }
-        Ok(Standing::Attached { is_current: true })
+        Ok(Progress::Attached { is_current: true })
     }
 }

@@ -10,8 +10,8 @@ use netlink_packet_route::tc::{
     TcBpfFlags, TcFilterBpfOption, TcHandle, TcMessage, TcMirror, TcMirrorActionType, TcOption,
 };
 
-use super::link::Link;
-use super::netlink;
+use crate::kernel::sys::link::Link;
+use crate::kernel::sys::netlink;
 
 const CLSACT: TcHandle = TcHandle { major: 0xffff, minor: 0xfff1 };
 const INGRESS: TcHandle = TcHandle { major: 0xffff, minor: 0xfff2 };
@@ -75,7 +75,7 @@ impl Filter {
     }
 }
 
-pub(super) fn message(link: &Link, parent: TcHandle, kind: Option<&str>) -> TcMessage {
+pub(crate) fn message(link: &Link, parent: TcHandle, kind: Option<&str>) -> TcMessage {
     let mut message = TcMessage::with_index(link.index as i32);
     message.header.parent = parent;
     message.attributes.extend(kind.map(|kind| TcAttribute::Kind(kind.to_owned())));
@@ -83,7 +83,7 @@ pub(super) fn message(link: &Link, parent: TcHandle, kind: Option<&str>) -> TcMe
 }
 
 /// The qdisc under `parent`. The kernel answers only a dump of those of every device.
-pub(super) fn qdisc(link: &Link, parent: TcHandle) -> Result<Option<TcMessage>> {
+pub(crate) fn qdisc(link: &Link, parent: TcHandle) -> Result<Option<TcMessage>> {
     let all = netlink::dump(Message::GetQueueDiscipline(TcMessage::default()))?.into_iter();
     let mut all = all.filter_map(|answer| {
         if let Message::NewQueueDiscipline(qdisc) = answer { Some(qdisc) } else { None }

@@ -8,19 +8,23 @@ use anyhow::{Context, Result, ensure};
 use aya::maps::MapData;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use shaper_common::policy::{Head, Place, Shelf};
+use shaper_common::policy::{Head, LAYOUT_VERSION, Place, Shelf};
 use shaper_common::select::Node;
 
 use super::maps;
-use crate::compile::ledger::Ledger;
+use crate::compile::ids::RuleIds;
 use crate::policy::lists::{Lists, Timed};
 use crate::policy::{Key, Policy, Rule, Rules};
 use crate::region::Region;
 
 const FORMAT: u32 = 1;
 
+pub(crate) fn is_our_layout(head: &Head) -> bool {
+    head.layout_version.get() == LAYOUT_VERSION
+}
+
 /// The documents of a [`Shelf`].
-pub(super) mod part {
+pub(crate) mod part {
     pub const RULES: usize = 0;
     pub const LISTS: usize = 1;
     pub const TIMED: usize = 2;
@@ -37,12 +41,12 @@ struct RulesDocument<R> {
 /// What goes with the rules, and means something only under the map layout that wrote it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Runtime {
-    pub ledger: Ledger,
+    pub ids: RuleIds,
     /// The ids of the maps of rule states.
     pub chunks: Vec<u32>,
     /// What earlier queues of this attachment had dropped.
     pub queue_drops: u64,
-    /// To be put back, if this edition comes into force because a trial ran out.
+    /// To be put back, if this policy comes into force because a trial ran out.
     pub lifted_bans: Vec<LiftedBan>,
 }
 
@@ -53,7 +57,7 @@ pub struct LiftedBan {
     pub until_ns: u64,
 }
 
-pub(super) fn write_rules(rules: &Rules, runtime: &Runtime) -> Result<Vec<u8>> {
+pub(crate) fn write_rules(rules: &Rules, runtime: &Runtime) -> Result<Vec<u8>> {
     let fields =
         |rule: &Rule| rule.fields().map(|(key, texts)| (key.name().to_owned(), texts)).collect();
     let rules = rules.iter().map(|(name, rule)| (name.clone(), fields(rule))).collect();
@@ -85,40 +89,40 @@ pub fn read_rules<R: DeserializeOwned>(document: &[u8]) -> Result<(Rules, R)> {
 }
 
 /// A blob, kept alive by our handle even if a commit replaces it.
-pub(super) struct OpenBlob {
+pub(crate) struct OpenBlob {
     pub map: MapData,
     pub nodes: Region<Node>,
 }
 
 /// One whole policy as it is stored. The lists, which may be long, are read only when asked for.
-pub struct Edition {
+pub struct StoredPolicy {
     pub rules: Rules,
     pub runtime: Runtime,
-    pub(super) bank: usize,
-    pub(super) shelf: Shelf,
-    pub(super) blobs: [Option<OpenBlob>; 3],
+    pub(crate) bank: usize,
+    pub(crate) shelf: Shelf,
+    pub(crate) blobs: [Option<OpenBlob>; 3],
 }
 
-impl Edition {
+impl StoredPolicy {
     /// Reads a bank's documents. Under another layout than ours the runtime is left empty.
-    pub(super) fn open(head: &Head, bank: usize) -> Result<Self> {
+    pub(crate) fn open(head: &Head, bank: usize) -> Result<Self> {
         let shelf = head.shelves[bank].get();
         let open = |place: &Place| {
             let map = (place.map_id != 0).then(|| MapData::from_id(place.map_id)).transpose()?;
             map.map(|map| anyhow::Ok(OpenBlob { nodes: maps::region(&map)?, map })).transpose()
         };
         let blobs = [open(&shelf[0])?, open(&shelf[1])?, open(&shelf[2])?];
-        let mut edition =
+        let mut stored =
             Self { rules: Rules::default(), runtime: Runtime::default(), bank, shelf, blobs };
-        if let Some(document) = edition.document(part::RULES) {
-            (edition.rules, edition.runtime) = match super::store::is_our_layout(head) {
+        if let Some(document) = stored.document(part::RULES) {
+            (stored.rules, stored.runtime) = match is_our_layout(head) {
                 true => read_rules(document),
                 false => read_rules(document)
                     .map(|(rules, serde::de::IgnoredAny)| (rules, Runtime::default())),
             }
             .map_err(|error| anyhow::anyhow!("cannot read the stored policy: {error:#}"))?;
         }
-        Ok(edition)
+        Ok(stored)
     }
 
     pub fn document(&self, part: usize) -> Option<&[u8]> {
@@ -142,7 +146,7 @@ impl Edition {
         self.read(part::TIMED)
     }
 
-    /// The part that a policy file gives, from this edition's `lists`.
+    /// The part that a policy file gives, from this policy's `lists`.
     pub fn policy(&self, lists: &Lists) -> Policy {
         Policy {
             rules: self.rules.clone(),

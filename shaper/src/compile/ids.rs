@@ -25,7 +25,7 @@ fn is_zero(counters: &Counters) -> bool {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct RuleIds {
     pub rules: BTreeMap<String, Identity>,
     /// All ids that ever counted a frame are below this.
     pub ids_used: u32,
@@ -39,7 +39,7 @@ pub const fn built_in_owner(id: u32) -> u64 {
 
 const FIRST_OWNER: u64 = built_in_owner(id::FIRST_NAMED);
 
-impl Default for Ledger {
+impl Default for RuleIds {
     fn default() -> Self {
         let names = [DEFAULT].into_iter().chain(BUILT_IN);
         let identity =
@@ -55,21 +55,19 @@ impl Default for Ledger {
     }
 }
 
-impl Ledger {
-    /// The ledger for `rules`, which follow this one's. `suspended` is the one that a trial would
+impl RuleIds {
+    /// The ids for `rules`, which follow this one's. `suspended` is the one that a trial would
     /// bring back, whose rules keep their identities too. New rules' baselines are left at zero.
     pub fn succeed(&self, rules: &Rules, suspended: Option<&Self>) -> Self {
-        let ledgers = || [self].into_iter().chain(suspended);
-        let taken: HashSet<_> = ledgers()
-            .flat_map(|ledger| ledger.rules.values())
-            .map(|identity| identity.id)
-            .collect();
+        let tables = || [self].into_iter().chain(suspended);
+        let taken: HashSet<_> =
+            tables().flat_map(|ids| ids.rules.values()).map(|identity| identity.id).collect();
         let mut free = (id::FIRST_NAMED..).filter(|id| !taken.contains(id));
         let mut next =
             Self { rules: BTreeMap::new(), ids_used: self.ids_used, next_owner: self.next_owner };
         for name in rules.keys().map(String::as_str).chain(BUILT_IN) {
             let identity =
-                ledgers().find_map(|ledger| ledger.rules.get(name)).cloned().unwrap_or_else(|| {
+                tables().find_map(|ids| ids.rules.get(name)).cloned().unwrap_or_else(|| {
                     let owner = next.next_owner;
                     next.next_owner =
                         if owner + 1 == Grouping::SUBNET_OWNER { FIRST_OWNER } else { owner + 1 };

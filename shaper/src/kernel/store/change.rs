@@ -2,12 +2,16 @@
 
 use anyhow::Result;
 
-use super::edition::part;
-use super::{Edition, LiftedBan, Mode, clock, queue};
+use super::stored::LiftedBan;
+use super::stored::StoredPolicy;
+use super::stored::part;
+use super::waits;
+use crate::kernel::sys::clock;
+use crate::kernel::sys::mode::Mode;
 use crate::policy::lists::{Action, ListEdit, Lists, Timed};
 use crate::policy::{Policy, Rules, check_prefix_count};
 
-/// What to replace in an edition. The rest is carried over without being read or compiled.
+/// What to replace in a policy. The rest is carried over without being read or compiled.
 #[derive(Default)]
 pub struct Change {
     pub rules: Option<Rules>,
@@ -25,17 +29,17 @@ pub struct Change {
 
 impl Change {
     /// Replaces what a policy file gives, and keeps the entries that commands made.
-    pub fn to_policy(edition: &Edition, policy: &Policy) -> Result<Self> {
-        let mut lists = edition.lists()?;
+    pub fn to_policy(stored: &StoredPolicy, policy: &Policy) -> Result<Self> {
+        let mut lists = stored.lists()?;
         let lists_differ = lists.policy.allow != policy.allow || lists.policy.deny != policy.deny;
         (lists.policy.allow, lists.policy.deny) = (policy.allow.clone(), policy.deny.clone());
-        let rules = (edition.rules != policy.rules).then(|| policy.rules.clone());
+        let rules = (stored.rules != policy.rules).then(|| policy.rules.clone());
         Ok(Self { rules, lists: lists_differ.then_some(lists), ..Self::default() })
     }
 
     /// What an `allow` or `deny` command does. A part that stays the same is not compiled again.
-    pub fn to_lists(edition: &Edition, edit: &ListEdit) -> Result<Self> {
-        let (old_lists, old_timed) = (edition.lists()?, edition.timed()?);
+    pub fn to_lists(stored: &StoredPolicy, edit: &ListEdit) -> Result<Self> {
+        let (old_lists, old_timed) = (stored.lists()?, stored.timed()?);
         let (mut lists, mut timed) = (old_lists.clone(), old_timed.clone());
         edit.apply(&mut lists, &mut timed, clock::now());
         Ok(Self {
@@ -47,8 +51,8 @@ impl Change {
     }
 
     /// The limits that hold for an interface as a whole, or only in the kernel.
-    pub fn check(&self, base: &Edition) -> Result<()> {
-        self.rules.as_ref().map_or(Ok(()), queue::check_waits)?;
+    pub fn check(&self, base: &StoredPolicy) -> Result<()> {
+        self.rules.as_ref().map_or(Ok(()), waits::check_waits)?;
         // Reading long lists takes time, so their documents' lengths are looked at first.
         const SHORTEST_PREFIX: usize = r#""::/0","#.len();
         let in_rules = self.rules.as_ref().unwrap_or(&base.rules).prefix_count();
@@ -77,7 +81,7 @@ impl Change {
         check_prefix_count(in_rules + lasting + lapsing)
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.rules.is_none()
             && self.lists.is_none()
             && self.timed.is_none()

@@ -1,4 +1,4 @@
-//! Writes an edition to a bank and to blobs that no frame reads yet.
+//! Writes a policy to a bank and to blobs that no frame reads yet.
 
 use anyhow::{Result, bail};
 use bytemuck::Zeroable;
@@ -6,22 +6,23 @@ use shaper_common::counters::{RULES_IN_CHUNK, RuleState};
 use shaper_common::policy::{BANKS, BLOB_SLOTS, Place, mode};
 use shaper_common::select::{Index, Node};
 
-use super::edition::{self, Edition, OpenBlob, Runtime, part};
+use super::change::Change;
 use super::maps::{self, BPF_F_INNER_MAP, BPF_F_MMAPABLE, Slots};
-use super::store::Store;
-use super::{Change, clock};
+use super::open::Store;
+use super::stored::{self, OpenBlob, Runtime, StoredPolicy, part};
 use crate::compile::rule::Draft;
 use crate::compile::{self, Blob};
+use crate::kernel::sys::clock;
 use crate::region::Region;
 use crate::report::counters_of;
 
 /// A bank that is written but for its rules, which wait for the moment of the switch.
-pub(super) struct Staged {
+pub(crate) struct Staged {
     pub bank: usize,
     pub rules: Option<NewRules>,
 }
 
-pub(super) struct NewRules {
+pub(crate) struct NewRules {
     pub drafts: Vec<(u32, Draft)>,
     /// For those that the bank cannot hold.
     pub blob: Region<Node>,
@@ -30,13 +31,13 @@ pub(super) struct NewRules {
 impl Store {
     /// Writes `base` with `change` to a free bank. Rules keep the identities that they have in
     /// `runtime` or in `suspended`.
-    pub(super) fn stage(
+    pub(crate) fn stage(
         &mut self,
         bank: usize,
-        base: &Edition,
+        base: &StoredPolicy,
         change: Change,
         runtime: &mut Runtime,
-        suspended: &Edition,
+        suspended: &StoredPolicy,
     ) -> Result<Staged> {
         change.check(base)?;
         let mut staged = Staged { bank, rules: None };
@@ -47,18 +48,17 @@ impl Store {
             self.banks.as_mut()[bank].mode = mode.map_or(mode::OFF, |mode| mode as u32);
         }
         if let Some(rules) = &change.rules {
-            let earlier = std::mem::take(&mut runtime.ledger);
-            runtime.ledger = earlier.succeed(rules, Some(&suspended.runtime.ledger));
-            let compiled = compile::compile(rules, &runtime.ledger, clock::clocks())?;
+            let earlier = std::mem::take(&mut runtime.ids);
+            runtime.ids = earlier.succeed(rules, Some(&suspended.runtime.ids));
+            let compiled = compile::compile(rules, &runtime.ids, clock::clocks())?;
             self.open_accounts(runtime, |name| {
-                !earlier.rules.contains_key(name)
-                    && !suspended.runtime.ledger.rules.contains_key(name)
+                !earlier.rules.contains_key(name) && !suspended.runtime.ids.rules.contains_key(name)
             })?;
             let (index, blob) = self.place(
                 bank,
                 part::RULES,
                 (compiled.blob, compiled.index),
-                &edition::write_rules(rules, runtime)?,
+                &stored::write_rules(rules, runtime)?,
             )?;
             self.banks.as_mut()[bank].selector.index = index;
             (features, staged.rules) =
@@ -83,14 +83,14 @@ impl Store {
         runtime: &mut Runtime,
         is_new: impl Fn(&str) -> bool,
     ) -> Result<()> {
-        while runtime.chunks.len() * RULES_IN_CHUNK < runtime.ledger.ids_used as usize {
+        while runtime.chunks.len() * RULES_IN_CHUNK < runtime.ids.ids_used as usize {
             let chunk =
                 maps::create_array::<{ size_of::<RuleState>() }>(RULES_IN_CHUNK, BPF_F_MMAPABLE)?;
             Slots::new(&self.maps, maps::RULES)?.fill(runtime.chunks.len() as u32, &chunk)?;
             runtime.chunks.push(chunk.info()?.id());
         }
         let (states, cpus) = (Self::rule_states(runtime)?, self.cpus()?);
-        for (_, identity) in runtime.ledger.rules.iter_mut().filter(|(name, _)| is_new(name)) {
+        for (_, identity) in runtime.ids.rules.iter_mut().filter(|(name, _)| is_new(name)) {
             identity.baseline = counters_of(identity.id, &states, &cpus);
             states[identity.id as usize / RULES_IN_CHUNK][identity.id as usize % RULES_IN_CHUNK]
                 .total
@@ -155,7 +155,7 @@ impl Store {
         self.head().shelves[bank].set(shelf);
     }
 
-    pub(super) fn slots_of(&self, banks: impl Iterator<Item = usize>) -> Vec<u32> {
+    pub(crate) fn slots_of(&self, banks: impl Iterator<Item = usize>) -> Vec<u32> {
         banks
             .flat_map(|bank| self.head().shelves[bank].get())
             .filter(|place| place.map_id != 0)

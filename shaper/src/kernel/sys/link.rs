@@ -13,7 +13,7 @@ use netlink_packet_route::link::{
     InfoKind, LinkAttribute, LinkFlags, LinkInfo, LinkLayerType, LinkMessage, LinkXdp,
 };
 
-use super::Mode;
+use super::mode::Mode;
 use super::netlink::{self, Refusal};
 use crate::error::quoted;
 

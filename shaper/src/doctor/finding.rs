@@ -1,0 +1,38 @@
+//! One thing that a check found, and its mend.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grade {
+    Good,
+    /// shaper works, but slower or without some feature.
+    Caution,
+    Fatal,
+}
+
+pub struct Finding {
+    pub grade: Grade,
+    pub subject: &'static str,
+    pub text: String,
+    pub mend: Option<String>,
+}
+
+impl Finding {
+    pub(super) fn good(subject: &'static str, text: impl Into<String>) -> Self {
+        Self { grade: Grade::Good, subject, text: text.into(), mend: None }
+    }
+
+    pub(super) fn caution(
+        subject: &'static str,
+        text: impl Into<String>,
+        mend: impl Into<String>,
+    ) -> Self {
+        Self { grade: Grade::Caution, subject, text: text.into(), mend: Some(mend.into()) }
+    }
+
+    pub(super) fn fatal(
+        subject: &'static str,
+        text: impl Into<String>,
+        mend: impl Into<String>,
+    ) -> Self {
+        Self { grade: Grade::Fatal, ..Self::caution(subject, text, mend) }
+    }
+}

@@ -1,0 +1,10 @@
+//! The programs and their maps: reading the policy in force, and replacing it in one step.
+
+pub mod change;
+mod commit;
+pub mod maps;
+pub mod open;
+mod prepare;
+pub mod program;
+pub mod stored;
+pub mod waits;

@@ -1,0 +1,9 @@
+//! Thin wrappers of system calls, which know nothing of policies.
+
+pub mod clock;
+pub mod ethtool;
+pub mod link;
+pub mod lock;
+pub mod mode;
+pub mod netlink;
+pub mod privilege;

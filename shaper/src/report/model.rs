@@ -1,0 +1,138 @@
+//! A report and its parts.
+
+use ipnet::IpNet;
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+use shaper_common::counters::{Counters, counter};
+use shaper_common::verdict::Verdict;
+
+use crate::policy::prefix::Shown;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Tally {
+    pub packets: u64,
+    pub bytes: u64,
+}
+
+impl From<[u64; 2]> for Tally {
+    fn from([packets, bytes]: [u64; 2]) -> Self {
+        Self { packets, bytes }
+    }
+}
+
+/// Dropped packets, in the order of [`Verdict::REASONS`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reasons([u64; Verdict::REASONS.len()]);
+
+impl Reasons {
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        Verdict::REASONS.into_iter().map(Verdict::name).zip(self.0)
+    }
+}
+
+impl Serialize for Reasons {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        self.iter().try_for_each(|(name, packets)| map.serialize_entry(name, &packets))?;
+        map.end()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Counts {
+    pub passed: Tally,
+    pub dropped: Tally,
+    pub delayed: Tally,
+    pub would_drop: Tally,
+    pub drop_reasons: Reasons,
+}
+
+impl From<Counters> for Counts {
+    fn from(counters: Counters) -> Self {
+        let tally = |index: usize| Tally { packets: counters[index], bytes: counters[index + 1] };
+        let reasons = std::array::from_fn(|reason| counters[counter::DROPPED + reason]);
+        Self {
+            passed: tally(counter::PASSED),
+            dropped: Tally {
+                packets: reasons.iter().sum(),
+                bytes: counters[counter::DROPPED_BYTES],
+            },
+            delayed: tally(counter::DELAYED),
+            would_drop: tally(counter::WOULD_DROP),
+            drop_reasons: Reasons(reasons),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct RuleReport {
+    pub name: String,
+    #[serde(skip)]
+    pub id: u32,
+    #[serde(flatten)]
+    pub counts: Counts,
+    /// Whether its total refused a frame within the last second; absent if it has no total.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub total_reached: Option<bool>,
+}
+
+fn shown<S: Serializer>(prefix: &IpNet, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&Shown(*prefix))
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct SourceReport {
+    #[serde(serialize_with = "shown")]
+    pub source: IpNet,
+    pub rule: String,
+    pub passed: Tally,
+    pub dropped: Tally,
+    pub would_drop: Tally,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct BanReport {
+    #[serde(serialize_with = "shown")]
+    pub source: IpNet,
+    pub rule: String,
+    /// Seconds.
+    pub expires_in: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct TableReport {
+    pub capacity: u32,
+    pub used: u32,
+    pub evictions: u64,
+    /// Frames whose source had no entry, and so met no limit of its own.
+    pub untracked: u64,
+}
+
+/// What fq says of the frames that were delayed.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct QueueReport {
+    pub waiting: u64,
+    pub dropped: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Report {
+    pub interface: String,
+    pub mode: &'static str,
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub rules: Vec<RuleReport>,
+    pub sources: Vec<SourceReport>,
+    pub bans: Vec<BanReport>,
+    pub table: TableReport,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<QueueReport>,
+    /// Seconds until a change that is on trial is undone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trial_ends_in: Option<f64>,
+}
+
+/// Seconds, to the millisecond.
+pub fn seconds(nanoseconds: u64) -> f64 {
+    nanoseconds.div_ceil(1_000_000) as f64 / 1000.0
+}
