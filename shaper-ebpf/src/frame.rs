@@ -1,8 +1,11 @@
-//! The directly readable part of a frame.
+//! A frame's bytes: those that can be read in place, and those that a helper must fetch.
+
+use core::mem::MaybeUninit;
 
 use bytemuck::Pod;
 use shaper_common::packet::Bytes;
 
+/// The first buffer.
 pub struct Linear {
     start: usize,
     end: usize,
@@ -37,5 +40,31 @@ impl Bytes for Linear {
         }
         // SAFETY: the bytes lie within the frame, and any bytes are a valid `T`.
         Some(unsafe { (address as *const T).read_unaligned() })
+    }
+}
+
+/// A frame that can be copied from, whichever hook it is at and wherever its bytes lie.
+pub trait Load: Copy {
+    fn length(self) -> u32;
+
+    /// # Safety
+    ///
+    /// `to` must have room for `length` bytes.
+    unsafe fn load(self, offset: u32, to: *mut u8, length: u32) -> bool;
+}
+
+/// All buffers.
+pub struct Scattered<L>(pub L);
+
+impl<L: Load> Bytes for Scattered<L> {
+    #[inline(always)]
+    fn read<T: Pod>(&self, offset: usize) -> Option<T> {
+        let mut value = MaybeUninit::<T>::uninit();
+        // SAFETY: the value has room for itself. Once it is filled, any bytes are a valid `T`.
+        unsafe {
+            let is_filled =
+                self.0.load(offset as u32, value.as_mut_ptr().cast(), size_of::<T>() as u32);
+            is_filled.then(|| value.assume_init())
+        }
     }
 }

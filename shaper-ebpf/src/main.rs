@@ -1,11 +1,11 @@
-//! The kernel's side of shaper: thin adapters from the XDP and tc hooks to `shaper_common::decide`.
+//! The kernel's side of shaper: thin adapters from the XDP and tc hooks to `shaper_common::pipeline`.
 //!
 //! | Module | Job |
 //! | --- | --- |
 //! | [`xdp`], [`tc`] | The programs |
 //! | [`maps`] | The maps, as the core's memory, and the clock |
-//! | [`stages`] | The core's rarer stages, as global functions |
-//! | [`frame`] | Reading a frame's bytes |
+//! | [`subprograms`] | The core's rare work, as global functions |
+//! | [`frame`], [`skb`] | Reading a frame's bytes |
 //! | [`observe`] | Events for `shaper log`, samples for `shaper capture` |
 
 #![no_std]
@@ -16,7 +16,8 @@
 mod frame;
 mod maps;
 mod observe;
-mod stages;
+mod skb;
+mod subprograms;
 mod tc;
 mod xdp;
 

@@ -4,14 +4,12 @@ use aya_ebpf::Global;
 use aya_ebpf::bindings::{BPF_F_INNER_MAP, BPF_F_MMAPABLE};
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, PerCpuArray};
 use aya_ebpf::helpers::{bpf_jiffies64, bpf_ktime_get_ns};
-use aya_ebpf::macros::btf_map;
-use shaper_common::counters::{MAX_CHUNKS, RULES_IN_CHUNK, RuleState};
-use shaper_common::cpu::Cpu;
-use shaper_common::memory::{Blobs, Memory, Sources};
-use shaper_common::policy::{BANKS, BLOB_SLOTS, Bank, Head};
-use shaper_common::select::Node;
-use shaper_common::table::{Detail, Entry, Tags};
-use shaper_common::time::Nanos;
+use aya_ebpf::macros::{btf_map, map};
+use aya_ebpf::maps::RingBuf;
+use shaper_common::abi::{
+    BLOCK_ARRAYS, Block, Cpu, Detail, Entry, Head, MAX_CHUNKS, Memory, Nanos, POLICY_SLOTS,
+    PolicySlot, RULES_IN_CHUNK, RuleId, RuleState, Tags,
+};
 
 /// The loader maps these arrays into its own memory. That also aligns their values to a page.
 const MAPPED: usize = BPF_F_MMAPABLE as usize;
@@ -25,11 +23,11 @@ type Words<const N: usize> = [u64; N];
 #[btf_map]
 static SHAPER_HEAD: Array<Head, 1, MAPPED> = Array::new();
 #[btf_map]
-static SHAPER_BANKS: Array<Bank, BANKS, MAPPED> = Array::new();
+static SHAPER_SLOTS: Array<PolicySlot, POLICY_SLOTS, MAPPED> = Array::new();
 #[btf_map]
-static SHAPER_BLOBS: ArrayOfMaps<
-    Array<Words<{ size_of::<Node>() / 8 }>, 1, ANY_LENGTH>,
-    BLOB_SLOTS,
+static SHAPER_BLOCKS: ArrayOfMaps<
+    Array<Words<{ size_of::<Block>() / 8 }>, 1, ANY_LENGTH>,
+    BLOCK_ARRAYS,
 > = ArrayOfMaps::new();
 #[btf_map]
 static SHAPER_RULES: ArrayOfMaps<
@@ -44,81 +42,45 @@ static SHAPER_ENTRIES: Array<Entry, SET_BY_LOADER, MAPPED> = Array::new();
 static SHAPER_DETAILS: Array<Detail, SET_BY_LOADER, MAPPED> = Array::new();
 #[btf_map]
 static SHAPER_CPUS: PerCpuArray<Cpu, 1> = PerCpuArray::new();
+#[map]
+pub static SHAPER_NOTICES: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
+#[map]
+pub static SHAPER_SAMPLES: RingBuf = RingBuf::with_byte_size(1 << 18, 0);
 
 /// Set by tests that dictate the time. Otherwise the verifier removes the code behind it.
 #[unsafe(no_mangle)]
-static TEST_CLOCK: Global<u8> = Global::new(0);
+static TEST_TICK_NS: Global<u32> = Global::new(0);
 
-#[inline(always)]
-pub fn head() -> Option<&'static Head> {
-    SHAPER_HEAD.get(0)
-}
-
-/// This CPU's state, with the time set.
-///
-/// Reading the clock costs as much as all the rest of a decision, while reading the tick is one
-/// load. So a CPU reads the clock at its first frame in each tick, and keeps that for the others.
-///
 /// # Safety
 ///
 /// Call it once in a run of a program.
 #[inline(always)]
 pub unsafe fn this_cpu() -> Option<&'static mut Cpu> {
     // SAFETY: both hooks run with soft interrupts off, so nothing else on this CPU holds the value.
-    let cpu = unsafe { &mut *SHAPER_CPUS.get_ptr_mut(0)? };
-    // SAFETY: the helper takes nothing.
-    let tick = unsafe { bpf_jiffies64() };
-    if TEST_CLOCK.load() != 0 || tick != cpu.tick {
-        core::hint::cold_path();
-        cpu.tick = tick;
-        cpu.set_time(Maps.fine_time(cpu.now));
-        cpu.is_observed = head()
-            .is_some_and(|head| cpu.now < head.log_lease.get().max(head.capture_lease.get()))
-            .into();
-    }
-    Some(cpu)
+    Some(unsafe { &mut *SHAPER_CPUS.get_ptr_mut(0)? })
 }
 
 #[derive(Clone, Copy)]
 pub struct Maps;
 
-impl Sources<'static> for Maps {
-    #[inline(always)]
-    fn tags(self, set: u32) -> Option<&'static Tags> {
-        SHAPER_TAGS.get(set)
-    }
-
-    #[inline(always)]
-    fn entry(self, slot: u32) -> Option<&'static Entry> {
-        SHAPER_ENTRIES.get(slot)
-    }
-
-    #[inline(always)]
-    fn detail(self, slot: u32) -> Option<&'static Detail> {
-        SHAPER_DETAILS.get(slot)
-    }
-}
-
-impl Blobs<'static> for Maps {
-    #[inline(always)]
-    fn node(self, blob: u32, index: u32) -> Option<&'static Node> {
-        SHAPER_BLOBS.get_value(blob, &index).map(bytemuck::must_cast_ref)
-    }
-}
-
 impl Memory<'static> for Maps {
     #[inline(always)]
     fn head(self) -> Option<&'static Head> {
-        head()
+        SHAPER_HEAD.get(0)
     }
 
     #[inline(always)]
-    fn bank(self, number: u32) -> Option<&'static Bank> {
-        SHAPER_BANKS.get(number)
+    fn slot(self, number: u32) -> Option<&'static PolicySlot> {
+        SHAPER_SLOTS.get(number)
     }
 
     #[inline(always)]
-    fn rule_state(self, rule: u32) -> Option<&'static RuleState> {
+    fn block(self, array: u32, index: u32) -> Option<&'static Block> {
+        SHAPER_BLOCKS.get_value(array, &index).map(bytemuck::must_cast_ref)
+    }
+
+    #[inline(always)]
+    fn rule_state(self, RuleId(rule): RuleId) -> Option<&'static RuleState> {
         let words = SHAPER_RULES
             .get_value_ptr_mut(rule / RULES_IN_CHUNK as u32, &(rule % RULES_IN_CHUNK as u32))?;
         // SAFETY: the value has the state's size and alignment, and any bytes are a valid state.
@@ -126,11 +88,35 @@ impl Memory<'static> for Maps {
     }
 
     #[inline(always)]
-    fn fine_time(self, coarse: Nanos) -> Nanos {
-        if TEST_CLOCK.load() != 0 {
-            return head().map_or(coarse, |head| head.test_time.get());
+    fn tags(self, set: u32) -> Option<&'static Tags> {
+        SHAPER_TAGS.get(set)
+    }
+
+    #[inline(always)]
+    fn entry(self, index: u32) -> Option<&'static Entry> {
+        SHAPER_ENTRIES.get(index)
+    }
+
+    #[inline(always)]
+    fn detail(self, index: u32) -> Option<&'static Detail> {
+        SHAPER_DETAILS.get(index)
+    }
+
+    #[inline(always)]
+    fn tick(self) -> u64 {
+        match TEST_TICK_NS.load() {
+            // SAFETY: the helper takes nothing.
+            0 => unsafe { bpf_jiffies64() },
+            tick_ns => self.now().0 / u64::from(tick_ns),
         }
-        // SAFETY: the helper takes nothing.
-        Nanos(unsafe { bpf_ktime_get_ns() })
+    }
+
+    #[inline(always)]
+    fn now(self) -> Nanos {
+        match TEST_TICK_NS.load() {
+            // SAFETY: the helper takes nothing.
+            0 => Nanos(unsafe { bpf_ktime_get_ns() }),
+            _ => self.head().map_or(Nanos(0), |head| head.test_time.get()),
+        }
     }
 }

@@ -1,60 +1,105 @@
 //! The XDP program.
 
 use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS};
+use aya_ebpf::bindings::xdp_md;
 use aya_ebpf::helpers::{bpf_xdp_get_buff_len, bpf_xdp_load_bytes};
 use aya_ebpf::macros::xdp;
 use aya_ebpf::programs::XdpContext;
-use shaper_common::decide::{Arrival, Hook, decide};
-use shaper_common::packet::{Bytes, Framing, ether_type};
+use shaper_common::abi::{Cpu, Packet, Size, Verdict};
+use shaper_common::packet::{Bytes, Framing, Kind};
+use shaper_common::pipeline::{Hook, Input, decide, parse_fully};
 
-use crate::frame::Linear;
+use crate::frame::{Linear, Load, Scattered};
 use crate::maps::{Maps, this_cpu};
-use crate::observe::{Observable, observe};
+use crate::observe::observe;
 
 #[xdp(frags)]
 pub fn shaper_xdp(context: XdpContext) -> u32 {
     // SAFETY: this is the run's only call.
     let Some(cpu) = (unsafe { this_cpu() }) else { return XDP_PASS };
-    // SAFETY: both come from the context.
-    let bytes = unsafe { Linear::new(context.data(), context.data_end()) };
-    let length = if is_small_and_whole(&bytes) { bytes.len() as u32 } else { context.length() };
-    let arrival = Arrival {
-        hook: Hook::Xdp,
-        framing: Framing::Ethernet,
-        length,
-        segment_size: None,
-        stripped: 0,
-    };
-    let verdict = decide(Maps, cpu, &bytes, arrival);
-    observe(&context, cpu, verdict);
+    let verdict = decide(Maps, cpu, &Buffer(context.ctx));
+    if cpu.tick.is_observed != 0 {
+        core::hint::cold_path();
+        observe_xdp(context.ctx, cpu, verdict);
+    }
     if verdict.is_drop() { XDP_DROP } else { XDP_PASS }
 }
 
-/// Whether a frame surely has no further buffers. Asking the kernel costs a quarter of a decision.
-///
-/// No driver fills a buffer with so few bytes. One that splits off the headers leaves fewer than
-/// the IP header announces.
-#[inline(always)]
-fn is_small_and_whole(bytes: &Linear) -> bool {
-    const SMALL: usize = 512;
-    let announced = match bytes.be16(12) {
-        Some(ether_type::IPV4) => bytes.be16(16).map(|total| 14 + usize::from(total)),
-        Some(ether_type::IPV6) => bytes.be16(18).map(|payload| 54 + usize::from(payload)),
-        _ => None,
-    };
-    announced.is_some_and(|announced| (announced..=SMALL).contains(&bytes.len()))
+/// The program's own context.
+#[derive(Clone, Copy)]
+struct Buffer(*mut xdp_md);
+
+impl Buffer {
+    #[inline(always)]
+    fn linear(self) -> Linear {
+        let context = XdpContext::new(self.0);
+        // SAFETY: both come from the context.
+        unsafe { Linear::new(context.data(), context.data_end()) }
+    }
 }
 
-impl Observable for XdpContext {
+impl Input for Buffer {
     #[inline(always)]
-    fn length(&self) -> u32 {
-        // SAFETY: the context is the program's own.
-        unsafe { bpf_xdp_get_buff_len(self.ctx) as u32 }
+    fn hook(&self) -> Hook {
+        Hook::Xdp
     }
 
     #[inline(always)]
-    unsafe fn copy_start(&self, to: *mut u8, length: u32) -> bool {
-        // SAFETY: the caller vouches for `to`, and the helper checks the frame's length.
-        unsafe { bpf_xdp_load_bytes(self.ctx, 0, to.cast(), length) == 0 }
+    fn start(&self) -> Option<(impl Bytes, Framing)> {
+        Some((self.linear(), Framing::Ethernet))
     }
+
+    #[inline(always)]
+    fn parse_fully(&self, packet: &mut Packet) -> Kind {
+        parse_xdp(self.0, packet)
+    }
+
+    #[inline(always)]
+    fn is_merged(&self) -> bool {
+        false
+    }
+
+    /// Asking the kernel for the length costs a quarter of a decision, and a small frame is surely
+    /// whole: no driver fills a buffer with so few bytes, and one that splits off the headers leaves
+    /// fewer than they announce.
+    #[inline(always)]
+    fn size(&self, _: &Packet, announced: usize) -> Size {
+        const SMALL: usize = 512;
+        let first = self.linear().len();
+        [1, if (announced..=SMALL).contains(&first) { first as u64 } else { self.length().into() }]
+    }
+}
+
+impl Load for Buffer {
+    #[inline(always)]
+    fn length(self) -> u32 {
+        // SAFETY: the context is the program's own.
+        unsafe { bpf_xdp_get_buff_len(self.0) as u32 }
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, offset: u32, to: *mut u8, length: u32) -> bool {
+        // SAFETY: the caller vouches for `to`, and the helper checks the frame's length.
+        unsafe { bpf_xdp_load_bytes(self.0, offset, to.cast(), length) == 0 }
+    }
+}
+
+// These two are global functions, as the core's subprograms are.
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+fn parse_xdp(context: *mut xdp_md, packet: *mut Packet) -> Kind {
+    // SAFETY: the only caller passes a reference.
+    let Some(packet) = (unsafe { packet.as_mut() }) else { return Kind::NotIp };
+    parse_fully(&Scattered(Buffer(context)), Framing::Ethernet, packet)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+fn observe_xdp(context: *mut xdp_md, cpu: *mut Cpu, verdict: Verdict) -> u32 {
+    // SAFETY: the only caller passes a reference.
+    if let Some(cpu) = unsafe { cpu.as_mut() } {
+        observe(Buffer(context), cpu, verdict);
+    }
+    0
 }

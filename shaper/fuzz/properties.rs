@@ -1,15 +1,22 @@
 //! What must hold for any input. The fuzzers search for a breach, and the tests try seeded ones.
 
 use shaper::internals::{Engine, Key, ListReader, Rule, parse_policy, read_capture};
-use shaper_common::packet::{Framing, Packet};
+use shaper_common::abi::{Packet, PacketFlags};
+use shaper_common::packet::{Depth, Framing, Kind, Parser};
 
 /// An IP frame has the source in its header, or is ICMPv6 that no router can have forwarded.
 pub fn frame(bytes: &[u8]) {
-    let parse = |want_ports| {
+    let parse = |depth, wants_ports| {
         let mut packet: Packet = bytemuck::Zeroable::zeroed();
-        packet.parse(bytes, Framing::Ethernet, want_ports).map(|()| packet.source)
+        let parser = Parser { bytes: &bytes, packet: &mut packet, depth, wants_ports };
+        parser.parse(Framing::Ethernet).map(|(kind, _)| (kind == Kind::Ip).then_some(packet))
     };
-    assert_eq!(parse(true), parse(false));
+    let full = parse(Depth::Full, true).expect("the full walk always ends");
+    let source = full.map(|packet| packet.source);
+    // A shallow walk may give up, but never gives another answer.
+    assert!(parse(Depth::Shallow, true).is_none_or(|shallow| shallow == full));
+    let sourced = |packet: Packet| (packet.source, packet.flags & PacketFlags::IPV6);
+    assert!(parse(Depth::Shallow, false).is_none_or(|it| it.map(sourced) == full.map(sourced)));
     let tags = bytes
         .chunks_exact(4)
         .skip(3)
@@ -22,12 +29,10 @@ pub fn frame(bytes: &[u8]) {
     };
     let word = |offset: usize| u32::from_be_bytes([0, 1, 2, 3].map(|byte| ip[offset + byte]));
     match kind {
-        [0x08, 0] if ip.len() >= 20 => assert_eq!(parse(true), Some([word(12), 0, 0, 0])),
+        [0x08, 0] if ip.len() >= 20 => assert_eq!(source, Some([word(12), 0, 0, 0])),
         [0x86, 0xdd] if ip.len() >= 40 => {
             let may_be_on_link = matches!(ip[6..8], [0 | 58, 1 | 255]);
-            assert!(
-                parse(true).map_or(may_be_on_link, |source| source == [8, 12, 16, 20].map(word))
-            );
+            assert!(source.map_or(may_be_on_link, |source| source == [8, 12, 16, 20].map(word)));
         }
         _ => {}
     }

@@ -9,26 +9,24 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use bytemuck::{Pod, Zeroable};
 use memmap2::{MmapOptions, MmapRaw};
-use shaper_common::counters::RuleState;
-use shaper_common::policy::{Bank, Head};
-use shaper_common::select::Node;
-use shaper_common::table::{Detail, Entry, Tags};
+use shaper_common::abi::{Block, Detail, Entry, Head, PolicySlot, RuleState, Shared, Tags, Word};
 
 /// A type that may live in a [`Region`].
 ///
 /// # Safety
 ///
-/// Any bytes must be a valid value, and whatever the kernel writes must be in a `Shared`.
+/// Any bytes must be a valid value, and all that it holds must be in a `Shared`: the kernel and other
+/// commands may read and write it at any moment. Its size must be whole words.
 pub unsafe trait Resident: Zeroable {}
 
 macro_rules! residents {
     ($($type:ty),*) => {$(
-        // SAFETY: it is made of integers, and either all are `Shared` or the kernel only reads it.
+        // SAFETY: it is made of `Shared` integers, and aligned to a word at least.
         unsafe impl Resident for $type {}
     )*};
 }
 
-residents!(Head, Bank, Node, Tags, Entry, Detail, RuleState);
+residents!(Head, Tags, Entry, Detail, RuleState, Shared<Block>, Shared<PolicySlot>);
 
 pub struct Region<T> {
     memory: MmapRaw,
@@ -52,20 +50,36 @@ impl<T: Resident> Region<T> {
         })
     }
 
-    /// Only the holder of the interface's lock writes, and only where no frame reads.
-    pub fn as_mut(&mut self) -> &mut [T]
-    where
-        T: Pod,
-    {
-        // SAFETY: as for `deref`, and `self` is borrowed exclusively.
-        unsafe { std::slice::from_raw_parts_mut(self.memory.as_mut_ptr().cast(), self.len()) }
+    /// The words of one item and all after it.
+    pub fn words_from(&self, index: usize) -> &[Word] {
+        let items = &self[index..];
+        // SAFETY: a resident is cells throughout, in whole and aligned words.
+        unsafe { std::slice::from_raw_parts(items.as_ptr().cast(), size_of_val(items) / 8) }
     }
 
-    /// Overwrites an item with one of another region.
-    pub fn copy_in(&mut self, index: usize, item: &T) {
-        assert!(index < self.len());
-        // SAFETY: the index is within the region, and the exclusive borrow keeps `item` out of it.
-        unsafe { self.memory.as_mut_ptr().cast::<T>().add(index).copy_from_nonoverlapping(item, 1) }
+    /// Copies out `length` bytes, from the start of an item on.
+    pub fn read_bytes(&self, index: usize, length: usize) -> Vec<u8> {
+        let words = &self.words_from(index)[..length.div_ceil(8)];
+        let mut bytes =
+            words.iter().map(|word| word.get().to_ne_bytes()).collect::<Vec<_>>().into_flattened();
+        bytes.truncate(length);
+        bytes
+    }
+
+    /// Copies out the start of an item, or a run of items.
+    pub fn read<U: Pod>(&self, index: usize) -> U {
+        bytemuck::pod_read_unaligned(&self.read_bytes(index, size_of::<U>()))
+    }
+
+    /// Copies bytes in, word by word, from the start of an item on. The last word is filled with zeroes.
+    pub fn write(&self, index: usize, bytes: &[u8]) {
+        let (whole, rest) = bytes.as_chunks();
+        let last =
+            (!rest.is_empty()).then(|| std::array::from_fn(|at| *rest.get(at).unwrap_or(&0)));
+        let words = &self.words_from(index)[..bytes.len().div_ceil(8)];
+        for (word, bytes) in words.iter().zip(whole.iter().chain(&last)) {
+            word.set(u64::from_ne_bytes(*bytes));
+        }
     }
 }
 

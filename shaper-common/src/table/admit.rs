@@ -1,13 +1,10 @@
 //! Who gets into a full table, and who leaves.
 
-use bytemuck::{Pod, Zeroable};
-
-use super::{Entry, Grouping, Hash, NO_SLOT, Shape, Status, WAYS, mix, slot_at};
-use crate::ban;
-use crate::bits::rolled;
-use crate::cpu::Cpu;
-use crate::memory::Sources;
-use crate::time::Nanos;
+use super::ban;
+use super::find::{NO_ENTRY, candidates};
+use super::key::{Key, index_of, mix};
+use crate::abi::bits::rolled;
+use crate::abi::{Admission, Cpu, Entry, Memory, Nanos, Status, Tags, WAYS};
 
 /// Periods of 4 ms.
 const PERIOD_SHIFT: u32 = 22;
@@ -16,149 +13,129 @@ const PERIOD_SHIFT: u32 = 22;
 /// frames. The work does not grow with a flood, and a heavy source, with many lots, is soon in.
 const ADMISSIONS_A_PERIOD: u64 = 1024;
 
-/// The id of a slot while it changes hands. Its owner is zero, which no rule has.
-const CHANGING_HANDS: u64 = 1 << 63;
-
 /// The claim of a banned source, which no other beats.
 const NEVER_EVICT: u32 = u32::MAX / WAYS;
 
-/// One CPU's part in filling the table.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub struct Admission {
-    period: u64,
-    /// Frames that have missed a full set in this period.
-    misses: u64,
-    /// The same for the period before, or for this one if that is more.
-    lots: u64,
-    /// Frames that were decided with no entry.
-    pub untracked: u64,
-    pub evictions: u64,
-    /// The least claim so far, and its way. In a local, each value would be a state to verify.
-    weakest: u32,
-    padding: u32,
-}
-
 impl Admission {
-    /// Whether this frame's source is to be let into a full set.
+    /// Whether a frame that has missed a full set is the one to be let in.
     #[inline(always)]
-    pub(super) fn samples(&mut self, hash: Hash, now: Nanos) -> bool {
+    pub(crate) fn is_due(&mut self) -> bool {
+        let is_due = self.skip == 0;
+        self.skip = self.skip.wrapping_sub(1);
+        is_due
+    }
+
+    /// Draws how many frames are to go by before the next.
+    #[inline(always)]
+    fn draw(&mut self, secret: u64) {
+        self.random = self.random.wrapping_add(secret | 1);
+        let lot = mix(mix(self.random)) >> 32;
+        let misses = self.misses.max(self.earlier_misses);
+        // The greatest skip and one more, in 1024ths. The mean is then one less than the frames that
+        // come to each admission.
+        let range = (2 * misses).saturating_sub(ADMISSIONS_A_PERIOD);
+        self.skip = (lot.wrapping_mul(range) >> 32) / ADMISSIONS_A_PERIOD;
+        self.misses += self.skip + 1;
+    }
+
+    #[inline(always)]
+    pub(crate) fn begin_tick(&mut self, now: Nanos, secret: u64) {
         let period = now.0 >> PERIOD_SHIFT;
         if period != self.period {
-            core::hint::cold_path();
-            self.lots = if period.wrapping_sub(self.period) <= 3 { self.misses } else { 0 };
+            let is_recent = period.wrapping_sub(self.period) <= 3;
+            self.earlier_misses = if is_recent { self.misses.saturating_sub(self.skip) } else { 0 };
             (self.period, self.misses) = (period, 0);
+            self.draw(secret);
         }
-        self.misses += 1;
-        self.lots = self.lots.max(self.misses);
-        // The same frame draws the same lot again, if it comes back here on the slow way.
-        let lot = mix(hash.0 ^ self.untracked) >> 32;
-        let admitted = lot.wrapping_mul(self.lots) >> 32 < ADMISSIONS_A_PERIOD;
-        self.untracked += u64::from(!admitted);
-        admitted
     }
 }
 
-/// Looks through a whole set, for the rare source whose tag an earlier way has too.
-#[inline(never)]
-fn search<'m>(memory: impl Sources<'m>, set: u32, id: u64) -> u32 {
-    let mut slots = rolled(WAYS).map(|way| slot_at(set, way));
-    slots
-        .find(|&slot| memory.entry(slot).is_some_and(|entry| entry.id.get() == id))
-        .unwrap_or(NO_SLOT)
-}
-
-/// Gives the frame's source a slot: a free one, or that of the entry with the least claim.
+/// Finds the entry of the frame's source or subnet, or makes one: in a free way, or in place of the
+/// one with the least claim. [`NO_ENTRY`] if none can be had.
 #[inline(always)]
-pub fn admit<'m>(
-    memory: impl Sources<'m>,
-    cpu: &mut Cpu,
-    shape: &Shape,
-    grouping: &Grouping,
-    hash: u64,
-) -> u32 {
-    let hash = Hash(hash);
-    let (set, id) = (hash.set(shape), hash.id(grouping));
-    let Some(tags) = memory.tags(set) else { return NO_SLOT };
-    if tags.find(hash.tag()).is_some() {
-        let slot = search(memory, set, id);
-        if slot != NO_SLOT {
-            return slot;
-        }
+pub fn admit<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, key: Key) -> u32 {
+    if cpu.admission.skip == u64::MAX {
+        cpu.admission.draw(cpu.tick.table.secret[0]);
     }
-    let mut slot =
-        if tags.is_full() { NO_SLOT } else { claim_free_slot(memory, set, hash.home_way(), id) };
-    let evicts = slot == NO_SLOT;
+    let set = key.set(&cpu.tick.table);
+    let Some(tags) = memory.tags(set) else { return NO_ENTRY };
+    let mut index = claim_own_or_free(memory, tags, set, key.hash, key.id);
+    let evicts = index == NO_ENTRY;
     if evicts {
-        slot = weakest_slot(memory, cpu, set, hash.home_way());
+        index = weakest(memory, cpu, set, key.home_way());
     }
-    let (Some(entry), Some(detail)) = (memory.entry(slot), memory.detail(slot)) else {
-        cpu.admission.untracked += 1;
-        return NO_SLOT;
+    let (Some(entry), Some(detail)) = (memory.entry(index), memory.detail(index)) else {
+        return NO_ENTRY;
     };
     if evicts {
-        let owner = entry.id.get();
-        if owner == CHANGING_HANDS || !entry.id.replace(owner, CHANGING_HANDS) {
-            cpu.admission.untracked += 1;
-            return NO_SLOT;
+        let id = entry.id.get();
+        if id == Entry::CHANGING_HANDS || !entry.id.replace(id, Entry::CHANGING_HANDS) {
+            return NO_ENTRY;
         }
         cpu.admission.evictions += 1;
-        entry.status.set(0);
-        entry.recent.clear();
-        detail.passed.clear();
-        detail.dropped.clear();
-        detail.would_drop.clear();
+        entry.account.status.set(0);
+        entry.usage.set(0);
+        entry.counts.iter().chain(&detail.carries).for_each(|word| word.set(0));
         detail.penalty.set(0);
-        detail.usage.set(0);
         detail.last_departure.set(0);
+    } else if Status(entry.account.status.get()).is_live() {
+        return index;
     }
-    let packet = &cpu.frame.packet;
-    detail.address.set(packet.source);
-    detail.is_ipv6.set(packet.is_ipv6().into());
-    let [ipv4_length, ipv6_length] = grouping.prefix_lengths;
-    detail.prefix_length.set(if packet.is_ipv6() { ipv6_length } else { ipv4_length });
-    tags.set(slot % WAYS, hash.tag());
-    entry.id.set(id);
-    slot
+    detail.address.set(cpu.frame.packet.source);
+    detail.is_ipv6.set(cpu.frame.packet.is_ipv6().into());
+    detail.rule.set(cpu.frame.rule);
+    tags.set(index, key.tag());
+    entry.id.set(key.id);
+    index
 }
 
-/// A slot that was never used is all zeroes, a valid start. So two CPUs that meet a new source at
-/// once both use the slot that one of them claims, and not a frame goes uncounted.
+/// Ways are taken in order from the home way and never freed, so a source's entry lies before any
+/// free one. An entry that was never used is all zeroes, a valid start. So two CPUs that meet a new
+/// source at once both use the one that either claims, and not a frame goes uncounted.
 #[inline(never)]
-fn claim_free_slot<'m>(memory: impl Sources<'m>, set: u32, home_way: u32, id: u64) -> u32 {
+fn claim_own_or_free<'m>(
+    memory: impl Memory<'m>,
+    tags: &Tags,
+    set: u32,
+    hash: u64,
+    id: u64,
+) -> u32 {
+    let key = Key { hash, id };
     let claims =
         |entry: &Entry| (entry.id.get() == 0 && entry.id.replace(0, id)) || entry.id.get() == id;
-    let mut slots = rolled(WAYS).map(|step| slot_at(set, home_way + step));
-    slots.find(|&slot| memory.entry(slot).is_some_and(claims)).unwrap_or(NO_SLOT)
+    let is_candidate = candidates(tags, key);
+    let mut indexes = rolled(WAYS).map(|step| index_of(set, key.home_way() + step));
+    indexes
+        .find(|&index| is_candidate(index) && memory.entry(index).is_some_and(claims))
+        .unwrap_or(NO_ENTRY)
 }
 
-/// The first lapsed slot from the home way on, or the one with the least claim, or [`NO_SLOT`].
+/// The first lapsed entry from the home way on, or the one with the least claim, or [`NO_ENTRY`].
 ///
 /// Starting there, and not with the stalest, lets some entries of every age live on, so that a
 /// slow client that joins a flood is still there when it sends again.
 #[inline(never)]
-fn weakest_slot<'m>(memory: impl Sources<'m>, cpu: &mut Cpu, set: u32, home_way: u32) -> u32 {
-    cpu.admission.weakest = NEVER_EVICT * WAYS;
+fn weakest<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, set: u32, home_way: u32) -> u32 {
+    cpu.admission.weakest = (NEVER_EVICT * WAYS).into();
     for step in 0..WAYS {
         let way = (home_way + step) % WAYS;
-        let claim = claim(memory, slot_at(set, way), cpu.now);
+        let claim = claim(memory, cpu, index_of(set, way));
         if claim == 0 {
-            return slot_at(set, way);
+            return index_of(set, way);
         }
         let weakest = core::hint::black_box(&mut cpu.admission.weakest);
-        *weakest = (*weakest).min(claim * WAYS + way);
+        *weakest = (*weakest).min((claim * WAYS + way).into());
     }
-    let weakest = *core::hint::black_box(&mut cpu.admission.weakest);
-    if weakest / WAYS == NEVER_EVICT { NO_SLOT } else { slot_at(set, weakest) }
+    let weakest = *core::hint::black_box(&mut cpu.admission.weakest) as u32;
+    if weakest / WAYS == NEVER_EVICT { NO_ENTRY } else { index_of(set, weakest) }
 }
 
 #[inline(always)]
-fn claim<'m>(memory: impl Sources<'m>, slot: u32, now: Nanos) -> u32 {
-    let Some(entry) = memory.entry(slot) else { return NEVER_EVICT };
-    let status = Status(entry.status.get());
-    if status.is_banned() && ban::holds(memory, slot, now) {
-        NEVER_EVICT
-    } else {
-        status.claim(now.stamp())
+fn claim<'m>(memory: impl Memory<'m>, cpu: &Cpu, index: u32) -> u32 {
+    let Some(entry) = memory.entry(index) else { return NEVER_EVICT };
+    let status = Status(entry.account.status.get());
+    match status.is_banned() {
+        true if ban::is_in_force(memory, &cpu.tick, index) => NEVER_EVICT,
+        _ => status.claim(cpu.tick.now.stamp()),
     }
 }

@@ -1,28 +1,21 @@
-//! How long we have known a source, and how it has behaved, in one word.
+//! How a source earns and loses its standing, and its claim to an entry.
 
-use crate::bits::Field;
-use crate::rule::Rule;
-use crate::time::Stamp;
+use crate::abi::bits::Field;
+use crate::abi::{Account, Stamp, Standing, Status};
 
-/// The stamp of the latest frame. It wraps after nine years.
-const SEEN: Field = Field::first(32);
-/// The revision of the rule that the account's words were last settled under.
-const REVISION: Field = SEEN.then(8);
-/// Set from the first frame on.
-const LIVE: Field = REVISION.then(1);
-const BANNED: Field = LIVE.then(1);
-const ESTABLISHED: Field = BANNED.then(1);
-/// Stamps since the first frame or the latest offence.
-const AGE: Field = ESTABLISHED.then(4);
-/// One more than the stamps for which its frames have found the total calm; zero if they have not.
-const CALM: Field = AGE.then(4);
-/// Stamps since the latest offence; the greatest value stands for long ago or never.
-const CLEAN: Field = CALM.then(8);
-/// [`Rule::refill_log2`], for whoever weighs an eviction without the rule at hand.
-const REFILL_LOG2: Field = CLEAN.then(5);
+const SEEN: Field = Status::SEEN;
+const REVISION: Field = Status::REVISION;
+const LIVE: Field = Status::LIVE;
+const BANNED: Field = Status::BANNED;
+const STANDING: Field = Status::STANDING;
+const CALM: Field = Status::CALM;
+const CLEAN: Field = Status::CLEAN;
+const REFILL_LOG2: Field = Status::REFILL_LOG2;
 
-/// A source that comes back after this long is more than a forged address used once.
-const RETURNING_AFTER: u64 = 1;
+/// What is the same for all accounts of a rule that are up to date and not banned.
+const COMMON: u64 = SEEN.mask() | REVISION.mask() | LIVE.mask() | BANNED.mask();
+const ESTABLISHED: u64 = STANDING.of(Standing::Established as u64);
+
 /// Short enough that one frame a second for two seconds is sure to span it.
 const ESTABLISHED_AFTER: u64 = Stamp::steps_in_ms(500);
 /// An offence this long after the one before starts a new episode.
@@ -34,42 +27,38 @@ const KEEP_RETURNING: u64 = Stamp::steps_in_ms(2_000);
 /// How far another CPU's clock may be ahead of this one's, in a stalled virtual machine.
 const MAX_SKEW: u64 = Stamp::steps_in_ms(10_000);
 
-/// A source's rank when its rule's total is reached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
-    /// Unknown, just arrived, or over its own rate.
-    New,
-    Returning,
-    /// It was getting through, within its rate, while the total was not being reached.
-    Established,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(transparent)]
-pub struct Status(pub u64);
-
 impl Status {
-    /// Whether the source has had a frame in this stamp, under this revision of its rule.
+    /// That of a source with no entry.
+    pub(crate) const UNKNOWN: Self = Self(0);
+
+    /// That of an account that has had a frame in this stamp, under this revision of its rule.
     #[inline(always)]
-    pub(crate) const fn is_current(self, rule: &Rule, now: Stamp) -> bool {
-        self.0 & (SEEN.mask() | REVISION.mask() | LIVE.mask()) == Self::current(rule, now).0
+    pub(crate) const fn current(revision: u8, now: Stamp) -> Self {
+        Self(SEEN.of(now.0) | REVISION.of(revision as u64) | LIVE.mask())
     }
 
-    /// What all sources have in common that are current and not banned.
     #[inline(always)]
-    pub(crate) const fn current(rule: &Rule, now: Stamp) -> Self {
-        Self(SEEN.of(now.0) | REVISION.of(rule.revision as u64) | LIVE.mask())
+    pub(crate) const fn is(self, current: Self) -> bool {
+        self.0 & COMMON == current.0
     }
 
-    /// Whether a frame can do without a refresh. An established source has nothing left to earn,
-    /// so it may go some stamps without.
+    /// Whether it is current but for its ban.
+    #[inline(always)]
+    pub(crate) const fn is_fresh(self, current: Self) -> bool {
+        self.banned(false).is(current)
+    }
+
+    /// An established source has nothing left to earn, so it may go some stamps without a refresh.
     #[inline(always)]
     pub(crate) const fn is_near(self, current: Self) -> bool {
         const LENIENCE: u64 = 7;
-        let own = self.0 & (SEEN.mask() | REVISION.mask() | LIVE.mask() | BANNED.mask());
-        let (stamps_behind, others) =
-            (SEEN.behind(own, current.0), (own ^ current.0) & !SEEN.mask());
-        stamps_behind | others <= ESTABLISHED.get(self.0) * LENIENCE
+        self.is_established() && current.0.wrapping_sub(self.0 & COMMON) <= LENIENCE
+    }
+
+    /// The low half of the stamp of the latest frame.
+    #[inline(always)]
+    pub(crate) const fn seen(self) -> u32 {
+        SEEN.get(self.0) as u32
     }
 
     #[inline(always)]
@@ -88,9 +77,9 @@ impl Status {
         Self(BANNED.with(self.0, banned as u64))
     }
 
-    /// The status of a source that starts afresh at its next frame, but keeps its standing.
+    /// The status of a source that starts afresh at its next frame, but stays established.
     pub const fn pardoned(self) -> Self {
-        Self(self.0 & (SEEN.mask() | ESTABLISHED.mask()))
+        Self(self.0 & (SEEN.mask() | ESTABLISHED))
     }
 
     /// Stamps since the latest frame.
@@ -101,45 +90,52 @@ impl Status {
 
     /// Revisions of the rule that the account has missed.
     #[inline(always)]
-    pub(crate) const fn revisions_behind(self, rule: &Rule) -> u8 {
-        REVISION.behind(self.0, rule.revision as u64) as u8
+    pub(crate) const fn revisions_behind(self, revision: u8) -> u8 {
+        REVISION.behind(self.0, revision as u64) as u8
+    }
+
+    /// The standing as an index, with no branch.
+    #[inline(always)]
+    pub(crate) const fn rank(self) -> usize {
+        STANDING.get(self.0) as usize
+    }
+
+    pub const fn standing(self) -> Standing {
+        [Standing::New, Standing::Returning, Standing::Established][self.rank() % 3]
     }
 
     #[inline(always)]
-    pub const fn standing(self) -> Standing {
-        if ESTABLISHED.is_set(self.0) {
-            Standing::Established
-        } else if AGE.get(self.0) >= RETURNING_AFTER {
-            Standing::Returning
-        } else {
-            Standing::New
-        }
+    pub(crate) const fn is_established(self) -> bool {
+        self.0 & ESTABLISHED != 0
     }
 
     /// The status at the first frame of a stamp. `calm` is whether the rule's total is.
     #[inline(always)]
-    pub(crate) fn visited(self, rule: &Rule, now: Stamp, calm: bool) -> Self {
+    pub(crate) fn visited(self, revision: u8, refill_log2: u8, now: Stamp, calm: bool) -> Self {
         let (old, idle) = if self.is_live() {
             (self.0, self.idle(now))
         } else {
-            (SEEN.of(now.0) | CLEAN.mask() | (self.0 & ESTABLISHED.mask()), 0)
+            (SEEN.of(now.0) | CLEAN.mask() | (self.0 & ESTABLISHED), 0)
         };
         let calm_for = match CALM.get(old) {
             _ if !calm => 0,
             0 => 1,
             _ => CALM.plus(old, idle),
         };
-        let established = ESTABLISHED.is_set(old) || calm_for > ESTABLISHED_AFTER;
+        let earned = match idle {
+            _ if calm_for > ESTABLISHED_AFTER => Standing::Established,
+            0 => Standing::New,
+            _ => Standing::Returning,
+        };
         Self(
             SEEN.of(SEEN.get(old) + idle)
-                | REVISION.of(rule.revision.into())
+                | REVISION.of(revision.into())
                 | LIVE.mask()
                 | (old & BANNED.mask())
-                | ESTABLISHED.of(established.into())
-                | AGE.of(AGE.plus(old, idle))
+                | STANDING.of(STANDING.get(old).max(earned as u64))
                 | CALM.of(calm_for)
                 | CLEAN.of(CLEAN.plus(old, idle))
-                | REFILL_LOG2.of(rule.refill_log2.into()),
+                | REFILL_LOG2.of(refill_log2.into()),
         )
     }
 
@@ -155,18 +151,7 @@ impl Status {
         CLEAN.get(self.0) >= EPISODE
     }
 
-    #[inline(always)]
-    pub(crate) const fn offended(self) -> Self {
-        Self(self.0 & !(ESTABLISHED.mask() | AGE.mask() | CALM.mask() | CLEAN.mask()))
-    }
-
-    /// The status once the total has refused a frame.
-    #[inline(always)]
-    pub(crate) const fn crowded_out(self) -> Self {
-        Self(self.0 & !CALM.mask())
-    }
-
-    /// How much the entry deserves its slot. Zero means that it has lapsed; within a rank, the
+    /// How much the entry deserves its place. Zero means that it has lapsed; within a rank, the
     /// fresher entry has the greater claim.
     #[inline(always)]
     pub(crate) fn claim(self, now: Stamp) -> u32 {
@@ -174,11 +159,11 @@ impl Status {
         let idle = self.idle(now);
         let is_refilling = idle >> REFILL_LOG2.get(self.0) == 0;
         let has_offended = CLEAN.get(self.0) != CLEAN.max();
-        let rank = if ESTABLISHED.is_set(self.0) && idle < KEEP_ESTABLISHED {
+        let rank = if self.is_established() && idle < KEEP_ESTABLISHED {
             4
         } else if has_offended && (is_refilling || idle < EPISODE) {
             3
-        } else if AGE.is_set(self.0) && (is_refilling || idle < KEEP_RETURNING) {
+        } else if STANDING.is_set(self.0) && (is_refilling || idle < KEEP_RETURNING) {
             2
         } else if is_refilling {
             1
@@ -186,5 +171,24 @@ impl Status {
             return 0;
         };
         (rank << 16 | FRESHEST.saturating_sub(idle)) as u32
+    }
+}
+
+impl Account {
+    /// Records that a frame was over the rate, and says whether that starts a new episode.
+    #[inline(always)]
+    pub(crate) fn note_offence(&self) -> bool {
+        let status = Status(self.status.get());
+        let offended = status.0 & !(STANDING.mask() | CALM.mask() | CLEAN.mask());
+        !status.is_offending() && self.status.replace(status.0, offended) && status.is_clean()
+    }
+
+    /// Records that the total has refused a frame, given the `status` that it met.
+    #[inline(always)]
+    pub(crate) fn note_crowded_out(&self, status: Status) {
+        if CALM.is_set(status.0) {
+            core::hint::cold_path();
+            self.status.replace(status.0, CALM.with(status.0, 0));
+        }
     }
 }

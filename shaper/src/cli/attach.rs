@@ -1,7 +1,7 @@
 use anyhow::Result;
 use clap::{Args, ValueEnum, value_parser};
 use indicatif::{DecimalBytes, HumanCount};
-use shaper_common::table::WAYS;
+use shaper_common::abi::WAYS;
 
 use super::flags::{Interface, PolicyFlags};
 use super::trial::Trial;

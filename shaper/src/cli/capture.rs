@@ -15,7 +15,7 @@ use pcap_file::pcapng::blocks::interface_description::{
     InterfaceDescriptionBlock, InterfaceDescriptionOption,
 };
 use pcap_file::pcapng::blocks::opt_common::CommonOption;
-use shaper_common::verdict::{SAMPLE_BYTES, Sample, Verdict};
+use shaper_common::abi::{SAMPLE_BYTES, Sample, Verdict};
 
 use super::flags::Interface;
 use crate::console::Interrupt;

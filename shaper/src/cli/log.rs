@@ -2,43 +2,42 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use ipnet::IpNet;
-use shaper_common::verdict::event;
+use shaper_common::abi::{Events, Notice};
 
 use crate::console::Interrupt;
 use crate::kernel::Attachment;
-use crate::kernel::listen::{Event, Events, Listener};
-use crate::policy::prefix::Shown;
+use crate::kernel::listen::{Listener, Notices};
+use crate::policy::prefix::{Shown, from_words};
 use crate::report::source_name;
 
 pub fn run(interface: &str) -> Result<()> {
     let interrupt = Interrupt::catch()?;
-    let mut listener = Listener::<Events>::start(Attachment::open(interface)?)?;
+    let mut listener = Listener::<Notices>::start(Attachment::open(interface)?)?;
     log::info!("following the events on {}; Ctrl-C stops", listener.attachment.link);
     while !interrupt.has_come() {
-        for event in listener.poll()? {
-            out!(
-                "{} {}\n",
-                humantime::format_rfc3339_seconds(SystemTime::now()),
-                sentence(&listener, &event)
-            )?;
+        for notice in listener.poll()? {
+            for event in notice.events {
+                let time = humantime::format_rfc3339_seconds(SystemTime::now());
+                out!("{time} {}\n", sentence(&listener, &notice, event))?;
+            }
         }
     }
     Ok(())
 }
 
-fn sentence(listener: &Listener<Events>, event: &Event) -> String {
-    let name = listener.rule_name(event.rule);
-    let rule = listener.attachment.current().rules.get(name);
-    let length = rule.map(|rule| rule.prefix_lengths()[usize::from(event.address.is_ipv6())] as u8);
-    let prefix = length
-        .and_then(|length| IpNet::new(event.address, length).ok())
-        .unwrap_or(event.address.into());
+fn sentence(listener: &Listener<Notices>, notice: &Notice, event: Events) -> String {
+    let (name, policy) = (listener.rule_name(notice.rule), listener.attachment.current());
+    let (rule, is_ipv6) = (policy.rules.get(name), notice.packet.is_ipv6());
+    let address = from_words(notice.packet.source, is_ipv6);
+    let length = policy.runtime.ids.rules.get(name).map(|identity| identity.prefix_length(is_ipv6));
+    let prefix =
+        length.and_then(|length| IpNet::new(address, length).ok()).unwrap_or(address.into());
     let source = Shown(source_name(rule, prefix.trunc()));
     let monitor =
         if rule.is_some_and(|rule| rule.monitor) { " (monitor: nothing is dropped)" } else { "" };
-    match (event.kind, rule.and_then(|rule| rule.ban_for)) {
-        (event::TOTAL_REACHED, _) => format!("rule {name}: the total rate is reached{monitor}"),
-        (event::BANNED, Some(length)) => {
+    match (event, rule.and_then(|rule| rule.ban_for)) {
+        (Events::TOTAL_REACHED, _) => format!("rule {name}: the total rate is reached{monitor}"),
+        (Events::BANNED, Some(length)) => {
             format!("rule {name}: {source} is banned for {length}{monitor}")
         }
         _ => format!("rule {name}: {source} is being limited{monitor}"),

@@ -3,10 +3,8 @@ use std::io::{BufWriter, Read, stdin, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use bytemuck::Zeroable;
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use shaper_common::packet::Packet;
 
 use super::flags::{PolicyFlags, ReportFlags};
 use crate::policy::name_of;
@@ -103,9 +101,8 @@ impl Replay {
 }
 
 fn is_from(sources: &Prefixes, record: &Record) -> bool {
-    let mut packet = Packet::zeroed();
-    // Neighbour discovery is not limited, but has a source all the same.
-    let has_source = packet.parse(record.data, record.framing, false).is_some() || packet.is_ipv6();
-    let address = from_words(packet.source, packet.is_ipv6());
-    has_source && sources.iter().any(|prefix| prefix.contains(&address))
+    record.packet().is_some_and(|packet| {
+        let address = from_words(packet.source, packet.is_ipv6());
+        sources.iter().any(|prefix| prefix.contains(&address))
+    })
 }

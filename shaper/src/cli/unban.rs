@@ -27,7 +27,7 @@ impl Unban {
         let now = clock::now();
         let sources = attachment.store.tracked_within(&prefixes);
         let lifted = |tracked: &Tracked| LiftedBan {
-            slot: tracked.slot,
+            index: tracked.index,
             id: tracked.entry.id.get(),
             until_ns: tracked.banned_until().0,
         };

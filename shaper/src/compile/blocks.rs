@@ -1,12 +1,11 @@
-//! Builds an array of nodes, and the search trees within it.
+//! Builds an array of blocks, and the search trees within it.
 
 use std::array;
 
 use bytemuck::{Pod, Zeroable, must_cast};
-use shaper_common::select::tree::{
-    BLOCKS_IN_NODE, BRANCH, IPV4_FANOUT, IPV6_FANOUT, Ipv4Node, Ipv6Node,
+use shaper_common::abi::{
+    BITS_IN_BLOCK, Block, IPV4_FANOUT, IPV6_FANOUT, Ipv4Node, Ipv6Node, PrefixFilter, Trees,
 };
-use shaper_common::select::{Index, Node};
 
 use super::ranges::Ranges;
 
@@ -14,47 +13,54 @@ use super::ranges::Ranges;
 const MAX_SUMMARY_BITS: u32 = 24;
 
 #[derive(Default)]
-pub struct Blob(pub Vec<Node>);
+pub struct BlockArray(pub Vec<Block>);
 
 /// A range's first address, and its value or the node that divides it further.
 type Level = Vec<(u128, u32)>;
 
-impl Blob {
-    pub fn zeroed(nodes: usize) -> Self {
-        Self(vec![Node::zeroed(); nodes])
+impl BlockArray {
+    pub fn zeroed(length: usize) -> Self {
+        Self(vec![Block::zeroed(); length])
     }
 
-    /// Adds a node, and returns its number.
-    pub fn push<T: Pod>(&mut self, node: T) -> u32 {
-        self.0.push(must_cast(node));
+    /// Adds a block, and returns its number.
+    pub fn push<T: Pod>(&mut self, block: T) -> u32 {
+        self.0.push(must_cast(block));
         self.0.len() as u32 - 1
     }
 
-    /// Adds items in as many nodes as they need, and returns the number of the first.
+    /// Adds items in as many blocks as they need, and returns the number of the first.
     pub fn push_all<T: Pod>(&mut self, items: &[T]) -> u32 {
         let first = self.0.len();
-        self.0.resize(first + size_of_val(items).div_ceil(size_of::<Node>()), Node::zeroed());
+        self.0.resize(first + size_of_val(items).div_ceil(size_of::<Block>()), Block::zeroed());
         bytemuck::cast_slice_mut(&mut self.0[first..])[..items.len()].copy_from_slice(items);
         first as u32
     }
 
-    /// Adds the trees for both families. The caller says which blob this is.
-    pub fn push_trees(&mut self, [ipv4, ipv6]: Ranges<u32>) -> Index {
-        let mut index = Index::zeroed();
+    /// Adds the trees for both families. The caller says which array this is.
+    pub fn push_trees(&mut self, ranges: Ranges<u32>) -> Trees {
+        let mut trees = Trees { filter: self.push_all(&filter(&ranges).0), ..Trees::zeroed() };
+        let [ipv4, ipv6] = ranges;
         if ipv4.len() > IPV4_FANOUT {
-            index.summary_bits =
-                (ipv4.len().ilog2() + 4).clamp(BLOCKS_IN_NODE.ilog2(), MAX_SUMMARY_BITS);
-            index.summary = self.push_all(&summary(&ipv4, index.summary_bits));
+            trees.summary_bits =
+                (ipv4.len().ilog2() + 4).clamp(BITS_IN_BLOCK.ilog2(), MAX_SUMMARY_BITS);
+            trees.summary = self.push_all(&summary(&ipv4, trees.summary_bits));
         }
-        index.roots[0] = self.push_tree(ipv4, IPV4_FANOUT, |entries| {
+        trees.roots[0] = self.push_tree(ipv4, IPV4_FANOUT, |entries| {
             let (starts, links) = padded(entries, |start| start as u32);
             must_cast(Ipv4Node { starts, links })
         });
-        index.roots[1] = self.push_tree(ipv6, IPV6_FANOUT, |entries| {
+        trees.roots[1] = self.push_tree(ipv6, IPV6_FANOUT, |entries| {
             let (starts, links) = padded(entries, |start| [(start >> 64) as u64, start as u64]);
             must_cast(Ipv6Node { starts, links, padding: [0; 3] })
         });
-        index
+        trees
+    }
+
+    /// The filter of trees that lie in this array.
+    pub fn filter(&self, trees: &Trees) -> &PrefixFilter {
+        let bytes: &[u8] = bytemuck::cast_slice(&self.0[trees.filter as usize..]);
+        bytemuck::from_bytes(&bytes[..size_of::<PrefixFilter>()])
     }
 
     /// Packs ranges into nodes, and those into nodes, and returns the link to the one that is left.
@@ -62,12 +68,12 @@ impl Blob {
         &mut self,
         mut level: Level,
         fanout: usize,
-        node: impl Fn(&[(u128, u32)]) -> Node,
+        node: impl Fn(&[(u128, u32)]) -> Block,
     ) -> u32 {
         while level.len() > 1 {
             level = level
                 .chunks(fanout)
-                .map(|entries| (entries[0].0, BRANCH | self.push(node(entries))))
+                .map(|entries| (entries[0].0, Trees::BRANCH | self.push(node(entries))))
                 .collect();
         }
         level[0].1
@@ -82,14 +88,35 @@ fn padded<K, const N: usize>(
     (array::from_fn(|place| key(entry(place).0)), array::from_fn(|place| entry(place).1))
 }
 
-/// A bit for each block of IPv4 addresses that a range with a value reaches into.
+/// The first and last address of each range that has a value.
+fn valued(ranges: &Level, highest: u128) -> impl Iterator<Item = [u128; 2]> {
+    let ends = ranges.iter().skip(1).map(|&(start, _)| start - 1).chain([highest]);
+    ranges.iter().zip(ends).filter(|((_, value), _)| *value != 0).map(|(&(a, _), b)| [a, b])
+}
+
+/// A bit for each group of IPv4 addresses that a range with a value reaches into.
 fn summary(ranges: &Level, bits: u32) -> Vec<u64> {
     let mut words = vec![0; (1 << bits) / 64];
-    let ends = ranges.iter().skip(1).map(|&(start, _)| start - 1).chain([u32::MAX.into()]);
-    for (&(first, _), last) in ranges.iter().zip(ends).filter(|((_, value), _)| *value != 0) {
-        for block in first >> (u32::BITS - bits)..=last >> (u32::BITS - bits) {
-            words[block as usize / 64] |= 1 << (block % 64);
-        }
+    for range in valued(ranges, u32::MAX.into()) {
+        let [first, last] = range.map(|address| (address >> (u32::BITS - bits)) as usize);
+        (first..=last).for_each(|bit| words[bit / 64] |= 1 << (bit % 64));
     }
     words
+}
+
+fn filter([ipv4, ipv6]: &Ranges<u32>) -> PrefixFilter {
+    const BITS_OF_A_FAMILY: usize = 1 << 16;
+    let mut filter = PrefixFilter::zeroed();
+    let (for_ipv4, for_ipv6) = filter.0.split_at_mut(BITS_OF_A_FAMILY / 64);
+    for_ipv4.copy_from_slice(&summary(ipv4, 16));
+    // So many /32s can reach every bit, which also bounds the work.
+    let mut starts = valued(ipv6, u128::MAX).flat_map(|[a, b]| (a >> 96) as u32..=(b >> 96) as u32);
+    for start in starts.by_ref().take(16 * BITS_OF_A_FAMILY) {
+        let bit = PrefixFilter::bit(start, true) % BITS_OF_A_FAMILY;
+        for_ipv6[bit / 64] |= 1 << (bit % 64);
+    }
+    if starts.next().is_some() {
+        for_ipv6.fill(u64::MAX);
+    }
+    filter
 }

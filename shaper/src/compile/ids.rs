@@ -1,85 +1,86 @@
-//! Gives each rule an id for its counters and an owner for its sources, for as long as it has its name.
+//! Gives each rule an id for its counters, for as long as it has its name, and owners for its
+//! sources, for as long as it also groups them alike.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
-use shaper_common::counters::Counters;
-use shaper_common::rule::id;
-use shaper_common::table::Grouping;
+use shaper_common::abi::{Counters, Owner, RuleId};
 
-use crate::policy::{BUILT_IN, DEFAULT, Rules};
+use super::built_in::built_in;
+use crate::policy::{DEFAULT, Rule, Rules};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Identity {
     /// A removed rule's id is used again.
-    pub id: u32,
-    /// A removed rule's owner is not, until eight million rules have been made.
-    pub owner: u64,
+    id: u32,
+    /// For IPv4 and IPv6, an owner and the length of a source's prefix; none in a shared rule. An
+    /// owner is not used again until eight million have been made.
+    owners: [(u32, Option<u8>); 2],
     /// What earlier rules had counted under the id.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub baseline: Counters,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<Box<Counters>>,
 }
 
-fn is_zero(counters: &Counters) -> bool {
-    *counters == Counters::default()
-}
+impl Identity {
+    pub fn id(&self) -> RuleId {
+        RuleId(self.id)
+    }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RuleIds {
-    pub rules: BTreeMap<String, Identity>,
-    /// All ids that ever counted a frame are below this.
-    pub ids_used: u32,
-    next_owner: u64,
-}
+    pub fn owners(&self) -> [Owner; 2] {
+        self.owners.map(|(owner, _)| Owner(owner))
+    }
 
-/// The owner of one of the rules that every policy has.
-pub const fn built_in_owner(id: u32) -> u64 {
-    id as u64 + 1
-}
-
-const FIRST_OWNER: u64 = built_in_owner(id::FIRST_NAMED);
-
-impl Default for RuleIds {
-    fn default() -> Self {
-        let names = [DEFAULT].into_iter().chain(BUILT_IN);
-        let identity =
-            |id| Identity { id, owner: built_in_owner(id), baseline: Counters::default() };
-        Self {
-            rules: names
-                .map(str::to_owned)
-                .zip([id::DEFAULT, id::ALLOW, id::DENY, id::LINK].map(identity))
-                .collect(),
-            ids_used: id::FIRST_NAMED,
-            next_owner: FIRST_OWNER,
-        }
+    pub fn prefix_length(&self, is_ipv6: bool) -> u8 {
+        self.owners[usize::from(is_ipv6)].1.unwrap_or(0)
     }
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RuleIds {
+    pub rules: BTreeMap<String, Identity>,
+    /// All ids that ever counted a frame are below this.
+    pub used: u32,
+    last_owner: u32,
+}
+
 impl RuleIds {
-    /// The ids for `rules`, which follow this one's. `suspended` is the one that a trial would
-    /// bring back, whose rules keep their identities too. New rules' baselines are left at zero.
+    /// The ids for `rules`, which follow this one's. `suspended` is what a trial would bring back,
+    /// whose rules keep their identities too. New rules get no baseline.
     pub fn succeed(&self, rules: &Rules, suspended: Option<&Self>) -> Self {
-        let tables = || [self].into_iter().chain(suspended);
+        let earlier = || [self].into_iter().chain(suspended);
         let taken: HashSet<_> =
-            tables().flat_map(|ids| ids.rules.values()).map(|identity| identity.id).collect();
-        let mut free = (id::FIRST_NAMED..).filter(|id| !taken.contains(id));
-        let mut next =
-            Self { rules: BTreeMap::new(), ids_used: self.ids_used, next_owner: self.next_owner };
-        for name in rules.keys().map(String::as_str).chain(BUILT_IN) {
-            let identity =
-                tables().find_map(|ids| ids.rules.get(name)).cloned().unwrap_or_else(|| {
-                    let owner = next.next_owner;
-                    next.next_owner =
-                        if owner + 1 == Grouping::SUBNET_OWNER { FIRST_OWNER } else { owner + 1 };
-                    Identity {
-                        id: free.next().unwrap_or_default(),
-                        owner,
-                        baseline: Counters::default(),
-                    }
-                });
-            next.ids_used = next.ids_used.max(identity.id + 1);
-            next.rules.insert(name.to_owned(), identity);
-        }
-        next
+            earlier().flat_map(|ids| ids.rules.values()).map(|identity| identity.id).collect();
+        let mut free = (RuleId::FIRST_NAMED.0..).filter(|id| !taken.contains(id));
+        let (mut used, mut last_owner) = (self.used, self.last_owner);
+        let mut identify = |name: &str, fixed: Option<RuleId>, rule: &Rule| {
+            let known = || earlier().filter_map(|ids| ids.rules.get(name));
+            let mut owner = |family: usize| {
+                let length = (!rule.shared).then_some(rule.prefix_lengths()[family] as u8);
+                let same = known().map(|old| old.owners[family]).find(|owner| owner.1 == length);
+                same.unwrap_or_else(|| {
+                    last_owner = last_owner % (Owner::SUBNET - 1) + 1;
+                    (last_owner, length)
+                })
+            };
+            let ipv4 = owner(0);
+            let owners = [ipv4, if rule.shared { ipv4 } else { owner(1) }];
+            let old = known().next();
+            let id = fixed.or(old.map(Identity::id)).map(|id| id.0).or_else(|| free.next());
+            let id = id.unwrap_or_default();
+            used = used.max(id + 1);
+            let baseline = old.and_then(|old| old.baseline.clone());
+            (name.to_owned(), Identity { id, owners, baseline })
+        };
+        let built_in = built_in(rules).map(|(name, id, rule)| identify(name, Some(id), &rule));
+        let named = rules
+            .iter()
+            .map(|(name, rule)| identify(name, (name == DEFAULT).then_some(RuleId::DEFAULT), rule));
+        Self { rules: named.chain(built_in).collect(), used, last_owner }
+    }
+
+    /// The rule of each owner of sources that is in use.
+    pub fn by_owner(&self) -> HashMap<Owner, (&str, &Identity)> {
+        let rules = self.rules.iter();
+        rules.flat_map(|(name, id)| id.owners().map(|owner| (owner, (&**name, id)))).collect()
     }
 }

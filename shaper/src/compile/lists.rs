@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use shaper_common::select::{Deadlines, Index, listed};
-use shaper_common::time::Nanos;
+use shaper_common::abi::{Deadlines, Nanos, RuleId, Trees};
 
-use super::Blob;
+use super::blocks::BlockArray;
 use super::ranges::flatten;
 use crate::policy::lists::{Action, Lists, Timed};
 
-pub fn lasting(lists: &Lists) -> Result<(Blob, Index)> {
+pub fn lasting(lists: &Lists) -> Result<(BlockArray, Trees)> {
     let entries = |action| {
         lists
             .of(action)
@@ -18,19 +17,19 @@ pub fn lasting(lists: &Lists) -> Result<(Blob, Index)> {
     };
     let ranges = flatten(
         Action::BOTH.into_iter().flat_map(entries).collect(),
-        listed::NO,
+        RuleId::DEFAULT.0,
         |around, same| {
-            let is_allowed = around == listed::ALLOWED
+            let is_allowed = around == RuleId::ALLOW.0
                 || same.iter().any(|(_, action)| *action == Action::Allow);
-            Ok(if is_allowed { listed::ALLOWED } else { listed::DENIED })
+            Ok(if is_allowed { RuleId::ALLOW.0 } else { RuleId::DENY.0 })
         },
     )?;
-    let mut blob = Blob::default();
-    let index = blob.push_trees(ranges);
-    Ok((blob, index))
+    let mut blocks = BlockArray::default();
+    let trees = blocks.push_trees(ranges);
+    Ok((blocks, trees))
 }
 
-pub fn timed(timed: &Timed) -> Result<(Blob, Index)> {
+pub fn timed(timed: &Timed) -> Result<(BlockArray, Trees)> {
     let entries = |action| {
         timed[action]
             .values()
@@ -55,8 +54,8 @@ pub fn timed(timed: &Timed) -> Result<(Blob, Index)> {
                 records.len() as u32 - 1
             }))
         })?;
-    let mut blob = Blob::default();
-    blob.push_all(&records);
-    let index = blob.push_trees(ranges);
-    Ok((blob, index))
+    let mut blocks = BlockArray::default();
+    blocks.push_all(&records);
+    let trees = blocks.push_trees(ranges);
+    Ok((blocks, trees))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::selector::Candidate;
+use super::candidate::Candidate;
 use crate::policy::{DEFAULT, Protocol, Rule};
 
 /// Past this many of one kind, the rest are only counted.
@@ -31,7 +31,9 @@ impl<'a> Warnings<'a> {
             }
             let losers = candidates[place + 1..].iter();
             let robbed = losers.filter(|loser| {
-                !loser.rule.total_rate.is_empty() && overlap(winner.rule, loser.rule)
+                winner.rule.total_rate.is_empty()
+                    && !loser.rule.total_rate.is_empty()
+                    && overlap(winner.rule, loser.rule)
             });
             self.escapes.extend(robbed.map(|loser| (winner.name, loser.name)));
 

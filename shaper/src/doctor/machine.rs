@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use shaper_common::table::WAYS;
+use shaper_common::abi::WAYS;
 
 use super::finding::Finding;
 use crate::kernel::Store;
@@ -71,7 +71,7 @@ pub fn machine() -> Result<Vec<Finding>> {
 
 /// Loads the program, on maps of its own, and attaches it to nothing.
 fn verifier() -> Finding {
-    let options = Options { capacity: WAYS, has_ethernet_header: true, test_clock: false };
+    let options = Options { capacity: WAYS, has_ethernet_header: true, test_tick_ns: 0 };
     match Store::create(options).and_then(|(mut programs, _)| programs.get(program::XDP).map(drop))
     {
         Ok(()) => Finding::good("BPF", "the kernel accepts shaper's program"),

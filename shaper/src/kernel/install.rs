@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use shaper_common::policy::Head;
+use shaper_common::abi::Head;
 
 use super::attachment::Attachment;
 use super::hooks::presence::{Needs, Presence, add_queue};
@@ -17,12 +17,12 @@ use super::store::program::{self, Options, Programs};
 use super::store::stored::is_our_layout;
 use super::sys::link::Link;
 use super::sys::lock::Lock;
-use super::sys::mode::Mode;
 use super::sys::privilege;
 use crate::error::require;
 use crate::policy::Policy;
 use crate::region::Region;
 use crate::table::DEFAULT_CAPACITY;
+use shaper_common::abi::Mode;
 
 #[derive(Default)]
 pub struct Request {
@@ -84,7 +84,7 @@ fn provide_store(
     let options = |kept: u32| Options {
         capacity: request.capacity.unwrap_or(kept),
         has_ethernet_header: link.has_ethernet_header,
-        test_clock: false,
+        test_tick_ns: 0,
     };
     let Some(maps) = presence.maps()? else {
         let (programs, store) = Store::create(options(DEFAULT_CAPACITY))?;
@@ -171,6 +171,10 @@ fn put_in_place(
         verify_ahead(programs, modes[0], needs_queue);
         prepared.take().map_or(Ok(()), |prepared| store.switch_to(prepared))?;
     }
+    if store.is_resized() {
+        verify_ahead(programs, modes[0], needs_queue);
+        store.inherit_sources()?;
+    }
     if needs_queue {
         add_queue(&presence.link, programs)?;
     }
@@ -186,6 +190,7 @@ fn put_in_place(
             }
         }
     }
+    store.inherit_bans();
     if let Some(prepared) = prepared {
         let mode = store.state.live().find_map(|stored| store.mode_of(stored));
         store.switch_to(prepared)?;

@@ -1,24 +1,18 @@
 //! Reads the program's events and samples, under a lease that lapses if the reader dies.
 
-use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::mpsc::{Receiver, Sender, channel};
 
 use anyhow::{Context, Result};
 use aya::maps::{Map, MapData, RingBuf};
 use aya_log::EbpfLogger;
 use nix::poll::{PollFd, PollFlags, poll};
-use shaper_common::policy::Head;
-use shaper_common::shared::Shared;
-use shaper_common::time::Nanos;
-use shaper_common::verdict::Sample;
+use shaper_common::abi::{Head, Nanos, Notice, RuleId, Sample, Shared};
 
 use super::attachment::Attachment;
 use super::attachment::NotAttached;
 use super::store::maps;
 use super::sys::clock;
 use super::sys::lock::Lock;
-use crate::policy::prefix::from_words;
 
 const LEASE_NS: u64 = 2_000_000_000;
 const WAIT_MS: u8 = 200;
@@ -68,9 +62,9 @@ impl<S: Stream> Listener<S> {
         Ok(items)
     }
 
-    pub fn rule_name(&self, id: u32) -> &str {
+    pub fn rule_name(&self, id: RuleId) -> &str {
         let mut rules = self.attachment.current().runtime.ids.rules.iter();
-        rules.find(|(_, identity)| identity.id == id).map_or("(removed)", |(name, _)| name)
+        rules.find(|(_, identity)| identity.id() == id).map_or("(removed)", |(name, _)| name)
     }
 }
 
@@ -80,64 +74,30 @@ impl<S: Stream> Drop for Listener<S> {
     }
 }
 
-pub struct Event {
-    /// One of [`shaper_common::verdict::event`].
-    pub kind: u32,
-    pub rule: u32,
-    pub address: IpAddr,
-}
+/// The program's notices, and its warnings, which go straight to the console.
+pub struct Notices(RingBuf<MapData>, EbpfLogger<&'static dyn log::Log>);
 
-/// Turns aya-log's lines back into events.
-struct Parser(Sender<Event>);
-
-impl log::Log for Parser {
-    fn enabled(&self, _: &log::Metadata) -> bool {
-        true
-    }
-
-    fn log(&self, record: &log::Record) {
-        let numbers: Vec<u64> =
-            record.args().to_string().split(' ').filter_map(|word| word.parse().ok()).collect();
-        if let [kind, rule, is_ipv6, upper, lower] = numbers[..] {
-            let words = [upper >> 32, upper, lower >> 32, lower].map(|word| word as u32);
-            let _ = self.0.send(Event {
-                kind: kind as u32,
-                rule: rule as u32,
-                address: from_words(words, is_ipv6 != 0),
-            });
-        }
-    }
-
-    fn flush(&self) {}
-}
-
-pub struct Events(EbpfLogger<Parser>, Receiver<Event>);
-
-impl AsFd for Events {
+impl AsFd for Notices {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
 }
 
-impl Stream for Events {
-    type Item = Event;
+impl Stream for Notices {
+    type Item = Notice;
     const COMMAND: &str = "log";
 
     fn open(attachment: &Attachment) -> Result<Self> {
-        let (sender, receiver) = channel();
-        Ok(Self(
-            EbpfLogger::init_from_id_with_logger(attachment.program_id, Parser(sender))?,
-            receiver,
-        ))
+        Ok(Self(ring(attachment, maps::NOTICES)?, EbpfLogger::init_from_id(attachment.program_id)?))
     }
 
     fn lease(head: &Head) -> &Shared<Nanos> {
         &head.log_lease
     }
 
-    fn drain(&mut self) -> Vec<Event> {
-        self.0.flush();
-        self.1.try_iter().collect()
+    fn drain(&mut self) -> Vec<Notice> {
+        self.1.flush();
+        drain(&mut self.0)
     }
 }
 
@@ -154,7 +114,7 @@ impl Stream for Samples {
     const COMMAND: &str = "capture";
 
     fn open(attachment: &Attachment) -> Result<Self> {
-        Ok(Self(Map::RingBuf(attachment.store.maps.duplicate(maps::SAMPLES)?).try_into()?))
+        ring(attachment, maps::SAMPLES).map(Self)
     }
 
     fn lease(head: &Head) -> &Shared<Nanos> {
@@ -162,7 +122,14 @@ impl Stream for Samples {
     }
 
     fn drain(&mut self) -> Vec<Sample> {
-        std::iter::from_fn(|| self.0.next().map(|item| bytemuck::pod_read_unaligned(&item)))
-            .collect()
+        drain(&mut self.0)
     }
+}
+
+fn ring(attachment: &Attachment, name: &str) -> Result<RingBuf<MapData>> {
+    Ok(Map::RingBuf(attachment.store.maps.duplicate(name)?).try_into()?)
+}
+
+fn drain<T: bytemuck::Pod>(ring: &mut RingBuf<MapData>) -> Vec<T> {
+    std::iter::from_fn(|| ring.next().map(|item| bytemuck::pod_read_unaligned(&item))).collect()
 }

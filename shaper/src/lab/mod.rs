@@ -5,6 +5,6 @@ mod tap;
 mod thread;
 mod wire;
 
-pub use tap::Tap;
-pub use thread::{isolate, pin_to_cpu};
-pub use wire::{Flow, Outcome, Wire, udp_frame};
+pub use wire::{Flow, Outcome, Wire};
+#[cfg(feature = "internals")]
+pub use {tap::Tap, thread::isolate, thread::pin_to_cpu, wire::udp_frame};

@@ -1,7 +1,8 @@
 //! Refuses a rule whose fields do not go together, or that cannot be enforced as written.
 
 use anyhow::{Error, Result};
-use shaper_common::algorithm::{Unit, window};
+use shaper_common::abi::Unit;
+use shaper_common::limit::window;
 
 use super::key::Key;
 use super::limits::Allowance;

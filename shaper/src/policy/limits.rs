@@ -1,6 +1,6 @@
 //! What a rule's fields come to once the defaults are filled in.
 
-use shaper_common::algorithm::Unit;
+use shaper_common::abi::Unit;
 
 use super::rate::Rate;
 use super::rule::{Algorithm, Rule};

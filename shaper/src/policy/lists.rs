@@ -5,7 +5,7 @@ use std::fmt;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
-use shaper_common::time::Nanos;
+use shaper_common::abi::Nanos;
 
 use super::prefix::Prefixes;
 

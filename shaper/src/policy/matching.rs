@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Error, Result};
-use shaper_common::packet::protocol::{self, ICMP, ICMPV6, SCTP, TCP, UDP};
+use shaper_common::packet::IpProtocol;
 
 use crate::error::{invalid, quoted, require};
 
@@ -12,14 +12,18 @@ use crate::error::{invalid, quoted, require};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Protocol(pub [u8; 2]);
 
-const NAMES: [(&str, [u8; 2]); 4] =
-    [("tcp", [TCP; 2]), ("udp", [UDP; 2]), ("icmp", [ICMP, ICMPV6]), ("sctp", [SCTP; 2])];
+const NAMES: [(&str, [u8; 2]); 4] = [
+    ("tcp", Protocol::TCP.0),
+    ("udp", [IpProtocol::UDP.0; 2]),
+    ("icmp", [IpProtocol::ICMP.0, IpProtocol::ICMPV6.0]),
+    ("sctp", [IpProtocol::SCTP.0; 2]),
+];
 
 impl Protocol {
-    pub const TCP: Self = Self([TCP; 2]);
+    pub const TCP: Self = Self([IpProtocol::TCP.0; 2]);
 
     pub fn has_ports(self) -> bool {
-        protocol::has_ports(self.0[0])
+        IpProtocol(self.0[0]).has_ports()
     }
 
     pub fn overlaps(self, other: Self) -> bool {
@@ -75,6 +79,10 @@ impl Ports {
 
     pub fn ranges(&self) -> &[(u16, u16)] {
         &self.0
+    }
+
+    pub fn ranges_or_all(&self) -> &[(u16, u16)] {
+        if self.is_any() { &[(0, u16::MAX)] } else { &self.0 }
     }
 
     pub fn is_any(&self) -> bool {

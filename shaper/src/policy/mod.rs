@@ -28,6 +28,7 @@ pub use matching::{Ports, Protocol};
 pub use name::{BUILT_IN, DEFAULT, check_name, rule_name};
 pub use number::counted;
 pub use prefix::check_prefix_count;
+#[cfg(feature = "internals")]
 pub use rate::Rate;
 pub use rule::Rule;
 pub use rules::{Policy, Rules};

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
 use serde::{Deserialize, Serialize};
-use shaper_common::packet::Address;
+use shaper_common::abi::Address;
 
 use super::text;
 use crate::error::{invalid, quoted, require};

@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use shaper_common::algorithm::window::MAX_SLOTS;
-use shaper_common::ban::MAX_BAN_AFTER;
+use shaper_common::abi::MAX_SUBWINDOWS;
+use shaper_common::table::ban::MAX_BAN_AFTER;
 
 use super::key::{Form, Key};
 use super::matching::{Ports, Protocol};
@@ -93,7 +93,7 @@ impl Rule {
                 self.algorithm = one.map(Algorithm::parse).transpose()?.unwrap_or_default()
             }
             Key::Window => self.window = one.map(str::parse).transpose()?,
-            Key::Slots => self.slots = number(2..=MAX_SLOTS as u32)?,
+            Key::Slots => self.slots = number(2..=MAX_SUBWINDOWS as u32)?,
             Key::Queue => self.queue = Sizes::parse(&texts)?,
             Key::Ipv4Prefix => self.ipv4_prefix = number(0..=32)?,
             Key::Ipv6Prefix => self.ipv6_prefix = number(0..=128)?,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Error, Result};
-use shaper_common::algorithm::Unit;
+use shaper_common::abi::Unit;
 
 use super::number::{self, ONE};
 use super::rate::Rate;

@@ -9,7 +9,7 @@ use flate2::read::MultiGzDecoder;
 use pcap_file::DataLink;
 use pcap_file::pcap::{PcapReadError, PcapReader, PcapTsResolution};
 use pcap_file::pcapng::{Block, PcapNgReadError, PcapNgReader};
-use shaper_common::packet::{Bytes, Framing, ether_type};
+use shaper_common::packet::{Bytes, EtherType, Framing};
 
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 const PCAPNG: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
@@ -43,7 +43,7 @@ pub fn read_capture(input: impl Read, mut each: impl FnMut(Record) -> Result<()>
                     u32::from(link)
                 );
             }
-            Framing::Known { ether_type: ether_type::OTHER, length: 0 }
+            Framing::Known { ether_type: EtherType::OTHER, length: 0 }
         });
         each(Record { time, framing, length, data })
     };
@@ -146,11 +146,11 @@ fn read_pcapng(input: Input, take: &mut Take) -> Result<Ending> {
 
 /// How a frame of this link type starts, if we know the type.
 fn framing(link: DataLink, data: &[u8]) -> Option<Framing> {
-    let named_at = |offset| data.be16(offset).unwrap_or(ether_type::OTHER);
+    let named_at = |offset| data.read(offset).unwrap_or(EtherType::OTHER);
     let by_version = |offset: usize| match data.get(offset).map(|byte| byte >> 4) {
-        Some(4) => ether_type::IPV4,
-        Some(6) => ether_type::IPV6,
-        _ => ether_type::OTHER,
+        Some(4) => EtherType::IPV4,
+        Some(6) => EtherType::IPV6,
+        _ => EtherType::OTHER,
     };
     let (ether_type, length) = match link {
         DataLink::ETHERNET => return Some(Framing::Ethernet),

@@ -3,60 +3,36 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use bytemuck::must_cast_mut;
+use bytemuck::{must_cast, must_cast_mut};
 use ipnet::IpNet;
-use shaper_common::counters::{RULES_IN_CHUNK, RuleState};
-use shaper_common::cpu::{Cpu, Frame};
-use shaper_common::decide::{Arrival, Hook, decide};
-use shaper_common::memory::{Blobs, Memory, Sources};
-use shaper_common::policy::{Bank, Head, INLINE_RULES, mode};
-use shaper_common::rule::{Rule, id};
-use shaper_common::select::{self, Index, Node};
-use shaper_common::stages::Stages;
-use shaper_common::table::{Detail, Entry, Shape, Tags, WAYS, mix};
-use shaper_common::time::Nanos;
-use shaper_common::verdict::Verdict;
+use shaper_common::abi::{
+    Block, Cpu, Detail, Entry, Frame, Head, Memory, Mode, Nanos, PolicySlot, RULES_IN_CHUNK, Rule,
+    RuleId, RuleState, StoredMode, TableShape, Tags, Trees, Verdict, WAYS,
+};
+use shaper_common::pipeline::{Subprograms, decide};
+use shaper_common::table::mix;
 
 use super::capture::Record;
 use crate::compile::ids::RuleIds;
 use crate::compile::rule::Clocks;
-use crate::compile::{self, Blob};
+use crate::compile::{self, BlockArray};
 use crate::policy::lists::{ByAction, Lists};
 use crate::policy::prefix::from_words;
 use crate::policy::{Policy, Rules};
 use crate::region::Region;
-use crate::report::{Report, Snapshot, source_name};
+use crate::report::{Report, Snapshot, source_name, state_of};
 use crate::table::{DEFAULT_CAPACITY, Table};
 
-const RULES_BLOB: usize = 0;
-const LISTS_BLOB: usize = 1;
+const RULES_ARRAY: u32 = 0;
+const LISTS_ARRAY: u32 = 1;
 
 struct Storage {
     head: Head,
-    bank: Box<Bank>,
-    blobs: [Blob; 2],
+    slot: Box<PolicySlot>,
+    arrays: [BlockArray; 2],
     table: Table,
     states: Vec<Region<RuleState>>,
-}
-
-impl<'m> Sources<'m> for &'m Storage {
-    fn tags(self, set: u32) -> Option<&'m Tags> {
-        self.table.tags.get(set as usize)
-    }
-
-    fn entry(self, slot: u32) -> Option<&'m Entry> {
-        self.table.entries.get(slot as usize)
-    }
-
-    fn detail(self, slot: u32) -> Option<&'m Detail> {
-        self.table.details.get(slot as usize)
-    }
-}
-
-impl<'m> Blobs<'m> for &'m Storage {
-    fn node(self, blob: u32, index: u32) -> Option<&'m Node> {
-        self.blobs[blob as usize].0.get(index as usize)
-    }
+    now: Nanos,
 }
 
 impl<'m> Memory<'m> for &'m Storage {
@@ -64,20 +40,41 @@ impl<'m> Memory<'m> for &'m Storage {
         Some(&self.head)
     }
 
-    fn bank(self, _: u32) -> Option<&'m Bank> {
-        Some(&self.bank)
+    fn slot(self, _: u32) -> Option<&'m PolicySlot> {
+        Some(&self.slot)
     }
 
-    fn rule_state(self, rule: u32) -> Option<&'m RuleState> {
-        self.states.get(rule as usize / RULES_IN_CHUNK)?.get(rule as usize % RULES_IN_CHUNK)
+    fn block(self, array: u32, index: u32) -> Option<&'m Block> {
+        self.arrays[array as usize].0.get(index as usize)
     }
 
-    fn fine_time(self, exact: Nanos) -> Nanos {
-        exact
+    fn rule_state(self, rule: RuleId) -> Option<&'m RuleState> {
+        state_of(&self.states, rule)
+    }
+
+    fn tags(self, set: u32) -> Option<&'m Tags> {
+        self.table.tags.get(set as usize)
+    }
+
+    fn entry(self, index: u32) -> Option<&'m Entry> {
+        self.table.entries.get(index as usize)
+    }
+
+    fn detail(self, index: u32) -> Option<&'m Detail> {
+        self.table.details.get(index as usize)
+    }
+
+    /// Each moment is a tick of its own. A new CPU's cache is that of tick zero.
+    fn tick(self) -> u64 {
+        self.now.0 + 1
+    }
+
+    fn now(self) -> Nanos {
+        self.now
     }
 }
 
-impl<'m> Stages<'m> for &'m Storage {}
+impl<'m> Subprograms<'m> for &'m Storage {}
 
 pub struct Engine {
     storage: Storage,
@@ -86,6 +83,7 @@ pub struct Engine {
     ids: RuleIds,
     /// By id.
     names: Vec<String>,
+    prefix_lengths: Vec<[u8; 2]>,
     /// The Unix time of the first frame that has one, which is the core's time zero.
     origin: Option<Duration>,
     pub warnings: Vec<String>,
@@ -102,7 +100,7 @@ pub struct Judged<'a> {
 
 impl Judged<'_> {
     pub fn rule(&self) -> &str {
-        &self.engine.names[self.frame.rule as usize]
+        &self.engine.names[self.frame.rule.0 as usize]
     }
 
     pub fn unix_time(&self) -> Duration {
@@ -115,10 +113,9 @@ impl Judged<'_> {
 
     /// None for a frame under `link`.
     pub fn source(&self) -> Option<IpNet> {
-        let (storage, packet) = (&self.engine.storage, &self.frame.packet);
-        let rule = select::rule(storage, &storage.bank, self.frame.rule)
-            .filter(|_| self.frame.rule != id::LINK)?;
-        let length = rule.grouping.prefix_lengths[usize::from(packet.is_ipv6())];
+        let packet = (self.frame.rule != RuleId::LINK).then_some(&self.frame.packet)?;
+        let length =
+            self.engine.prefix_lengths[self.frame.rule.0 as usize][usize::from(packet.is_ipv6())];
         let prefix = IpNet::new(from_words(packet.source, packet.is_ipv6()), length).ok()?.trunc();
         Some(if length == 0 {
             source_name(self.engine.rules.get(self.rule()), prefix)
@@ -140,30 +137,40 @@ impl Engine {
             policy: ByAction { allow: policy.allow.clone(), deny: policy.deny.clone() },
             ..Lists::default()
         };
-        let (lists, list_index) = compile::lists::lasting(&lists)?;
+        let (lists, list_trees) = compile::lists::lasting(&lists)?;
 
-        let mut bank: Box<Bank> = bytemuck::zeroed_box();
-        bank.mode = mode::TC;
+        let mut slot: Box<PolicySlot> = bytemuck::zeroed_box();
+        let header = &mut slot.header;
+        header.mode = StoredMode::new(Some(Mode::Tc));
         // No secret, so that a replay gives the same result each time.
-        bank.table = Shape {
-            secret: [1, 2, 3, 4].map(|word| mix(mix(word)) | 1),
-            sets: capacity / WAYS,
-            padding: 0,
-        };
-        bank.selector.index = Index { blob: RULES_BLOB as u32, ..compiled.index };
-        bank.lists = Index { blob: LISTS_BLOB as u32, ..list_index };
-        compile::write_rules(&compiled.drafts, &mut bank, &mut compiled.blob.0, Nanos(0), |_| None);
-        compile::set_features(&mut bank, compiled.features, policy.rules.len());
+        let secret = [1, 2, 3, 4].map(|word| mix(mix(word)) | 1);
+        header.table = TableShape { secret, sets: (capacity / WAYS).into() };
+        header.rules = Trees { array: RULES_ARRAY, ..compiled.trees };
+        header.lists = Trees { array: LISTS_ARRAY, ..list_trees };
+        header.features = compile::features_of(header, &policy.rules);
+        slot.fields = *compiled.fields;
+        slot.filter.add(compiled.blocks.filter(&compiled.trees));
+        slot.filter.add(lists.filter(&list_trees));
+        for (id, draft) in &compiled.drafts {
+            compiled.blocks.0[id.0 as usize] = must_cast(draft.take_over(None, Nanos(0)));
+        }
 
-        let mut names = vec![String::new(); ids.ids_used as usize];
-        ids.rules.iter().for_each(|(name, identity)| names[identity.id as usize].clone_from(name));
+        let mut by_id: Vec<_> = ids.rules.iter().collect();
+        by_id.sort_by_key(|(_, identity)| identity.id());
+        let (names, prefix_lengths): (Vec<_>, _) = by_id
+            .into_iter()
+            .map(|(name, identity)| {
+                (name.clone(), [false, true].map(|v6| identity.prefix_length(v6)))
+            })
+            .unzip();
         let states = (0..names.len().div_ceil(RULES_IN_CHUNK))
             .map(|_| Region::private(RULES_IN_CHUNK))
             .collect::<Result<_, _>>()?;
         let storage = Storage {
             head: bytemuck::Zeroable::zeroed(),
-            bank,
-            blobs: [compiled.blob, lists],
+            slot,
+            arrays: [compiled.blocks, lists],
+            now: Nanos(0),
             table: Table::private(capacity)?,
             states,
         };
@@ -173,6 +180,7 @@ impl Engine {
             rules: policy.rules.clone(),
             ids,
             names,
+            prefix_lengths,
             origin: None,
             warnings: compiled.warnings,
         })
@@ -186,37 +194,27 @@ impl Engine {
             let elapsed = time
                 .saturating_sub(self.origin.unwrap_or_else(|| self.start_at(time)))
                 .min(LONGEST);
-            self.cpu.set_time(self.cpu.now.max(Nanos(elapsed.as_nanos() as u64)));
+            self.storage.now = self.storage.now.max(Nanos(elapsed.as_nanos() as u64));
         }
-        let arrival = Arrival {
-            hook: Hook::Tc,
-            framing: record.framing,
-            length: record.length,
-            segment_size: None,
-            stripped: 0,
-        };
-        let verdict = decide(&self.storage, &mut self.cpu, record.data, arrival);
+        let verdict = decide(&self.storage, &mut self.cpu, record);
         Judged {
             engine: self,
             verdict,
             frame: &self.cpu.frame,
-            elapsed: Duration::from_nanos(self.cpu.now.0),
+            elapsed: Duration::from_nanos(self.storage.now.0),
         }
     }
 
     /// Lines the windows up with Unix time.
     #[cold]
     fn start_at(&mut self, origin: Duration) -> Duration {
-        let Storage { bank, blobs, .. } = &mut self.storage;
-        let in_blob = blobs[RULES_BLOB]
-            .0
-            .iter_mut()
-            .take(self.names.len().saturating_sub(INLINE_RULES))
-            .map(must_cast_mut::<_, Rule>);
-        for Rule { window, .. } in bank.rules.iter_mut().chain(in_blob) {
+        let blocks = &mut self.storage.arrays[RULES_ARRAY as usize].0[..self.names.len()];
+        for Rule { window, .. } in blocks.iter_mut().map(must_cast_mut) {
             window.phase_ns =
                 origin.as_nanos().checked_rem(window.length_ns.into()).unwrap_or(0) as u64;
         }
+        // Frames with no time may have filled the tick cache.
+        self.storage.head.commits.add(1);
         *self.origin.insert(origin)
     }
 
@@ -228,7 +226,7 @@ impl Engine {
             table,
             states,
             cpus: std::slice::from_ref(&self.cpu),
-            now: self.cpu.now,
+            now: self.storage.now,
         };
         Report { mode: "replay", ..snapshot.report(top) }
     }

@@ -2,6 +2,7 @@
 
 mod capture;
 mod engine;
+mod input;
 pub mod plot;
 pub mod suggest;
 pub mod verdicts;

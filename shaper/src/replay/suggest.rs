@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use anyhow::{Result, ensure};
 use ipnet::IpNet;
-use shaper_common::rule::id;
+use shaper_common::abi::RuleId;
 
 use super::engine::Judged;
 use crate::policy::prefix::Shown;
@@ -24,7 +24,7 @@ const MOST_NAMED: usize = 10;
 /// A source's busiest second, in packets and in bytes.
 struct Peak {
     source: IpNet,
-    rule: u32,
+    rule: RuleId,
     second: u64,
     current: [u64; 2],
     most: [u64; 2],
@@ -32,31 +32,27 @@ struct Peak {
 
 #[derive(Default)]
 pub struct Peaks {
-    sources: HashMap<u64, Peak>,
-    names: BTreeMap<u32, String>,
+    sources: HashMap<(RuleId, IpNet), Peak>,
+    names: BTreeMap<RuleId, String>,
     has_overflowed: bool,
 }
 
 impl Peaks {
     pub fn note(&mut self, judged: &Judged) {
         let (frame, second) = (judged.frame, judged.elapsed.as_secs());
-        if [id::ALLOW, id::DENY, id::LINK].contains(&frame.rule) {
+        if [RuleId::ALLOW, RuleId::DENY, RuleId::LINK].contains(&frame.rule) {
             return;
         }
-        if !self.sources.contains_key(&frame.source_hash) {
+        let key = (frame.rule, judged.source().unwrap_or_default());
+        if !self.sources.contains_key(&key) {
             if self.sources.len() == MOST_SOURCES {
                 self.forget_slower_half();
             }
             self.names.entry(frame.rule).or_insert_with(|| judged.rule().to_owned());
         }
-        let new = || Peak {
-            source: judged.source().unwrap_or_default(),
-            rule: frame.rule,
-            second,
-            current: [0; 2],
-            most: [0; 2],
-        };
-        let peak = self.sources.entry(frame.source_hash).or_insert_with(new);
+        let new =
+            || Peak { source: key.1, rule: frame.rule, second, current: [0; 2], most: [0; 2] };
+        let peak = self.sources.entry(key).or_insert_with(new);
         if peak.second != second {
             (peak.second, peak.current) = (second, [0; 2]);
         }
@@ -67,9 +63,9 @@ impl Peaks {
     /// The limit depends on the faster sources alone.
     fn forget_slower_half(&mut self) {
         let mut ranks: Vec<_> =
-            self.sources.iter().map(|(&hash, peak)| (peak.most[0], hash)).collect();
+            self.sources.iter().map(|(&key, peak)| (peak.most[0], key)).collect();
         let median = *ranks.select_nth_unstable(MOST_SOURCES / 2).1;
-        self.sources.retain(|&hash, peak| (peak.most[0], hash) >= median);
+        self.sources.retain(|&key, peak| (peak.most[0], key) >= median);
         self.has_overflowed = true;
     }
 

@@ -1,18 +1,15 @@
 //! Reads the counters and the source table into a report.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
 
 use ipnet::IpNet;
-use shaper_common::counters::{Counters, RULES_IN_CHUNK, RuleState};
-use shaper_common::cpu::Cpu;
-use shaper_common::time::{Nanos, Stamp};
+use shaper_common::abi::{Counters, Cpu, Nanos, RULES_IN_CHUNK, RuleId, RuleState, Stamp};
 
-use super::model::{BanReport, Report, RuleReport, SourceReport, TableReport, seconds};
+use super::model::{BanReport, Report, RuleReport, SourceReport, TableReport, Tally, seconds};
 use crate::compile::ids::RuleIds;
 use crate::policy::{BUILT_IN, DEFAULT, Rule, Rules};
 use crate::region::Region;
-use crate::table::{Table, Tracked};
+use crate::table::Table;
 
 /// All that a report is made from.
 pub struct Snapshot<'a> {
@@ -24,7 +21,7 @@ pub struct Snapshot<'a> {
     pub now: Nanos,
 }
 
-fn state_of(states: &[Region<RuleState>], id: u32) -> Option<&RuleState> {
+pub fn state_of(states: &[Region<RuleState>], RuleId(id): RuleId) -> Option<&RuleState> {
     states.get(id as usize / RULES_IN_CHUNK)?.get(id as usize % RULES_IN_CHUNK)
 }
 
@@ -33,10 +30,10 @@ fn plus<const N: usize>(a: [u64; N], b: [u64; N]) -> [u64; N] {
 }
 
 /// All that was ever counted under an id.
-pub fn counters_of(id: u32, states: &[Region<RuleState>], cpus: &[Cpu]) -> Counters {
+pub fn counters_of(id: RuleId, states: &[Region<RuleState>], cpus: &[Cpu]) -> Counters {
     let shared = state_of(states, id)
         .map_or_else(Counters::default, |state| state.counters.each_ref().map(|word| word.get()));
-    cpus.iter().filter_map(|cpu| cpu.counters.get(id as usize)).copied().fold(shared, plus)
+    cpus.iter().filter_map(|cpu| cpu.counters.get(id.0 as usize)).copied().fold(shared, plus)
 }
 
 /// A shared rule's one source goes by the rule's first prefix.
@@ -51,7 +48,7 @@ impl Snapshot<'_> {
     /// The report, with up to `top` sources.
     pub fn report(&self, top: usize) -> Report {
         let by_id: Vec<_> =
-            (0..self.ids.ids_used).map(|id| counters_of(id, self.states, self.cpus)).collect();
+            (0..self.ids.used).map(|id| counters_of(RuleId(id), self.states, self.cpus)).collect();
         let names = self.rules.keys().map(String::as_str).filter(|name| *name != DEFAULT);
         let rules = [DEFAULT]
             .into_iter()
@@ -76,56 +73,41 @@ impl Snapshot<'_> {
 
     fn rule(&self, name: &str, by_id: &[Counters]) -> RuleReport {
         let identity = &self.ids.rules[name];
-        let counters = plus(by_id[identity.id as usize], identity.baseline.map(u64::wrapping_neg));
+        let counters = plus(
+            by_id[identity.id().0 as usize],
+            identity.baseline.as_deref().copied().unwrap_or_default().map(u64::wrapping_neg),
+        );
         let has_total = self.rules.get(name).is_some_and(|rule| !rule.total_rate.is_empty());
-        let state = state_of(self.states, identity.id).filter(|_| has_total);
+        let state = state_of(self.states, identity.id()).filter(|_| has_total);
         let total_reached = state
             .map(|state| state.total.refusal.is_within(Stamp::steps_in_ms(1000), self.now.stamp()));
         RuleReport {
             name: name.to_owned(),
-            id: identity.id,
+            id: identity.id(),
             counts: counters.into(),
             total_reached,
         }
     }
 
     fn add_sources(&self, report: &mut Report, top: usize) {
-        let owners: HashMap<_, _> =
-            self.ids.rules.iter().map(|(name, identity)| (identity.owner, name)).collect();
-        let source =
-            |tracked: &Tracked, name: &str| source_name(self.rules.get(name), tracked.prefix());
-        let pending = self.table.pending_drops(self.cpus);
+        let (owners, pending) = (self.ids.by_owner(), self.table.pending(self.cpus));
         let mut ranked = Vec::new();
         for tracked in self.table.all() {
-            let Some(&name) = owners.get(&tracked.entry.owner()) else { continue };
-            // An entry from before the rule grouped its sources anew no longer bans anybody.
-            let is_in_use = |rule: &Rule| {
-                rule.prefix_lengths()[usize::from(tracked.prefix().addr().is_ipv6())]
-                    == u32::from(tracked.prefix().prefix_len())
-            };
-            if tracked.is_banned(self.now) && self.rules.get(name).is_some_and(is_in_use) {
+            let is_banned = tracked.is_banned(self.now);
+            let owner = (is_banned || top > 0).then(|| owners.get(&tracked.entry.owner()));
+            let Some(&(name, identity)) = owner.flatten() else { continue };
+            let prefix = tracked.prefix(identity.prefix_length(tracked.is_ipv6()));
+            let source = source_name(self.rules.get(name), prefix);
+            if is_banned {
                 let expires_in = seconds(tracked.banned_until().0.saturating_sub(self.now.0));
-                report.bans.push(BanReport {
-                    source: source(&tracked, name),
-                    rule: name.clone(),
-                    expires_in,
-                });
+                report.bans.push(BanReport { source, rule: name.into(), expires_in });
             }
-            if top > 0 {
-                let ([passed, dropped], detail) = (tracked.entry.recent.get(), tracked.detail);
-                let dropped = plus(
-                    plus(dropped, detail.dropped.get()),
-                    pending.get(&tracked.slot).copied().unwrap_or_default(),
-                );
-                let (passed, would_drop) =
-                    (plus(passed, detail.passed.get()), detail.would_drop.get());
-                let rank = (
-                    Reverse(dropped[0] + would_drop[0]),
-                    Reverse(passed[0] + dropped[0]),
-                    source(&tracked, name),
-                    name,
-                );
-                ranked.push((rank, passed, dropped, would_drop));
+            let [passed, dropped, would_drop] = tracked.counts(&pending).map(Tally::from);
+            let (passed, refused) = (passed + would_drop, dropped.packets + would_drop.packets);
+            // Neighbours are worth a line only if their discovery is being limited.
+            if identity.id() != RuleId::LINK || refused > 0 {
+                let rank = (Reverse(refused), Reverse(passed.packets + dropped.packets));
+                ranked.push((rank, source, name, [passed, dropped, would_drop]));
             }
         }
         if ranked.len() > top {
@@ -133,19 +115,16 @@ impl Snapshot<'_> {
             ranked.truncate(top);
         }
         ranked.sort_unstable();
-        let row = |((.., source, rule), passed, dropped, would_drop): (
-            (_, _, _, &String),
-            [u64; 2],
-            [u64; 2],
-            [u64; 2],
-        )| SourceReport {
-            source,
-            rule: rule.clone(),
-            passed: passed.into(),
-            dropped: dropped.into(),
-            would_drop: would_drop.into(),
-        };
-        report.sources = ranked.into_iter().map(row).collect();
+        report.sources = ranked
+            .into_iter()
+            .map(|(_, source, rule, [passed, dropped, would_drop])| SourceReport {
+                source,
+                rule: rule.into(),
+                passed,
+                dropped,
+                would_drop,
+            })
+            .collect();
         report
             .bans
             .sort_by(|a, b| b.expires_in.total_cmp(&a.expires_in).then(a.source.cmp(&b.source)));

@@ -6,5 +6,5 @@ mod collect;
 mod model;
 pub mod text;
 
-pub use collect::{Snapshot, counters_of, source_name};
+pub use collect::{Snapshot, counters_of, source_name, state_of};
 pub use model::{Counts, QueueReport, Report, SourceReport, Tally, seconds};

@@ -3,8 +3,7 @@
 use ipnet::IpNet;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
-use shaper_common::counters::{Counters, counter};
-use shaper_common::verdict::Verdict;
+use shaper_common::abi::{Counter, Counters, Fate, RuleId, Unit, Verdict};
 
 use crate::policy::prefix::Shown;
 
@@ -17,6 +16,14 @@ pub struct Tally {
 impl From<[u64; 2]> for Tally {
     fn from([packets, bytes]: [u64; 2]) -> Self {
         Self { packets, bytes }
+    }
+}
+
+impl std::ops::Add for Tally {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { packets: self.packets + other.packets, bytes: self.bytes.wrapping_add(other.bytes) }
     }
 }
 
@@ -49,16 +56,14 @@ pub struct Counts {
 
 impl From<Counters> for Counts {
     fn from(counters: Counters) -> Self {
-        let tally = |index: usize| Tally { packets: counters[index], bytes: counters[index + 1] };
-        let reasons = std::array::from_fn(|reason| counters[counter::DROPPED + reason]);
+        let tally = |fate| Tally::from(Unit::BOTH.map(|unit| counters[Counter::of(fate, unit).0]));
+        let reasons = Verdict::REASONS.map(|reason| counters[Counter::dropped_for(reason).0]);
+        let [delayed, would_drop] = [Fate::Delayed, Fate::WouldDrop].map(tally);
         Self {
-            passed: tally(counter::PASSED),
-            dropped: Tally {
-                packets: reasons.iter().sum(),
-                bytes: counters[counter::DROPPED_BYTES],
-            },
-            delayed: tally(counter::DELAYED),
-            would_drop: tally(counter::WOULD_DROP),
+            passed: tally(Fate::Passed) + delayed + would_drop,
+            dropped: Tally { packets: reasons.iter().sum(), ..tally(Fate::Dropped) },
+            delayed,
+            would_drop,
             drop_reasons: Reasons(reasons),
         }
     }
@@ -68,7 +73,7 @@ impl From<Counters> for Counts {
 pub struct RuleReport {
     pub name: String,
     #[serde(skip)]
-    pub id: u32,
+    pub id: RuleId,
     #[serde(flatten)]
     pub counts: Counts,
     /// Whether its total refused a frame within the last second; absent if it has no total.

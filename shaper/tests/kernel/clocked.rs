@@ -7,8 +7,8 @@ use shaper::internals::{
     Change, DECIDER, Engine, Mode, Options, Policy, Programs, Record, Store, XDP, clock,
     parse_policy, pin_to_cpu,
 };
+use shaper_common::abi::Nanos;
 use shaper_common::packet::Framing;
-use shaper_common::time::Nanos;
 
 use crate::support::frames::*;
 use crate::support::rounds;
@@ -28,7 +28,7 @@ impl Rig {
         let (programs, store) = Store::create(Options {
             capacity: 1 << 14,
             has_ethernet_header: true,
-            test_clock: true,
+            test_tick_ns: 1,
         })
         .unwrap();
         Self { programs, store, mode }

@@ -14,8 +14,8 @@ mod simulations;
 use std::time::Duration;
 
 use shaper::internals::{Engine, Policy, Record, parse_policy};
+use shaper_common::abi::Verdict;
 use shaper_common::packet::Framing;
-use shaper_common::verdict::Verdict;
 
 fn policy(text: &str) -> anyhow::Result<Policy> {
     parse_policy(text, "policy.toml", |_, _| Ok(()))

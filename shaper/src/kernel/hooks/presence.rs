@@ -11,7 +11,7 @@ use crate::kernel::store::maps::{self, Maps};
 use crate::kernel::store::open::Store;
 use crate::kernel::store::program::{self, Programs};
 use crate::kernel::sys::link::Link;
-use crate::kernel::sys::mode::Mode;
+use shaper_common::abi::Mode;
 
 /// What is on an interface's hooks.
 pub struct Presence {

@@ -4,12 +4,12 @@ use anyhow::Result;
 
 use super::stored::LiftedBan;
 use super::stored::StoredPolicy;
-use super::stored::part;
+use super::stored::{LASTING, Part};
 use super::waits;
 use crate::kernel::sys::clock;
-use crate::kernel::sys::mode::Mode;
 use crate::policy::lists::{Action, ListEdit, Lists, Timed};
 use crate::policy::{Policy, Rules, check_prefix_count};
+use shaper_common::abi::{Mode, RuleId};
 
 /// What to replace in a policy. The rest is carried over without being read or compiled.
 #[derive(Default)]
@@ -30,7 +30,7 @@ pub struct Change {
 impl Change {
     /// Replaces what a policy file gives, and keeps the entries that commands made.
     pub fn to_policy(stored: &StoredPolicy, policy: &Policy) -> Result<Self> {
-        let mut lists = stored.lists()?;
+        let mut lists: Lists = stored.read(Part::Lists)?;
         let lists_differ = lists.policy.allow != policy.allow || lists.policy.deny != policy.deny;
         (lists.policy.allow, lists.policy.deny) = (policy.allow.clone(), policy.deny.clone());
         let rules = (stored.rules != policy.rules).then(|| policy.rules.clone());
@@ -39,9 +39,18 @@ impl Change {
 
     /// What an `allow` or `deny` command does. A part that stays the same is not compiled again.
     pub fn to_lists(stored: &StoredPolicy, edit: &ListEdit) -> Result<Self> {
-        let (old_lists, old_timed) = (stored.lists()?, stored.timed()?);
-        let (mut lists, mut timed) = (old_lists.clone(), old_timed.clone());
-        edit.apply(&mut lists, &mut timed, clock::now());
+        let (old_timed, now): (Timed, _) = (stored.read(Part::Timed)?, clock::now());
+        if can_spare_long_lists(stored, &old_timed, edit) {
+            // The deadline saturates.
+            let lifetime = edit.lifetime.or(Some(LASTING));
+            let mut timed = old_timed.clone();
+            ListEdit { lifetime, ..edit.clone() }.apply(&mut Lists::default(), &mut timed, now);
+            let timed = (timed != old_timed).then_some(timed);
+            return Ok(Self { timed, is_to_entries: true, ..Self::default() });
+        }
+        let old_lists: Lists = stored.read(Part::Lists)?;
+        let (mut lists, mut timed) = (stored.with_latest(old_lists.clone())?, stored.timed()?);
+        edit.apply(&mut lists, &mut timed, now);
         Ok(Self {
             lists: (lists != old_lists).then_some(lists),
             timed: (timed != old_timed).then_some(timed),
@@ -53,31 +62,13 @@ impl Change {
     /// The limits that hold for an interface as a whole, or only in the kernel.
     pub fn check(&self, base: &StoredPolicy) -> Result<()> {
         self.rules.as_ref().map_or(Ok(()), waits::check_waits)?;
-        // Reading long lists takes time, so their documents' lengths are looked at first.
-        const SHORTEST_PREFIX: usize = r#""::/0","#.len();
         let in_rules = self.rules.as_ref().unwrap_or(&base.rules).prefix_count();
-        let stored =
-            [part::LISTS, part::TIMED].map(|part| base.document(part).map_or(0, <[u8]>::len));
-        let has_room = in_rules <= base.rules.prefix_count()
-            || check_prefix_count(in_rules + (stored[0] + stored[1]) / SHORTEST_PREFIX).is_ok();
-        if self.lists.is_none() && self.timed.is_none() && has_room {
-            return Ok(());
-        }
-        let lasting = self.lists.as_ref().map_or_else(
-            || base.lists().map(|lists| lists.prefix_count()),
-            |lists| Ok(lists.prefix_count()),
-        )?;
-        let count = |timed: &Timed| {
-            Action::BOTH
-                .iter()
-                .flat_map(|&action| timed[action].values())
-                .map(|entries| entries.len())
-                .sum::<usize>()
+        let lasting = self.lists.as_ref().map_or(base.header.listed as usize, Lists::prefix_count);
+        let lapsing = match &self.timed {
+            Some(timed) => deadlines(timed).count(),
+            None if self.lists.is_none() && in_rules <= base.rules.prefix_count() => return Ok(()),
+            None => deadlines(&base.read(Part::Timed)?).count(),
         };
-        let lapsing = self
-            .timed
-            .as_ref()
-            .map_or_else(|| base.timed().map(|timed| count(&timed)), |timed| Ok(count(timed)))?;
         check_prefix_count(in_rules + lasting + lapsing)
     }
 
@@ -88,4 +79,24 @@ impl Change {
             && self.mode.is_none()
             && self.lifted_bans.is_empty()
     }
+}
+
+fn deadlines(timed: &Timed) -> impl Iterator<Item = u64> {
+    Action::BOTH
+        .into_iter()
+        .flat_map(|action| timed[action].values())
+        .flatten()
+        .map(|entry| *entry.1)
+}
+
+/// Whether an edit can be made among the timed entries alone, and is much quicker for that.
+fn can_spare_long_lists(stored: &StoredPolicy, timed: &Timed, edit: &ListEdit) -> bool {
+    /// So many prefixes compile in a few milliseconds.
+    const FEW: usize = 10_000;
+    let only_adds = !edit.remove && edit.lifetime.is_none();
+    let is_unlisted = |prefix| stored.long_lists_give(prefix) == RuleId::DEFAULT;
+    stored.header.listed as usize > FEW
+        && !edit.clear
+        && deadlines(timed).filter(|&until| until == LASTING).count() + edit.prefixes.len() <= FEW
+        && (only_adds || edit.prefixes.iter().all(is_unlisted))
 }

@@ -1,28 +1,27 @@
 //! Replaces the policy in one step.
 //!
-//! A change is written to a bank and to blobs that no frame reads, and takes effect when one word,
-//! the switch, is stored. A command that is killed before that has changed nothing; what it leaves
-//! behind, the next one sweeps away. A trial writes a second bank, with the old policy, and puts a
-//! deadline in the switch: the program itself then goes back, with no help from any process.
+//! A change is written to a slot and to block arrays that no frame reads, and takes effect when one
+//! word, the active slot, is stored. A command that is killed before that has changed nothing; what it
+//! leaves behind, the next one sweeps away. A trial writes a second slot, with the old policy, and puts
+//! a deadline in that word: the program itself then goes back, with no help from any process.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use shaper_common::policy::{BANKS, Shelf, Switch, feature};
-use shaper_common::time::Nanos;
+use shaper_common::abi::{ActiveSlot, Documents, Features, Nanos, POLICY_SLOTS};
 
 use super::change::Change;
-use super::maps::{self, Slots};
-use super::open::Store;
-use super::prepare::{NewRules, Staged};
-use super::stored::{Runtime, StoredPolicy, part};
-use crate::compile;
+use super::maps::{self, MapOfMaps};
+use super::open::{State, Store, Trial};
+use super::prepare::Written;
+use super::stored::{Part, Runtime, StoredPolicy};
 use crate::kernel::sys::clock;
 
 /// A commit that only has to be switched to.
 pub struct Prepared {
-    main: Staged,
-    fallback: Option<Staged>,
+    main: Written,
+    fallback: Option<Written>,
     deadline: Deadline,
     pub needs_queue: bool,
 }
@@ -69,153 +68,141 @@ impl Store {
         }
 
         let base = pending.map_or(current, |pending| &pending.fallback);
-        let mut free = (0..BANKS).filter(|&bank| state.live().all(|stored| stored.bank != bank));
-        let (Some(bank), Some(other_bank)) = (free.next(), free.next()) else {
-            bail!("no bank is free")
+        let mut free =
+            (0..POLICY_SLOTS).filter(|&slot| state.live().all(|stored| stored.slot != slot));
+        let (Some(slot), Some(other_slot)) = (free.next(), free.next()) else {
+            bail!("no slot is free")
         };
         let lifted_bans = std::mem::take(&mut change.lifted_bans);
         let mut runtime = Runtime { lifted_bans: Vec::new(), ..current.runtime.clone() };
         runtime.queue_drops += change.queue_drops;
-        let main = self.stage(bank, current, change, &mut runtime, base)?;
+        let main = self.write_slot(slot, current, change, &mut runtime, base)?;
         let fallback = match deadline {
             Deadline::None => None,
-            Deadline::Keep(_) => Some(self.stage(other_bank, base, undo, &mut runtime, base)?),
+            Deadline::Keep(_) => {
+                Some(self.write_slot(other_slot, base, undo, &mut runtime, base)?)
+            }
             Deadline::After(_) => {
                 // Compiled anew, so that the old rates carry on from the trial's at the deadline.
                 undo.rules = Some(base.rules.clone());
                 runtime.lifted_bans =
                     [pending.map_or(&[][..], |_| &base.runtime.lifted_bans), &lifted_bans].concat();
-                Some(self.stage(other_bank, base, undo, &mut runtime, base)?)
+                Some(self.write_slot(other_slot, base, undo, &mut runtime, base)?)
             }
         };
-        let needs_queue = [&main]
-            .into_iter()
-            .chain(&fallback)
-            .any(|staged| self.banks[staged.bank].uses(feature::QUEUE));
+        let has_queue =
+            |written: &Written| written.policy.header.features.contains(Features::QUEUE);
+        let needs_queue = has_queue(&main) || fallback.as_ref().is_some_and(has_queue);
         Ok(Some(Prepared { main, fallback, deadline, needs_queue }))
     }
 
-    /// The one step.
-    pub(crate) fn switch_to(&mut self, mut prepared: Prepared) -> Result<()> {
-        let both = [Some(&prepared.main), prepared.fallback.as_ref()]
-            .map(|staged| staged.map(|staged| StoredPolicy::open(self.head(), staged.bank)));
-        let [Some(main), fallback] = both else { unreachable!("there is always a main bank") };
-        let (main, fallback) = (main?, fallback.transpose()?);
-        let state = self.state.clone();
+    /// The one step. If it fails, nothing has changed.
+    pub(crate) fn switch_to(&mut self, prepared: Prepared) -> Result<()> {
+        let (Prepared { main, fallback, .. }, state) = (&prepared, self.state.clone());
         ensure!(
             state.trial.as_ref().is_none_or(|trial| clock::now() < trial.deadline),
             "the trial ran out just now, and was undone: run the command again"
         );
 
-        // New rates take over a little after the switch. If we turn out to be late, we aim later.
-        let mut lead_ns = 2_000_000 + 2000 * main.rules.len() as u64;
-        let (epoch, switch) = loop {
+        // New rates take over a little after the commit. If we turn out to be late, we aim later.
+        let mut lead_ns = 2_000_000 + 2000 * main.drafts.len() as u64;
+        let (epoch, deadline) = loop {
             let epoch = clock::now().plus(lead_ns);
-            self.write_rules(&mut prepared.main, &main, epoch, &state.live().collect::<Vec<_>>());
+            write_rules(main, epoch, &state.live().collect::<Vec<_>>());
             let deadline = match prepared.deadline {
                 Deadline::None => Nanos::NEVER,
                 Deadline::Keep(deadline) => deadline,
                 Deadline::After(length) => epoch.plus(length.as_nanos() as u64),
             };
-            if let (Some(staged), Some(fallback)) = (&mut prepared.fallback, &fallback) {
-                self.write_rules(
-                    staged,
-                    fallback,
-                    deadline,
-                    &[&main].into_iter().chain(state.live()).collect::<Vec<_>>(),
-                );
+            if let Some(fallback) = fallback {
+                let earlier: Vec<_> = [&main.policy].into_iter().chain(state.live()).collect();
+                write_rules(fallback, deadline, &earlier);
             }
             if clock::now() < epoch {
-                break (
-                    epoch,
-                    Switch::trial(main.bank, fallback.as_ref().unwrap_or(&main).bank, deadline),
-                );
+                break (epoch, deadline);
             }
             lead_ns *= 2;
         };
-        self.set_switch(switch)?;
+        let trial = prepared.fallback.map(|back| Trial { deadline, fallback: back.policy.into() });
+        self.activate(prepared.main.policy.into(), trial);
         clock::sleep_until(epoch);
         Ok(())
     }
 
-    /// Each rule carries on from the first of `earlier` that has it.
-    fn write_rules(
-        &mut self,
-        staged: &mut Staged,
-        stored: &StoredPolicy,
-        epoch: Nanos,
-        earlier: &[&StoredPolicy],
-    ) {
-        let Some(NewRules { drafts, blob }) = &mut staged.rules else { return };
-        let mut previous = std::collections::HashMap::new();
-        for (name, identity) in &stored.runtime.ids.rules {
-            let has_it = |stored: &&&StoredPolicy| {
-                stored.runtime.ids.rules.get(name).is_some_and(|old| old.owner == identity.owner)
-            };
-            previous.extend(
-                earlier
-                    .iter()
-                    .find(has_it)
-                    .and_then(|stored| self.rule(stored, identity.id))
-                    .map(|rule| (identity.id, rule)),
-            );
+    fn activate(&mut self, current: Rc<StoredPolicy>, mut trial: Option<Trial>) {
+        let active = trial.as_ref().map_or(ActiveSlot::settled(current.slot), |trial| {
+            ActiveSlot::trial(current.slot, trial.fallback.slot, trial.deadline)
+        });
+        if let Some((trial, deadline)) = trial.as_mut().zip(active.deadline()) {
+            trial.deadline = deadline;
         }
-        compile::write_rules(
-            drafts,
-            &mut self.banks.as_mut()[staged.bank],
-            blob.as_mut(),
-            epoch,
-            |id| previous.get(&id),
-        );
-    }
-
-    fn set_switch(&mut self, switch: Switch) -> Result<()> {
-        // The atomic addition also keeps the banks' writes from passing the switch's.
+        // The atomic addition also keeps the slots' writes from passing this one.
         self.head().commits.add(1);
-        self.head().switch.set(switch.0);
-        self.head().commits.add(1);
-        self.reread()
+        self.head().active.set(active.0);
+        let commits = self.head().commits.add(1) + 1;
+        self.state = State { current, trial, commits }.into();
     }
 
     /// Ends a trial in favour of what is in force. Says whether there was one.
     pub(crate) fn confirm(&mut self) -> Result<bool> {
         self.reread()?;
         let was_on_trial = self.state.trial.is_some();
-        self.set_switch(Switch::settled(self.state.current.bank))?;
+        self.activate(self.state.current.clone(), None);
         Ok(was_on_trial)
     }
 
-    /// Finishes a trial that has run out, and frees the blobs that only retired banks use.
+    /// Finishes a trial that has run out, and frees the block arrays that only retired slots use.
     pub(crate) fn sweep(&mut self) -> Result<()> {
         self.reread()?;
-        if self.state.trial.is_none() && Switch(self.head().switch.get()).deadline().is_some() {
+        if self.state.trial.is_none() && ActiveSlot(self.head().active.get()).deadline().is_some() {
             for ban in &self.state.current.runtime.lifted_bans {
-                let tracked =
-                    self.table.get(ban.slot).filter(|tracked| tracked.entry.id.get() == ban.id);
-                tracked.inspect(|tracked| tracked.ban(Nanos(ban.until_ns)));
+                let source = self.table.get(ban.index).filter(|it| it.entry.id.get() == ban.id);
+                source.inspect(|source| source.ban(Nanos(ban.until_ns)));
             }
             self.confirm()?;
         }
-        let is_live = |bank: &usize| self.state.live().any(|stored| stored.bank == *bank);
-        let retired: Vec<_> = (0..BANKS)
-            .filter(|bank| !is_live(bank) && self.head().shelves[*bank].get() != Shelf::default())
+        let is_live = |slot: &usize| self.state.live().any(|stored| stored.slot == *slot);
+        let retired: Vec<_> = (0..POLICY_SLOTS)
+            .filter(|slot| {
+                !is_live(slot) && self.head().documents[*slot].get() != Documents::default()
+            })
             .collect();
         if retired.is_empty() {
             return Ok(());
         }
-        let mut slots = Slots::new(&self.maps, maps::BLOBS)?;
-        if let Some(blob) = &self.state.current.blobs[part::RULES] {
-            // This changes nothing, and waits for the frames that may still be reading a retired bank.
-            slots.fill(self.state.current.shelf[part::RULES].slot, &blob.map)?;
+        let (mut arrays, current) =
+            (MapOfMaps::new(&self.maps, maps::BLOCKS)?, &self.state.current);
+        if let Some(rules) = &current.arrays[Part::Rules as usize] {
+            // This changes nothing, and waits for the frames that may still be reading a retired slot.
+            arrays.fill(current.documents[Part::Rules as usize].array, &rules.map)?;
         }
-        let in_use = self.slots_of((0..BANKS).filter(is_live));
-        for bank in retired {
-            self.slots_of([bank].into_iter())
+        let in_use = self.arrays_of((0..POLICY_SLOTS).filter(is_live));
+        for slot in retired {
+            self.arrays_of([slot].into_iter())
                 .into_iter()
-                .filter(|slot| !in_use.contains(slot))
-                .for_each(|slot| slots.empty(slot));
-            self.head().shelves[bank].set(Shelf::default());
+                .filter(|array| !in_use.contains(array))
+                .for_each(|array| arrays.empty(array));
+            self.head().documents[slot].set(Documents::default());
         }
         Ok(())
+    }
+}
+
+/// Writes the new rules, each to carry on at `epoch` from the first of `earlier` that has it.
+fn write_rules(Written { policy, drafts }: &Written, epoch: Nanos, earlier: &[&StoredPolicy]) {
+    let Some(blocks) = policy.blocks(Part::Rules) else { return };
+    // No id changes hands between policies that are live together.
+    let has_rule = |stored: &&StoredPolicy| {
+        let mut has_rule = vec![false; policy.runtime.ids.used as usize];
+        for identity in stored.runtime.ids.rules.values() {
+            has_rule.get_mut(identity.id().0 as usize).into_iter().for_each(|has| *has = true);
+        }
+        has_rule
+    };
+    let earlier: Vec<_> = earlier.iter().zip(earlier.iter().map(has_rule)).collect();
+    for (id, draft) in drafts {
+        let previous = earlier.iter().find(|(_, has_rule)| has_rule[id.0 as usize]);
+        let previous = previous.and_then(|(stored, _)| stored.compiled_rule(*id));
+        blocks.write(id.0 as usize, bytemuck::bytes_of(&draft.take_over(previous.as_ref(), epoch)));
     }
 }

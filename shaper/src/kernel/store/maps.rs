@@ -10,18 +10,19 @@ use aya::programs::ProgramInfo;
 use crate::region::{Region, Resident};
 
 pub const HEAD: &str = "SHAPER_HEAD";
-pub const BANKS: &str = "SHAPER_BANKS";
-pub const BLOBS: &str = "SHAPER_BLOBS";
+pub const SLOTS: &str = "SHAPER_SLOTS";
+pub const BLOCKS: &str = "SHAPER_BLOCKS";
 pub const RULES: &str = "SHAPER_RULES";
 pub const TAGS: &str = "SHAPER_TAGS";
 pub const ENTRIES: &str = "SHAPER_ENTRIES";
 pub const DETAILS: &str = "SHAPER_DETAILS";
 pub const CPUS: &str = "SHAPER_CPUS";
 pub const SAMPLES: &str = "SHAPER_SAMPLES";
+pub const NOTICES: &str = "SHAPER_NOTICES";
 pub const LOGS: &str = "AYA_LOGS";
 
-pub const ALL: [&str; 10] =
-    [HEAD, BANKS, BLOBS, RULES, TAGS, ENTRIES, DETAILS, CPUS, SAMPLES, LOGS];
+pub const ALL: [&str; 11] =
+    [HEAD, SLOTS, BLOCKS, RULES, TAGS, ENTRIES, DETAILS, CPUS, SAMPLES, NOTICES, LOGS];
 
 pub const BPF_F_MMAPABLE: u32 = 1 << 10;
 pub const BPF_F_INNER_MAP: u32 = 1 << 12;
@@ -101,24 +102,24 @@ pub fn create_array<const SIZE: usize>(length: usize, flags: u32) -> Result<MapD
     Ok(MapData::from_fd(array.map().fd().as_fd().try_clone_to_owned()?)?)
 }
 
-/// The slots of an array of maps.
+/// An array of maps.
 ///
 /// Each change returns only once every frame that was under way has left the program, which makes
 /// it the barrier that commits rely on.
-pub struct Slots(HashMap<MapData, u32, u32>);
+pub struct MapOfMaps(HashMap<MapData, u32, u32>);
 
-impl Slots {
-    /// aya's own wrapper for an array of maps cannot empty a slot; that of a hash map makes the same calls.
+impl MapOfMaps {
+    /// aya's own wrapper for an array of maps cannot empty a place; that of a hash map makes the same calls.
     pub fn new(maps: &Maps, name: &str) -> Result<Self> {
         Ok(Self(Map::HashMap(maps.duplicate(name)?).try_into()?))
     }
 
-    pub fn fill(&mut self, slot: u32, map: &MapData) -> Result<()> {
-        Ok(self.0.insert(slot, map.fd().as_fd().as_raw_fd() as u32, 0)?)
+    pub fn fill(&mut self, number: u32, map: &MapData) -> Result<()> {
+        Ok(self.0.insert(number, map.fd().as_fd().as_raw_fd() as u32, 0)?)
     }
 
-    /// The slot may be empty already, if a command was killed.
-    pub fn empty(&mut self, slot: u32) {
-        let _ = self.0.remove(&slot);
+    /// The place may be empty already, if a command was killed.
+    pub fn empty(&mut self, number: u32) {
+        let _ = self.0.remove(&number);
     }
 }

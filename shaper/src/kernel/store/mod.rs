@@ -3,6 +3,7 @@
 pub mod change;
 mod commit;
 pub mod maps;
+mod migration;
 pub mod open;
 mod prepare;
 pub mod program;

@@ -2,55 +2,56 @@
 
 #![expect(unsafe_code, reason = "aya has its own trait for plain data")]
 
-use std::collections::HashMap;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use aya::maps::{Map, MapData, PerCpuArray};
-use shaper_common::counters::RuleState;
-use shaper_common::cpu::Cpu;
-use shaper_common::policy::{Bank, Head, INLINE_RULES, LAYOUT_VERSION, Switch, feature, mode};
-use shaper_common::rule::Rule;
-use shaper_common::table::{Shape, WAYS};
-use shaper_common::time::Nanos;
+use bytemuck::Zeroable;
+use ipnet::IpNet;
+use shaper_common::abi::{
+    ActiveSlot, Block, Cpu, Features, Grouping, Head, LAYOUT_VERSION, Mode, Nanos, PolicySlot,
+    RuleState, Shared, SlotHeader, StoredMode, TableShape, WAYS,
+};
 
 use super::maps::{self, Maps};
+use super::migration::Migration;
 use super::program::{Options, Programs};
-use super::stored::{Runtime, StoredPolicy, is_our_layout, part};
+use super::stored::{Part, Runtime, StoredPolicy, is_our_layout};
 use crate::kernel::sys::clock;
-use crate::kernel::sys::mode::Mode;
 use crate::policy::prefix::Prefixes;
 use crate::region::Region;
 use crate::report::{Report, Snapshot, seconds};
 use crate::table::{Table, Tracked};
-use ipnet::IpNet;
 
 /// The policy in force and, during a trial, the one that comes back.
 pub struct State {
-    pub current: StoredPolicy,
+    pub current: Rc<StoredPolicy>,
     pub trial: Option<Trial>,
     /// [`Head::commits`] when it was read.
-    commits: u64,
+    pub(super) commits: u64,
 }
 
 pub struct Trial {
     pub deadline: Nanos,
-    pub fallback: StoredPolicy,
+    pub fallback: Rc<StoredPolicy>,
 }
 
 impl State {
-    /// Takes no lock, and tries again if a commit overtakes it.
+    /// The documents alone, under any layout.
     pub(crate) fn read(head: &Head) -> Result<Self> {
+        Self::with_headers(head, |_| SlotHeader::zeroed())
+    }
+
+    /// Takes no lock, and tries again if a commit overtakes it.
+    fn with_headers(head: &Head, header: impl Fn(usize) -> SlotHeader) -> Result<Self> {
+        let open = |slot| StoredPolicy::open(head, slot, header(slot)).map(Rc::new);
         loop {
             let commits = head.commits.get();
-            let (switch, now) = (Switch(head.switch.get()), clock::now());
-            let state = StoredPolicy::open(head, switch.bank_at(now)).and_then(|current| {
-                let deadline = switch.deadline().filter(|&deadline| now < deadline);
+            let (active, now) = (ActiveSlot(head.active.get()), clock::now());
+            let state = open(active.at(now)).and_then(|current| {
+                let deadline = active.deadline().filter(|&deadline| now < deadline);
                 let trial = deadline.map(|deadline| {
-                    anyhow::Ok(Trial {
-                        deadline,
-                        fallback: StoredPolicy::open(head, switch.bank_at(deadline))?,
-                    })
+                    anyhow::Ok(Trial { deadline, fallback: open(active.at(deadline))? })
                 });
                 Ok(Self { current, trial: trial.transpose()?, commits })
             });
@@ -60,18 +61,20 @@ impl State {
         }
     }
 
-    /// The policys that frames may meet from now on.
+    /// The policies that frames may meet from now on.
     pub(crate) fn live(&self) -> impl Iterator<Item = &StoredPolicy> {
-        [&self.current].into_iter().chain(self.trial.as_ref().map(|trial| &trial.fallback))
+        [&*self.current].into_iter().chain(self.trial.as_ref().map(|trial| &*trial.fallback))
     }
 }
 
 pub struct Store {
     pub(crate) maps: Maps,
-    pub(crate) head: Region<Head>,
-    pub(crate) banks: Region<Bank>,
+    head: Region<Head>,
+    pub(super) slots: Region<Shared<PolicySlot>>,
     pub table: Table,
     pub state: Rc<State>,
+    /// The table of another size that frames use until this one's programs are on their hooks.
+    predecessor: Option<Table>,
 }
 
 #[derive(Clone, Copy)]
@@ -94,13 +97,9 @@ impl Store {
             entries: maps.region(maps::ENTRIES)?,
             details: maps.region(maps::DETAILS)?,
         };
-        Ok(Self {
-            state: State::read(&head[0])?.into(),
-            banks: maps.region(maps::BANKS)?,
-            table,
-            head,
-            maps,
-        })
+        let slots = maps.region::<Shared<PolicySlot>>(maps::SLOTS)?;
+        let state = State::with_headers(&head[0], |slot| slots.read(slot))?.into();
+        Ok(Self { state, slots, table, head, maps, predecessor: None })
     }
 
     /// New maps, under which every frame is passed and none counted.
@@ -116,54 +115,71 @@ impl Store {
         let (programs, maps) = Programs::new(options, adopted)?;
         let head: Region<Head> = maps.region(maps::HEAD)?;
         head[0].layout_version.set(LAYOUT_VERSION);
-        head[0].switch.set(Switch::settled(0).0);
-        let mut store = Self::open(maps)?;
+        head[0].active.set(ActiveSlot::settled(0).0);
+        let store = Self::open(maps)?;
         let mut random = [0; 4];
         getrandom::fill(bytemuck::cast_slice_mut(&mut random))?;
-        store.banks.as_mut()[0].table =
-            Shape { secret: secret.unwrap_or(random), sets: options.capacity / WAYS, padding: 0 };
+        let sets = (options.capacity / WAYS).into();
+        let table = TableShape { sets, secret: secret.unwrap_or(random) };
+        store.slots.write(0, bytemuck::bytes_of(&SlotHeader { table, ..SlotHeader::zeroed() }));
         Ok((programs, store))
     }
 
-    /// New maps with a table of another size, and with this one's policy, counters, sources and bans.
-    pub(crate) fn resized(&self, options: Options) -> Result<(Programs, Self)> {
-        let kept = |name: &str| {
-            self.maps
-                .get(name)
-                .ok()
-                .filter(|_| [maps::CPUS, maps::RULES, maps::LOGS, maps::SAMPLES].contains(&name))
-        };
+    /// New maps with a table of another size, and with this one's policy and counters. Its sources
+    /// follow with [`Self::inherit_sources`] and [`Self::inherit_bans`].
+    pub(crate) fn resized(self, options: Options) -> Result<(Programs, Self)> {
+        const KEPT: [&str; 5] = [maps::CPUS, maps::RULES, maps::LOGS, maps::NOTICES, maps::SAMPLES];
+        let kept = |name: &str| self.maps.get(name).ok().filter(|_| KEPT.contains(&name));
         let current = &self.state.current;
         let (programs, mut store) =
-            Self::create_with(options, kept, Some(self.bank().table.secret))?;
-        let shape = store.bank().table;
-        store.banks.as_mut()[0] = Bank { table: shape, ..*self.bank() };
-        let mut slots = maps::Slots::new(&store.maps, maps::BLOBS)?;
-        for (place, blob) in current.shelf.iter().zip(&current.blobs) {
-            blob.as_ref().map_or(Ok(()), |blob| slots.fill(place.slot, &blob.map))?;
+            Self::create_with(options, kept, Some(current.header.table.secret))?;
+        let mut slot: Box<PolicySlot> = Box::new(self.slots.read(current.slot));
+        slot.header.table = store.header(0).table;
+        store.slots.write(0, bytemuck::bytes_of(&*slot));
+        let mut arrays = maps::MapOfMaps::new(&store.maps, maps::BLOCKS)?;
+        for (document, open) in current.documents.iter().zip(&current.arrays) {
+            open.as_ref().map_or(Ok(()), |open| arrays.fill(document.array, &open.map))?;
         }
-        store.head().shelves[0].set(current.shelf);
-        store.head().commits.add(1);
+        store.head().documents[0].set(current.documents);
+        // Both programs use the same tick caches for a moment, and must never find the other's valid.
+        store.head().commits.add(self.head().commits.get() + (1 << 40));
         store.reread()?;
-
-        let rules = current
-            .runtime
-            .ids
-            .rules
-            .values()
-            .filter_map(|identity| self.rule(current, identity.id));
-        let groupings: HashMap<_, _> = rules
-            .flat_map(|rule| [rule.grouping, rule.grouping.subnets()])
-            .map(|grouping| (grouping.owner, grouping))
-            .collect();
-        store.table.inherit(&shape, &self.table, &self.cpus()?, &groupings, clock::now());
+        store.predecessor = Some(self.table);
         Ok((programs, store))
+    }
+
+    pub(crate) fn is_resized(&self) -> bool {
+        self.predecessor.is_some()
+    }
+
+    fn migrate(&self, job: impl FnOnce(Migration)) {
+        let current = &self.state.current;
+        let (Some(from), Some(blocks)) = (&self.predecessor, current.blocks(Part::Rules)) else {
+            return;
+        };
+        let ids = current.runtime.ids.rules.values().map(|identity| identity.id().0 as usize);
+        let rules: Vec<Block> = (0..=ids.max().unwrap_or(0)).map(|id| blocks.read(id)).collect();
+        let (to, shape) = (&self.table, current.header.table);
+        job(Migration { from, to, shape, rules: &rules, now: clock::now() });
+    }
+
+    /// After [`Self::resized`], as late as can be before frames meet the new table.
+    pub(crate) fn inherit_sources(&self) -> Result<()> {
+        let cpus = self.cpus()?;
+        self.migrate(|migration| migration.copy_all(&migration.from.pending(&cpus)));
+        Ok(())
+    }
+
+    /// Once frames no longer meet the old table, brings over the bans that it made meanwhile.
+    pub(crate) fn inherit_bans(&mut self) {
+        self.migrate(|migration| migration.copy_bans());
+        self.predecessor = None;
     }
 
     /// More programs on these same maps.
     pub(crate) fn programs(&self, has_ethernet_header: bool) -> Result<Programs> {
         let options =
-            Options { capacity: self.table.capacity(), has_ethernet_header, test_clock: false };
+            Options { capacity: self.table.capacity(), has_ethernet_header, test_tick_ns: 0 };
         Ok(Programs::new(options, |name| self.maps.get(name).ok())?.0)
     }
 
@@ -175,13 +191,13 @@ impl Store {
         let has_lapsed =
             self.state.trial.as_ref().is_some_and(|trial| trial.deadline <= clock::now());
         if has_lapsed || self.state.commits != self.head().commits.get() {
-            self.state = State::read(self.head())?.into();
+            self.state = State::with_headers(self.head(), |slot| self.header(slot))?.into();
         }
         Ok(())
     }
 
-    fn bank(&self) -> &Bank {
-        &self.banks[self.state.current.bank]
+    fn header(&self, slot: usize) -> SlotHeader {
+        self.slots.read(slot)
     }
 
     /// Where frames are decided; nowhere if a trial has turned the limits off.
@@ -190,29 +206,22 @@ impl Store {
     }
 
     pub(crate) fn mode_of(&self, stored: &StoredPolicy) -> Option<Mode> {
-        Mode::ALL.into_iter().find(|&mode| mode as u32 == self.banks[stored.bank].mode)
+        self.header(stored.slot).mode.get()
     }
 
     /// Hands the work to another hook, which must be in place.
     pub(crate) fn move_to(&mut self, mode: Mode) {
-        for stored in self.state.live() {
-            let bank = &mut self.banks.as_mut()[stored.bank];
-            if bank.mode != mode::OFF {
-                bank.mode = mode as u32;
-            }
+        for stored in self.state.live().filter(|stored| self.mode_of(stored).is_some()) {
+            // Of all that this writes, only the mode's word changes.
+            let header =
+                SlotHeader { mode: StoredMode::new(Some(mode)), ..self.header(stored.slot) };
+            self.slots.write(stored.slot, bytemuck::bytes_of(&header));
         }
         self.head().commits.add(1);
     }
 
     pub(crate) fn needs_queue(&self) -> bool {
-        self.state.live().any(|stored| self.banks[stored.bank].uses(feature::QUEUE))
-    }
-
-    /// One of a policy's compiled rules.
-    pub(crate) fn rule(&self, stored: &StoredPolicy, id: u32) -> Option<Rule> {
-        let nodes = &stored.blobs[part::RULES].as_ref()?.nodes;
-        let in_blob = || nodes.get(id as usize - INLINE_RULES).copied().map(bytemuck::must_cast);
-        self.banks[stored.bank].rules.get(id as usize).copied().or_else(in_blob)
+        self.state.live().any(|stored| stored.header.features.contains(Features::QUEUE))
     }
 
     pub(crate) fn cpus(&self) -> Result<Vec<Cpu>> {
@@ -227,40 +236,36 @@ impl Store {
 
     /// The entries of sources and subnets that lie within any of `prefixes`, or around one.
     pub fn tracked_within(&self, prefixes: &Prefixes) -> Vec<Tracked<'_>> {
-        let StoredPolicy { rules, runtime, .. } = &self.state.current;
-        let shared = rules.iter().filter(|(_, rule)| rule.shared && !rule.source.is_empty());
-        let shared: HashMap<_, _> =
-            shared.map(|(name, rule)| (runtime.ids.rules[name].owner, &rule.source)).collect();
+        let StoredPolicy { rules, runtime, .. } = &*self.state.current;
+        let owners = runtime.ids.by_owner();
         let overlaps = |source: &IpNet| {
             prefixes.iter().any(|prefix| prefix.contains(source) || source.contains(prefix))
         };
-        let is_within = |tracked: &Tracked| match shared.get(&tracked.entry.owner()) {
-            Some(sources) => sources.iter().any(overlaps),
-            None => tracked.prefix().prefix_len() == 0 || overlaps(&tracked.prefix()),
+        let is_within = |tracked: &Tracked| {
+            let Some((name, identity)) = owners.get(&tracked.source_owner()) else { return false };
+            match rules.get(*name).filter(|rule| rule.shared) {
+                _ if tracked.is_subnet() => overlaps(
+                    &tracked.prefix(Grouping::SUBNET_LENGTHS[usize::from(tracked.is_ipv6())]),
+                ),
+                Some(shared) => shared.source.is_empty() || shared.source.iter().any(overlaps),
+                None => overlaps(&tracked.prefix(identity.prefix_length(tracked.is_ipv6()))),
+            }
         };
         self.table.all().filter(is_within).collect()
     }
 
     /// The bytes of kernel memory in use.
     pub fn memory(&self) -> Result<u64> {
-        let blobs = self
-            .state
-            .current
-            .blobs
-            .iter()
-            .flatten()
-            .map(|blob| size_of_val(&*blob.nodes) as u64)
-            .sum::<u64>();
-        let states = Self::rule_states(&self.state.current.runtime)?
-            .iter()
-            .map(|chunk| size_of_val(&**chunk) as u64)
-            .sum::<u64>();
-        Ok(self.maps.memory()? + states + blobs)
+        let current = &self.state.current;
+        let blocks = current.arrays.iter().flatten().map(|array| size_of_val(&*array.blocks));
+        let states = Self::rule_states(&current.runtime)?;
+        let states = states.iter().map(|chunk| size_of_val(&**chunk));
+        Ok(self.maps.memory()? + blocks.chain(states).sum::<usize>() as u64)
     }
 
     /// The counters, with up to `top` sources.
     pub fn report(&self, top: usize) -> Result<Report> {
-        let (StoredPolicy { rules, runtime, .. }, now) = (&self.state.current, clock::now());
+        let (StoredPolicy { rules, runtime, .. }, now) = (&*self.state.current, clock::now());
         let snapshot = Snapshot {
             rules,
             ids: &runtime.ids,

@@ -1,165 +1,154 @@
-//! Writes a policy to a bank and to blobs that no frame reads yet.
+//! Writes a policy to a slot and to block arrays that no frame reads yet.
 
 use anyhow::{Result, bail};
 use bytemuck::Zeroable;
-use shaper_common::counters::{RULES_IN_CHUNK, RuleState};
-use shaper_common::policy::{BANKS, BLOB_SLOTS, Place, mode};
-use shaper_common::select::{Index, Node};
+use shaper_common::abi::{
+    BLOCK_ARRAYS, Block, Counters, DocumentRef, POLICY_SLOTS, PolicySlot, PrefixFilter,
+    RULES_IN_CHUNK, RuleId, RuleState, StoredMode, Trees,
+};
 
 use super::change::Change;
-use super::maps::{self, BPF_F_INNER_MAP, BPF_F_MMAPABLE, Slots};
+use super::maps::{self, BPF_F_INNER_MAP, BPF_F_MMAPABLE, MapOfMaps};
 use super::open::Store;
-use super::stored::{self, OpenBlob, Runtime, StoredPolicy, part};
+use super::stored::{self, Part, Runtime, StoredPolicy};
 use crate::compile::rule::Draft;
-use crate::compile::{self, Blob};
+use crate::compile::{self, BlockArray};
 use crate::kernel::sys::clock;
-use crate::region::Region;
-use crate::report::counters_of;
+use crate::report::{counters_of, state_of};
 
-/// A bank that is written but for its rules, which wait for the moment of the switch.
-pub(crate) struct Staged {
-    pub bank: usize,
-    pub rules: Option<NewRules>,
-}
-
-pub(crate) struct NewRules {
-    pub drafts: Vec<(u32, Draft)>,
-    /// For those that the bank cannot hold.
-    pub blob: Region<Node>,
+/// A policy that is written but for its new rules, which wait for the moment of the commit.
+pub struct Written {
+    pub policy: StoredPolicy,
+    pub drafts: Vec<(RuleId, Draft)>,
 }
 
 impl Store {
-    /// Writes `base` with `change` to a free bank. Rules keep the identities that they have in
+    /// Writes `base` with `change` to a free slot. Rules keep the identities that they have in
     /// `runtime` or in `suspended`.
-    pub(crate) fn stage(
-        &mut self,
-        bank: usize,
+    pub(super) fn write_slot(
+        &self,
+        number: usize,
         base: &StoredPolicy,
         change: Change,
         runtime: &mut Runtime,
         suspended: &StoredPolicy,
-    ) -> Result<Staged> {
+    ) -> Result<Written> {
         change.check(base)?;
-        let mut staged = Staged { bank, rules: None };
-        self.banks.as_mut().copy_within(base.bank..=base.bank, bank);
-        self.head().shelves[bank].set(base.shelf);
-        let mut features = self.banks[bank].features;
+        let mut slot: Box<PolicySlot> = Box::new(self.slots.read(base.slot));
+        let (header, mut drafts) = (&mut slot.header, Vec::new());
+        self.head().documents[number].set(base.documents);
         if let Some(mode) = change.mode {
-            self.banks.as_mut()[bank].mode = mode.map_or(mode::OFF, |mode| mode as u32);
+            header.mode = StoredMode::new(mode);
         }
         if let Some(rules) = &change.rules {
             let earlier = std::mem::take(&mut runtime.ids);
             runtime.ids = earlier.succeed(rules, Some(&suspended.runtime.ids));
             let compiled = compile::compile(rules, &runtime.ids, clock::clocks())?;
-            self.open_accounts(runtime, |name| {
+            self.provide_states(runtime, |name| {
                 !earlier.rules.contains_key(name) && !suspended.runtime.ids.rules.contains_key(name)
             })?;
-            let (index, blob) = self.place(
-                bank,
-                part::RULES,
-                (compiled.blob, compiled.index),
-                &stored::write_rules(rules, runtime)?,
-            )?;
-            self.banks.as_mut()[bank].selector.index = index;
-            (features, staged.rules) =
-                (compiled.features, Some(NewRules { drafts: compiled.drafts, blob: blob.nodes }));
+            let document = stored::write_rules(rules, runtime)?;
+            header.rules =
+                self.add(number, Part::Rules, (compiled.blocks, compiled.trees), &document)?;
+            (slot.fields, drafts) = (*compiled.fields, compiled.drafts);
         }
         if let Some(lists) = &change.lists {
-            self.banks.as_mut()[bank].lists =
-                self.place_list(bank, part::LISTS, lists, compile::lists::lasting)?;
+            header.lists = self.add_list(number, Part::Lists, lists, compile::lists::lasting)?;
+            header.listed = lists.prefix_count() as u64;
         }
         if let Some(timed) = &change.timed {
-            self.banks.as_mut()[bank].timed =
-                self.place_list(bank, part::TIMED, timed, compile::lists::timed)?;
+            header.timed = self.add_list(number, Part::Timed, timed, compile::lists::timed)?;
         }
-        let rule_count = change.rules.as_ref().unwrap_or(&base.rules).len();
-        compile::set_features(&mut self.banks.as_mut()[bank], features, rule_count);
-        Ok(staged)
+        let (rules, runtime) = match change.rules {
+            Some(rules) => (rules, runtime.clone()),
+            None => (base.rules.clone(), base.runtime.clone()),
+        };
+        header.features = compile::features_of(header, &rules);
+        let policy =
+            StoredPolicy { rules, runtime, ..StoredPolicy::unread(self.head(), number, *header)? };
+        slot.filter = filter_of(&policy);
+        self.slots.write(number, bytemuck::bytes_of(&*slot));
+        Ok(Written { policy, drafts })
     }
 
     /// Makes room for the rules' shared state, and starts the new ones from zero.
-    fn open_accounts(
-        &mut self,
-        runtime: &mut Runtime,
-        is_new: impl Fn(&str) -> bool,
-    ) -> Result<()> {
-        while runtime.chunks.len() * RULES_IN_CHUNK < runtime.ids.ids_used as usize {
+    fn provide_states(&self, runtime: &mut Runtime, is_new: impl Fn(&str) -> bool) -> Result<()> {
+        while runtime.chunks.len() * RULES_IN_CHUNK < runtime.ids.used as usize {
             let chunk =
                 maps::create_array::<{ size_of::<RuleState>() }>(RULES_IN_CHUNK, BPF_F_MMAPABLE)?;
-            Slots::new(&self.maps, maps::RULES)?.fill(runtime.chunks.len() as u32, &chunk)?;
+            MapOfMaps::new(&self.maps, maps::RULES)?.fill(runtime.chunks.len() as u32, &chunk)?;
             runtime.chunks.push(chunk.info()?.id());
         }
         let (states, cpus) = (Self::rule_states(runtime)?, self.cpus()?);
         for (_, identity) in runtime.ids.rules.iter_mut().filter(|(name, _)| is_new(name)) {
-            identity.baseline = counters_of(identity.id, &states, &cpus);
-            states[identity.id as usize / RULES_IN_CHUNK][identity.id as usize % RULES_IN_CHUNK]
-                .total
-                .reset();
+            let counted = counters_of(identity.id(), &states, &cpus);
+            identity.baseline = (counted != Counters::default()).then(|| counted.into());
+            state_of(&states, identity.id()).inspect(|state| state.total.reset());
         }
         Ok(())
     }
 
-    fn place_list<T: Default + PartialEq + serde::Serialize>(
-        &mut self,
-        bank: usize,
-        part: usize,
+    fn add_list<T: Default + PartialEq + serde::Serialize>(
+        &self,
+        slot: usize,
+        part: Part,
         list: &T,
-        compile: fn(&T) -> Result<(Blob, Index)>,
-    ) -> Result<Index> {
+        compile: fn(&T) -> Result<(BlockArray, Trees)>,
+    ) -> Result<Trees> {
         if *list == T::default() {
-            self.shelve(bank, part, Place::default());
-            return Ok(Index::zeroed());
+            self.refer(slot, part, DocumentRef::default());
+            return Ok(Trees::zeroed());
         }
-        Ok(self.place(bank, part, compile(list)?, &serde_json::to_vec(list)?)?.0)
+        self.add(slot, part, compile(list)?, &serde_json::to_vec(list)?)
     }
 
-    /// Puts a compiled blob, and behind it the document that it came from, in a free slot.
-    fn place(
-        &mut self,
-        bank: usize,
-        part: usize,
-        (blob, index): (Blob, Index),
+    /// Puts compiled blocks, and behind them the document that they came from, in a new array.
+    fn add(
+        &self,
+        slot: usize,
+        part: Part,
+        (BlockArray(blocks), trees): (BlockArray, Trees),
         document: &[u8],
-    ) -> Result<(Index, OpenBlob)> {
-        let offset = size_of_val(&*blob.0);
-        let length = (offset + document.len()).div_ceil(size_of::<Node>());
+    ) -> Result<Trees> {
+        let length = blocks.len() + document.len().div_ceil(size_of::<Block>());
         let map =
-            maps::create_array::<{ size_of::<Node>() }>(length, BPF_F_MMAPABLE | BPF_F_INNER_MAP)?;
-        let mut nodes = maps::region::<Node>(&map)?;
-        nodes.as_mut()[..blob.0.len()].copy_from_slice(&blob.0);
-        bytemuck::cast_slice_mut(nodes.as_mut())[offset..][..document.len()]
-            .copy_from_slice(document);
+            maps::create_array::<{ size_of::<Block>() }>(length, BPF_F_MMAPABLE | BPF_F_INNER_MAP)?;
+        let region = maps::region::<shaper_common::abi::Shared<Block>>(&map)?;
+        region.write(0, bytemuck::cast_slice(&blocks));
+        region.write(blocks.len(), document);
 
-        let taken = self.slots_of(0..BANKS);
-        let Some(slot) = (0..BLOB_SLOTS as u32).find(|slot| !taken.contains(slot)) else {
-            bail!("no slot is free")
+        let taken = self.arrays_of(0..POLICY_SLOTS);
+        let Some(array) = (0..BLOCK_ARRAYS as u32).find(|array| !taken.contains(array)) else {
+            bail!("there is no room for another block array")
         };
-        // Shelved before it is filled, so that a sweep finds it whenever we are killed.
-        self.shelve(
-            bank,
-            part,
-            Place {
-                map_id: map.info()?.id(),
-                slot,
-                offset: offset as u64,
-                length: document.len() as u64,
-            },
-        );
-        Slots::new(&self.maps, maps::BLOBS)?.fill(slot, &map)?;
-        Ok((Index { blob: slot, ..index }, OpenBlob { map, nodes }))
+        let (offset, length) = (size_of_val(&*blocks) as u64, document.len() as u64);
+        // Referred to before it is put in, so that a sweep finds it whenever we are killed.
+        self.refer(slot, part, DocumentRef { map_id: map.info()?.id(), array, offset, length });
+        MapOfMaps::new(&self.maps, maps::BLOCKS)?.fill(array, &map)?;
+        Ok(Trees { array, ..trees })
     }
 
-    fn shelve(&self, bank: usize, part: usize, place: Place) {
-        let mut shelf = self.head().shelves[bank].get();
-        shelf[part] = place;
-        self.head().shelves[bank].set(shelf);
+    fn refer(&self, slot: usize, part: Part, document: DocumentRef) {
+        let mut documents = self.head().documents[slot].get();
+        documents[part as usize] = document;
+        self.head().documents[slot].set(documents);
     }
 
-    pub(crate) fn slots_of(&self, banks: impl Iterator<Item = usize>) -> Vec<u32> {
-        banks
-            .flat_map(|bank| self.head().shelves[bank].get())
-            .filter(|place| place.map_id != 0)
-            .map(|place| place.slot)
+    pub(super) fn arrays_of(&self, slots: impl Iterator<Item = usize>) -> Vec<u32> {
+        slots
+            .flat_map(|slot| self.head().documents[slot].get())
+            .filter(|document| document.map_id != 0)
+            .map(|document| document.array)
             .collect()
     }
+}
+
+fn filter_of(policy: &StoredPolicy) -> PrefixFilter {
+    let (header, mut filter) = (&policy.header, PrefixFilter::zeroed());
+    for (part, trees) in
+        [(Part::Rules, header.rules), (Part::Lists, header.lists), (Part::Timed, header.timed)]
+    {
+        policy.blocks(part).inspect(|blocks| filter.add(&blocks.read(trees.filter as usize)));
+    }
+    filter
 }

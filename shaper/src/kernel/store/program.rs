@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Map, MapData};
 use aya::programs::{Program, ProgramError, ProgramInfo, loaded_programs};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
-use shaper_common::table::WAYS;
+use shaper_common::abi::WAYS;
 
 use super::maps::{self, Maps};
 
@@ -24,8 +24,8 @@ pub const DIVERTER: &str = "shaper_wait";
 pub struct Options {
     pub capacity: u32,
     pub has_ethernet_header: bool,
-    /// Take the time from [`shaper_common::policy::Head::test_time`].
-    pub test_clock: bool,
+    /// Unless zero, take the time from [`shaper_common::abi::Head::test_time`], in ticks this long.
+    pub test_tick_ns: u32,
 }
 
 pub struct Programs(Ebpf);
@@ -36,13 +36,12 @@ impl Programs {
         options: Options,
         adopted: impl Fn(&str) -> Option<&'a MapData>,
     ) -> Result<(Self, Maps)> {
-        let (bare_ip, test_clock) =
-            (u8::from(!options.has_ethernet_header), u8::from(options.test_clock));
+        let bare_ip = u8::from(!options.has_ethernet_header);
         let mut loader = EbpfLoader::new();
         loader.btf(None).verifier_log_level(VerifierLogLevel::STATS);
         loader.override_global("BARE_IP", &bare_ip, true).override_global(
-            "TEST_CLOCK",
-            &test_clock,
+            "TEST_TICK_NS",
+            &options.test_tick_ns,
             true,
         );
         for (name, length) in [

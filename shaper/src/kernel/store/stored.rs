@@ -6,14 +6,19 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::MapData;
+use bytemuck::Zeroable;
+use ipnet::IpNet;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use shaper_common::policy::{Head, LAYOUT_VERSION, Place, Shelf};
-use shaper_common::select::Node;
+use shaper_common::abi::{
+    Block, DocumentRef, Documents, Head, LAYOUT_VERSION, Packet, PacketFlags, Rule as CompiledRule,
+    RuleId, Shared, SlotHeader,
+};
 
 use super::maps;
 use crate::compile::ids::RuleIds;
-use crate::policy::lists::{Lists, Timed};
+use crate::policy::lists::{Action, Lists, Timed};
+use crate::policy::prefix::to_words;
 use crate::policy::{Key, Policy, Rule, Rules};
 use crate::region::Region;
 
@@ -23,12 +28,17 @@ pub(crate) fn is_our_layout(head: &Head) -> bool {
     head.layout_version.get() == LAYOUT_VERSION
 }
 
-/// The documents of a [`Shelf`].
-pub(crate) mod part {
-    pub const RULES: usize = 0;
-    pub const LISTS: usize = 1;
-    pub const TIMED: usize = 2;
+/// The places in [`Documents`].
+#[derive(Clone, Copy)]
+pub enum Part {
+    Rules,
+    Lists,
+    Timed,
 }
+
+/// The deadline of an entry among the timed ones that does not lapse. Beside long lists, a few new
+/// entries go there, so that those lists need not be compiled again.
+pub const LASTING: u64 = u64::MAX;
 
 #[derive(Serialize, Deserialize)]
 struct RulesDocument<R> {
@@ -52,7 +62,7 @@ pub struct Runtime {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct LiftedBan {
-    pub slot: u32,
+    pub index: u32,
     pub id: u64,
     pub until_ns: u64,
 }
@@ -88,36 +98,31 @@ pub fn read_rules<R: DeserializeOwned>(document: &[u8]) -> Result<(Rules, R)> {
     Ok((rules, document.runtime))
 }
 
-/// A blob, kept alive by our handle even if a commit replaces it.
-pub(crate) struct OpenBlob {
+/// A block array, kept alive by our handle even if a commit replaces it.
+pub struct OpenArray {
     pub map: MapData,
-    pub nodes: Region<Node>,
+    pub blocks: Region<Shared<Block>>,
 }
 
 /// One whole policy as it is stored. The lists, which may be long, are read only when asked for.
 pub struct StoredPolicy {
     pub rules: Rules,
     pub runtime: Runtime,
-    pub(crate) bank: usize,
-    pub(crate) shelf: Shelf,
-    pub(crate) blobs: [Option<OpenBlob>; 3],
+    pub(crate) slot: usize,
+    /// As it was when it was read; zeroes under another layout than ours.
+    pub(crate) header: SlotHeader,
+    pub(crate) documents: Documents,
+    pub(crate) arrays: [Option<OpenArray>; 3],
 }
 
 impl StoredPolicy {
-    /// Reads a bank's documents. Under another layout than ours the runtime is left empty.
-    pub(crate) fn open(head: &Head, bank: usize) -> Result<Self> {
-        let shelf = head.shelves[bank].get();
-        let open = |place: &Place| {
-            let map = (place.map_id != 0).then(|| MapData::from_id(place.map_id)).transpose()?;
-            map.map(|map| anyhow::Ok(OpenBlob { nodes: maps::region(&map)?, map })).transpose()
-        };
-        let blobs = [open(&shelf[0])?, open(&shelf[1])?, open(&shelf[2])?];
-        let mut stored =
-            Self { rules: Rules::default(), runtime: Runtime::default(), bank, shelf, blobs };
-        if let Some(document) = stored.document(part::RULES) {
+    /// Reads a slot's documents. Under another layout than ours the runtime is left empty.
+    pub(crate) fn open(head: &Head, slot: usize, header: SlotHeader) -> Result<Self> {
+        let mut stored = Self::unread(head, slot, header)?;
+        if let Some(document) = stored.document(Part::Rules) {
             (stored.rules, stored.runtime) = match is_our_layout(head) {
-                true => read_rules(document),
-                false => read_rules(document)
+                true => read_rules(&document),
+                false => read_rules(&document)
                     .map(|(rules, serde::de::IgnoredAny)| (rules, Runtime::default())),
             }
             .map_err(|error| anyhow::anyhow!("cannot read the stored policy: {error:#}"))?;
@@ -125,25 +130,93 @@ impl StoredPolicy {
         Ok(stored)
     }
 
-    pub fn document(&self, part: usize) -> Option<&[u8]> {
-        let Place { offset, length, .. } = self.shelf[part];
-        bytemuck::cast_slice(&self.blobs[part].as_ref()?.nodes)
-            .get(offset as usize..(offset + length) as usize)
+    /// The same, for a caller that knows the rules and their runtime.
+    pub(crate) fn unread(head: &Head, slot: usize, header: SlotHeader) -> Result<Self> {
+        let documents = head.documents[slot].get();
+        let open = |place: &DocumentRef| {
+            let map = (place.map_id != 0).then(|| MapData::from_id(place.map_id)).transpose()?;
+            map.map(|map| anyhow::Ok(OpenArray { blocks: maps::region(&map)?, map })).transpose()
+        };
+        let arrays = [open(&documents[0])?, open(&documents[1])?, open(&documents[2])?];
+        let (rules, runtime) = Default::default();
+        Ok(Self { rules, runtime, slot, header, documents, arrays })
     }
 
-    fn read<T: DeserializeOwned + Default>(&self, part: usize) -> Result<T> {
+    pub(crate) fn blocks(&self, part: Part) -> Option<&Region<Shared<Block>>> {
+        Some(&self.arrays[part as usize].as_ref()?.blocks)
+    }
+
+    pub(crate) fn compiled_rule(&self, id: RuleId) -> Option<CompiledRule> {
+        Some(self.blocks(Part::Rules)?.read(id.0 as usize))
+    }
+
+    /// Every document starts with a block.
+    pub fn document(&self, part: Part) -> Option<Vec<u8>> {
+        let DocumentRef { offset, length, .. } = self.documents[part as usize];
+        Some(self.blocks(part)?.read_bytes(offset as usize / size_of::<Block>(), length as usize))
+    }
+
+    /// A document as it is stored.
+    pub(crate) fn read<T: DeserializeOwned + Default>(&self, part: Part) -> Result<T> {
         self.document(part).map_or_else(
             || Ok(T::default()),
-            |document| serde_json::from_slice(document).context("cannot read the stored lists"),
+            |document| serde_json::from_slice(&document).context("cannot read the stored lists"),
         )
     }
 
+    /// The entries that do not lapse.
     pub fn lists(&self) -> Result<Lists> {
-        self.read(part::LISTS)
+        self.with_latest(self.read(Part::Lists)?)
     }
 
+    /// Those of [`Self::lists`] among which are all that cover one of `prefixes` with `action`. It
+    /// reads the long lists only if they have any.
+    pub fn lists_around(&self, prefixes: &[IpNet], action: Action) -> Result<Lists> {
+        let may_cover = |prefix: &IpNet| match self.long_lists_give(prefix) {
+            RuleId::DEFAULT => false,
+            RuleId::DENY => action == Action::Deny,
+            _ => true,
+        };
+        if prefixes.iter().any(may_cover) {
+            self.lists()
+        } else {
+            self.with_latest(Lists::default())
+        }
+    }
+
+    /// What the compiled lists make of a prefix's first address.
+    pub(crate) fn long_lists_give(&self, prefix: &IpNet) -> RuleId {
+        let flags = if prefix.addr().is_ipv6() { PacketFlags::IPV6 } else { PacketFlags::empty() };
+        let packet = Packet { source: to_words(prefix.network()), flags, ..Packet::zeroed() };
+        let block = |_, index: u32| Some(self.blocks(Part::Lists)?.read::<Block>(index as usize));
+        RuleId(self.header.lists.find(block, &packet))
+    }
+
+    /// Adds the lasting entries that lie among the timed ones.
+    pub(crate) fn with_latest(&self, mut lists: Lists) -> Result<Lists> {
+        let timed: Timed = self.read(Part::Timed)?;
+        for action in Action::BOTH {
+            for (name, entries) in &timed[action] {
+                let mut latest = entries.iter().filter(|entry| *entry.1 == LASTING).peekable();
+                if latest.peek().is_some() {
+                    let list = lists.commands[action].entry(name.clone()).or_default();
+                    *list = list.iter().chain(latest.map(|entry| entry.0)).copied().collect();
+                }
+            }
+        }
+        Ok(lists)
+    }
+
+    /// The entries that lapse.
     pub fn timed(&self) -> Result<Timed> {
-        self.read(part::TIMED)
+        let mut timed: Timed = self.read(Part::Timed)?;
+        for action in Action::BOTH {
+            timed[action].retain(|_, entries| {
+                entries.retain(|_, until| *until != LASTING);
+                !entries.is_empty()
+            });
+        }
+        Ok(timed)
     }
 
     /// The part that a policy file gives, from this policy's `lists`.

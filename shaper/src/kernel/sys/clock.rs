@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use nix::time::{ClockId, clock_getres, clock_gettime};
-use shaper_common::time::Nanos;
+use shaper_common::abi::Nanos;
 
 use crate::compile::rule::Clocks;
 

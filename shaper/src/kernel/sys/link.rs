@@ -13,9 +13,9 @@ use netlink_packet_route::link::{
     InfoKind, LinkAttribute, LinkFlags, LinkInfo, LinkLayerType, LinkMessage, LinkXdp,
 };
 
-use super::mode::Mode;
 use super::netlink::{self, Refusal};
 use crate::error::quoted;
+use shaper_common::abi::Mode;
 
 const XDP_FLAGS_SKB_MODE: u32 = 1 << 1;
 const XDP_FLAGS_DRV_MODE: u32 = 1 << 2;

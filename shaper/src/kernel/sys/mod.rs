@@ -4,6 +4,5 @@ pub mod clock;
 pub mod ethtool;
 pub mod link;
 pub mod lock;
-pub mod mode;
 pub mod netlink;
 pub mod privilege;

@@ -1,0 +1,90 @@
+//! Named bit fields, for state that must change in one compare-and-swap.
+
+/// A run of bits within a word.
+#[derive(Clone, Copy)]
+pub(crate) struct Field {
+    shift: u32,
+    width: u32,
+}
+
+impl Field {
+    /// The lowest `width` bits.
+    pub const fn first(width: u32) -> Self {
+        Self { shift: 0, width }
+    }
+
+    /// The `width` bits above this field.
+    pub const fn then(self, width: u32) -> Self {
+        assert!(self.shift + self.width + width <= u64::BITS);
+        Self { shift: self.shift + self.width, width }
+    }
+
+    #[inline(always)]
+    pub const fn max(self) -> u64 {
+        (1 << self.width) - 1
+    }
+
+    #[inline(always)]
+    pub const fn mask(self) -> u64 {
+        self.max() << self.shift
+    }
+
+    #[inline(always)]
+    pub const fn top_bit(self) -> u64 {
+        1 << (self.shift + self.width - 1)
+    }
+
+    #[inline(always)]
+    pub const fn get(self, word: u64) -> u64 {
+        (word >> self.shift) & self.max()
+    }
+
+    #[inline(always)]
+    pub const fn is_set(self, word: u64) -> bool {
+        word & self.mask() != 0
+    }
+
+    /// A word that holds only this field, with the low bits of `value`.
+    #[inline(always)]
+    pub const fn of(self, value: u64) -> u64 {
+        (value & self.max()) << self.shift
+    }
+
+    #[inline(always)]
+    pub const fn with(self, word: u64, value: u64) -> u64 {
+        (word & !self.mask()) | self.of(value)
+    }
+
+    /// The field's value plus `amount`, or its greatest value.
+    #[inline(always)]
+    pub fn plus(self, word: u64, amount: u64) -> u64 {
+        (self.get(word) + amount).min(self.max())
+    }
+
+    /// How far `now` is past the field's value, on a counter that wraps at the field's width.
+    #[inline(always)]
+    pub const fn behind(self, word: u64, now: u64) -> u64 {
+        now.wrapping_sub(word >> self.shift) & self.max()
+    }
+}
+
+/// Hides a value from the compiler, so that it keeps the arithmetic around it as written.
+#[inline(always)]
+pub(crate) fn opaque(value: u64) -> u64 {
+    #[cfg(target_arch = "bpf")]
+    #[expect(unsafe_code, reason = "`black_box` would go through the stack")]
+    let value = {
+        let mut value = value;
+        // SAFETY: it copies a register to itself.
+        unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(pure, nomem, nostack)) };
+        value
+    };
+    value
+}
+
+/// `0..count`, as a loop that the compiler does not unroll. Unrolled, the rounds' results wait on
+/// the stack, and the verifier walks every combination of them.
+#[inline(always)]
+pub(crate) fn rolled(count: u32) -> core::ops::Range<u32> {
+    0..opaque(count.into()) as u32
+}

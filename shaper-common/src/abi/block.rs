@@ -1,0 +1,117 @@
+//! The parts of a compiled policy whose size varies. They lie in arrays of equal blocks, which are
+//! written once.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::packet::PacketFlags;
+use super::rule::RuleId;
+use super::time::Nanos;
+
+/// Room for the block arrays of the policies in force and of those being written.
+pub const BLOCK_ARRAYS: usize = 16;
+
+/// A rule, a node of a tree, a run of clauses or deadlines, or part of a bitmap.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Block(pub [u64; 64]);
+
+pub const BITS_IN_BLOCK: usize = size_of::<Block>() * 8;
+
+impl Block {
+    /// For the block of a bitmap in which `bit` lies.
+    #[inline(always)]
+    pub(crate) const fn has_bit(&self, bit: usize) -> bool {
+        self.0[bit % BITS_IN_BLOCK / 64] >> (bit % 64) & 1 != 0
+    }
+}
+
+/// The way into a block array's two search trees. All zeroes gives zero for every address.
+///
+/// The values of the lists' trees are the ids of `allow` and `deny`. Those of the timed entries'
+/// count [`Deadlines`] from the start of the array. Those of the rules' are ids or, with
+/// [`Self::CLAUSES`], the first block of a list of [`Clause`]s.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Trees {
+    pub array: u32,
+    /// The links for IPv4 and IPv6.
+    pub roots: [u32; 2],
+    /// The first block of the trees' own [`super::PrefixFilter`], which only the loader reads.
+    pub filter: u32,
+    /// The first block of a finer filter for IPv4, if there is one. It has a bit for each group of
+    /// addresses that share so many bits.
+    pub summary: u32,
+    pub summary_bits: u32,
+}
+
+impl Trees {
+    /// A link is a value or, with this bit, the block to go on with.
+    pub const BRANCH: u32 = 1 << 31;
+    pub const CLAUSES: u32 = 1 << 30;
+    /// Enough for four million prefixes of either family.
+    pub const MAX_DEPTH: usize = 5;
+}
+
+pub const IPV4_FANOUT: usize = 64;
+pub const IPV6_FANOUT: usize = 25;
+
+/// Sorted starts of ranges, and a link for each. Unused places repeat the last.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Ipv4Node {
+    pub starts: [u32; IPV4_FANOUT],
+    pub links: [u32; IPV4_FANOUT],
+}
+
+/// The same, with each start as its upper and lower half.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Ipv6Node {
+    pub starts: [[u64; 2]; IPV6_FANOUT],
+    pub links: [u32; IPV6_FANOUT],
+    pub padding: [u32; 3],
+}
+
+/// Until when a range is allowed and denied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(C)]
+pub struct Deadlines {
+    pub allowed_until: Nanos,
+    pub denied_until: Nanos,
+}
+
+pub const DEADLINES_IN_BLOCK: usize = size_of::<Block>() / size_of::<Deadlines>();
+
+/// Rules that may compete for one source, besides `default`.
+pub const MAX_CLAUSES: usize = 64;
+pub const CLAUSES_IN_BLOCK: usize = size_of::<Block>() / size_of::<Clause>();
+pub const SIEVE_PORTS: usize = 64;
+
+/// A set of ports: a range, which a bitmap may thin out.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct PortTest {
+    pub first: u16,
+    /// The last port less the first.
+    pub span: u16,
+    /// A block that lists, for each [`BITS_IN_BLOCK`] ports, the block with their bits; zero for none.
+    pub bitmap: u32,
+}
+
+/// What a rule that names a source asks of a frame's other fields.
+///
+/// A list of these follows its sieve: a block that has, for each remainder of a port by
+/// [`SIEVE_PORTS`], a bit for each clause that such a port may match.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Clause {
+    pub port: PortTest,
+    pub source_port: PortTest,
+    pub rule: RuleId,
+    /// The protocol, masked with `protocol_mask`, is one of these.
+    pub protocols: [u8; 2],
+    pub protocol_mask: u8,
+    /// These must be set.
+    pub flags: PacketFlags,
+    pub padding: u64,
+}

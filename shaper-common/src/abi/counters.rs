@@ -1,0 +1,76 @@
+//! What is counted of each rule, and what else its CPUs share.
+
+use bytemuck::Zeroable;
+
+use super::rule::Unit;
+use super::shared::{Shared, Word};
+use super::source::Account;
+use super::verdict::Verdict;
+
+/// What became of a frame, as far as counting goes. Each frame has one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Passed,
+    Dropped,
+    /// Passed only because of monitor mode.
+    WouldDrop,
+    Delayed,
+}
+
+/// A source counts the first so many, and a delayed frame as passed.
+pub const SOURCE_FATES: usize = 3;
+
+/// A place in [`Counters`].
+#[derive(Clone, Copy)]
+pub struct Counter(pub usize);
+
+impl Counter {
+    pub const COUNT: usize = 16;
+    const FIRST_REASON: usize = 8;
+
+    /// Dropped packets are not here, but under their reasons.
+    #[inline(always)]
+    pub const fn of(fate: Fate, unit: Unit) -> Self {
+        Self(2 * fate as usize + unit as usize)
+    }
+
+    #[inline(always)]
+    pub const fn dropped_for(reason: Verdict) -> Self {
+        Self(Self::FIRST_REASON.wrapping_add(reason.reason()))
+    }
+}
+
+/// The counts of one rule id. They are never reset: a later rule with the id starts from a baseline.
+pub type Counters = [u64; Counter::COUNT];
+
+/// Rule states come in maps of this many, which the loader adds as a policy needs them.
+pub const RULES_IN_CHUNK: usize = 1024;
+/// Enough for a full policy to be replaced by one with other names, during a trial.
+pub const MAX_CHUNKS: usize = 3 * 65_536 / RULES_IN_CHUNK + 1;
+
+/// What all CPUs share of a rule.
+#[derive(Zeroable)]
+#[repr(C, align(64))]
+pub struct RuleState {
+    pub total: Total,
+    /// For a rule that has no counters on each CPU.
+    pub counters: [Word; Counter::COUNT],
+}
+
+#[derive(Zeroable)]
+#[repr(C, align(64))]
+pub struct Total {
+    pub account: Account,
+    pub refusal: Latest,
+    pub established_refusal: Latest,
+    pub established_frame: Latest,
+}
+
+/// The stamp at which something last happened. All zeroes is never.
+#[derive(Zeroable)]
+#[repr(transparent)]
+pub struct Latest(pub(crate) Shared<u64>);
+
+impl Latest {
+    pub(crate) const BIAS: u64 = 1 << 32;
+}

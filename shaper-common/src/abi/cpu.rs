@@ -1,0 +1,201 @@
+//! What each CPU keeps to itself, so that a flood on many CPUs shares no written cache line.
+//!
+//! Much of it is the *tick cache*. Reading the clock costs as much as all the rest of a decision,
+//! while reading the kernel's tick is one load. So time stands still for a CPU within a tick, and
+//! whatever follows from the time and the policy is worked out once: for the policy in [`Tick`], and
+//! for each rule that the CPU meets in a [`CachedRule`].
+
+use bitflags::bitflags;
+use bytemuck::{Pod, Zeroable};
+
+use super::counters::Counters;
+use super::packet::Packet;
+use super::rule::{Grouping, RuleFlags, RuleId};
+use super::slot::{Features, StoredMode};
+use super::source::{Status, TableShape};
+use super::time::Nanos;
+use super::verdict::Events;
+
+/// Rules with an id below this are counted on each CPU.
+pub const RULES_COUNTED_PER_CPU: usize = 128;
+pub const CACHED_RULES: usize = 32;
+pub const CACHED_DROPS: usize = 64;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Cpu {
+    pub frame: Frame,
+    pub tick: Tick,
+    pub admission: Admission,
+    pub log_quota: Quota,
+    pub warning_quota: Quota,
+    pub capture_quota: Quota,
+    /// By the remainder of the rule's id.
+    pub rules: [CachedRule; CACHED_RULES],
+    /// For drops, and for those that monitor mode spares; then by the remainder of the entry's index.
+    pub drops: [[PendingDrops; CACHED_DROPS]; 2],
+    pub counters: [Counters; RULES_COUNTED_PER_CPU],
+}
+
+// The kernel's limit on a per-CPU value.
+const _: () = assert!(size_of::<Cpu>() <= 32 << 10);
+
+impl Cpu {
+    /// The cache's line for a rule. It holds that rule from the end of classifying.
+    #[inline(always)]
+    pub fn rule(&self, id: RuleId) -> &CachedRule {
+        &self.rules[id.0 as usize % CACHED_RULES]
+    }
+
+    #[inline(always)]
+    pub fn rule_mut(&mut self, id: RuleId) -> &mut CachedRule {
+        &mut self.rules[id.0 as usize % CACHED_RULES]
+    }
+}
+
+/// Packets and bytes, by [`super::Unit`]. A merged frame is several packets.
+pub type Size = [u64; 2];
+
+/// The frame being decided.
+///
+/// It lives in the map and not on the stack: the stack is small, and the verifier knows nothing of
+/// a map's contents, so it checks later stages once and not once for each kind of header.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Frame {
+    pub packet: Packet,
+    pub size: Size,
+    pub rule: RuleId,
+    /// They gather until `shaper log` takes them, or the tick ends.
+    pub events: Events,
+    /// Set for a frame that goes through the queue.
+    pub delay_ns: u64,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Tick {
+    /// The kernel's tick plus [`super::Head::commits`], so that it changes with either.
+    pub key: u64,
+    /// Rises with each new key, in steps that leave room for a rule's id.
+    pub generation: u64,
+    pub slot: u32,
+    pub features: Features,
+    /// Whether `shaper log` or `shaper capture` is listening.
+    pub is_observed: u32,
+    pub mode: StoredMode,
+    pub table: TableShape,
+    pub now: Nanos,
+    /// The block array that has the rules.
+    pub rules: u32,
+    pub padding: u32,
+}
+
+/// What follows for a rule from the mode and from the state of its total.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Conditions(u16);
+
+bitflags! {
+    impl Conditions: u16 {
+        const DECIDED_IN_XDP = 1;
+        const DECIDED_IN_TC = 1 << 1;
+        /// The total has refused nothing lately, or there is none.
+        const CALM = 1 << 2;
+        /// Enough of the total is spent that it matters who took it.
+        const BUSY = 1 << 3;
+        /// The total has lately refused an established source.
+        const CROWDED = 1 << 4;
+    }
+}
+
+/// The part of a limit's depth that a frame may draw on, in 256ths.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Share(pub u32);
+
+/// A rule as it stands in this tick.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct CachedRule {
+    /// [`Tick::generation`] plus the rule's id, while the rest holds.
+    pub key: u64,
+    pub flags: RuleFlags,
+    pub conditions: Conditions,
+    /// The total has refused a frame that had this share and so many bytes. Until the tick is over
+    /// it will refuse any that has no more and is no smaller.
+    pub refused_share: Share,
+    pub refused_bytes: u64,
+    /// What all sources have in common that are up to date and not banned.
+    pub current: Status,
+    /// By [`super::Standing`].
+    pub shares: [Share; 4],
+    pub grouping: Grouping,
+    /// By [`super::Scope`], then by [`super::Unit`].
+    pub limits: [[CachedLimit; 2]; 3],
+    pub subwindow: u64,
+}
+
+/// A limit as it stands in this tick. See [`crate::limit`].
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct CachedLimit {
+    /// The tokens that a packet or a byte costs; zero if there is no limit.
+    pub price: u64,
+    /// The bits of a word that hold its height.
+    pub mask: u64,
+    pub floor: u64,
+    pub depth: u64,
+    pub queue: u64,
+}
+
+/// One CPU's part in filling the table.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Admission {
+    /// Frames that are to miss a full set before the next is let in.
+    pub skip: u64,
+    /// Packets that were decided with no entry.
+    pub untracked: u64,
+    pub evictions: u64,
+    pub period: u64,
+    /// Frames that have missed a full set in this period, and those that `skip` waits for.
+    pub misses: u64,
+    pub earlier_misses: u64,
+    pub random: u64,
+    /// The least claim so far, and its way. In a local, each value would be a state to verify.
+    pub weakest: u64,
+}
+
+/// Drops of one source that a CPU has not yet added to its entry. With these, a source that floods
+/// from many CPUs writes no shared memory. Readers add them in.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct PendingDrops {
+    pub id: u64,
+    /// Laid out as [`super::Entry::counts`].
+    pub counts: u64,
+    pub index: u32,
+    pub stamp: u32,
+}
+
+/// Lets something happen a bounded number of times in each period.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Quota {
+    period: u64,
+    used: u64,
+}
+
+impl Quota {
+    /// Says whether `period` has seen fewer than `most`, and if so counts one more.
+    #[inline(always)]
+    pub fn take(&mut self, period: u64, most: u64) -> bool {
+        if self.period != period {
+            *self = Self { period, used: 0 };
+        }
+        let has_room = self.used < most;
+        self.used += u64::from(has_room);
+        has_room
+    }
+}

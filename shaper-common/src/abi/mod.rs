@@ -1,0 +1,31 @@
+//! What lies in the maps: plain data, and the names of its bits.
+//!
+//! A change to any type or constant here needs a new [`LAYOUT_VERSION`], and `cargo xtask lint` fails
+//! without one.
+
+pub(crate) mod bits;
+mod block;
+mod counters;
+mod cpu;
+mod head;
+mod memory;
+mod packet;
+mod rule;
+mod shared;
+mod slot;
+mod source;
+mod time;
+mod verdict;
+
+pub use block::*;
+pub use counters::*;
+pub use cpu::*;
+pub use head::*;
+pub use memory::*;
+pub use packet::*;
+pub use rule::*;
+pub use shared::*;
+pub use slot::*;
+pub use source::*;
+pub use time::*;
+pub use verdict::*;

@@ -1,0 +1,150 @@
+//! A compiled policy: the tables that every frame reads, and the way to its block arrays.
+
+use bitflags::bitflags;
+use bytemuck::{Pod, Zeroable};
+
+use super::block::Trees;
+use super::packet::PacketFlags;
+use super::rule::RuleId;
+use super::source::TableShape;
+
+/// The hook at which frames are decided.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Mode {
+    Native = 1,
+    Generic,
+    Tc,
+}
+
+impl Mode {
+    pub const ALL: [Self; 3] = [Self::Native, Self::Generic, Self::Tc];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Native => "native",
+            Self::Generic => "generic",
+            Self::Tc => "tc",
+        }
+    }
+}
+
+impl core::fmt::Display for Mode {
+    fn fmt(&self, f: &mut core::fmt::Formatter) -> core::fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// A [`Mode`], or zero where a trial has lifted the limits or never had them confirmed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct StoredMode(u32);
+
+impl StoredMode {
+    pub fn new(mode: Option<Mode>) -> Self {
+        Self(mode.map_or(0, |mode| mode as u32))
+    }
+
+    #[inline(always)]
+    pub const fn is(self, mode: Mode) -> bool {
+        self.0 == mode as u32
+    }
+
+    pub fn get(self) -> Option<Mode> {
+        Mode::ALL.into_iter().find(|&mode| self.is(mode))
+    }
+}
+
+/// What a policy uses. A frame skips the work for all else.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Features(u32);
+
+bitflags! {
+    impl Features: u32 {
+        /// A list, or a rule besides `default`.
+        const CLASSIFY = 1;
+        const SOURCE_PORTS = 1 << 1;
+        const QUEUE = 1 << 2;
+    }
+}
+
+/// One whole policy. The loader writes a slot only while no frame can read it, but for its mode.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct PolicySlot {
+    pub header: SlotHeader,
+    pub fields: FieldTables,
+    /// The union of the filters of the three sets of trees in the header.
+    pub filter: PrefixFilter,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct SlotHeader {
+    pub mode: StoredMode,
+    pub features: Features,
+    pub table: TableShape,
+    /// The rules that name a source. Their block array starts with every rule, by id.
+    pub rules: Trees,
+    /// Allowed and denied prefixes.
+    pub lists: Trees,
+    /// Allowed and denied prefixes that lapse, and the latest few that do not.
+    pub timed: Trees,
+    /// How many prefixes `lists` was made from.
+    pub listed: u64,
+}
+
+/// A set of the rules that name no source. The lowest bit is the one that wins.
+pub type RuleSet = u64;
+
+/// For each field of a frame, the rules that its value allows.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct FieldTables {
+    pub by_flags: [RuleSet; PacketFlags::COMBINATIONS],
+    pub by_protocol: [RuleSet; 256],
+    /// By [`Self::place_of_best`].
+    pub rules: [RuleId; 128],
+    pub by_port: PortTable,
+    pub by_source_port: PortTable,
+}
+
+impl FieldTables {
+    /// A number of its own for each lowest bit, and for none. eBPF cannot count zeroes.
+    #[inline(always)]
+    pub const fn place_of_best(rules: RuleSet) -> usize {
+        const DE_BRUIJN: u64 = 0x03f7_9d71_b4cb_0a89;
+        ((rules & rules.wrapping_neg()).wrapping_mul(DE_BRUIJN) >> 57) as usize
+    }
+}
+
+/// Ports that the same rules allow form a class.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct PortTable {
+    pub by_class: [RuleSet; 256],
+    pub classes: [u8; 1 << 16],
+}
+
+/// A bit for each /16 of IPv4, and for each of as many groups of IPv6's /32s. An address whose bit is
+/// clear is in no tree, and so most frames search none.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct PrefixFilter(pub [u64; (2 << 16) / 64]);
+
+impl PrefixFilter {
+    pub fn add(&mut self, other: &Self) {
+        self.0.iter_mut().zip(&other.0).for_each(|(word, more)| *word |= more);
+    }
+
+    /// The bit of the addresses whose first 32 bits are `start`.
+    #[inline(always)]
+    pub const fn bit(start: u32, is_ipv6: bool) -> usize {
+        if is_ipv6 {
+            (1 << 16) + ((start >> 16 ^ start) & 0xffff) as usize
+        } else {
+            (start >> 16) as usize
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! The source table's three arrays.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::bits::Field;
+use super::counters::SOURCE_FATES;
+use super::packet::Address;
+use super::rule::RuleId;
+use super::shared::{Shared, Word};
+
+/// The entries of a set, among which a source may be anywhere.
+pub const WAYS: u32 = 16;
+
+pub const MAX_SUBWINDOWS: usize = 10;
+
+/// The table's size, and the secret that keeps senders from choosing their sets.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct TableShape {
+    pub sets: u64,
+    pub secret: [u64; 4],
+}
+
+/// Two bytes for each way of a set: enough to tell, nearly always, that a source is not there.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Tags(pub(crate) [Word; 4]);
+
+impl Tags {
+    /// Set in every tag, and so in no free way.
+    pub(crate) const TAKEN: u16 = 1 << 15;
+}
+
+/// What a source, a subnet or a total has spent.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Account {
+    /// A [`Status`].
+    pub status: Word,
+    /// By [`super::Unit`]. See [`crate::limit`].
+    pub words: [Word; 2],
+}
+
+/// What the frames of a source need, in one cache line.
+#[derive(Zeroable)]
+#[repr(C, align(64))]
+pub struct Entry {
+    /// Zero in an entry that was never used.
+    pub id: Word,
+    pub account: Account,
+    /// The low parts of the source's counts, by [`super::Fate`], so that counting is one addition.
+    pub counts: [Word; SOURCE_FATES],
+    /// What the source has lately taken of its rule's total, while that is busy.
+    pub usage: Shared<u32>,
+    pub spare: Shared<u32>,
+}
+
+impl Entry {
+    /// The id is an [`super::Owner`], and part of the source's hash.
+    pub(crate) const OWNER: Field = Field::first(24);
+    pub(crate) const FINGERPRINT: Field = Self::OWNER.then(40);
+    /// The id of an entry while it changes hands. It has no owner.
+    pub(crate) const CHANGING_HANDS: u64 = 1 << 63;
+
+    pub(crate) const PACKETS: Field = Field::first(24);
+    pub(crate) const BYTES: Field = Self::PACKETS.then(40);
+}
+
+/// What only reports and some rules need.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Detail {
+    /// The address of some frame of the source.
+    pub address: Shared<Address>,
+    /// How often each half of [`Entry::counts`] has been half full.
+    pub carries: [Word; SOURCE_FATES],
+    /// A [`Penalty`].
+    pub penalty: Word,
+    pub rule: Shared<RuleId>,
+    /// The stamp at which its latest frame was due to leave the queue.
+    pub last_departure: Shared<u32>,
+    /// By [`super::Unit`].
+    pub histories: [History; 2],
+    pub is_ipv6: Shared<u8>,
+    pub spare: Shared<u8>,
+}
+
+impl Detail {
+    pub(crate) const PACKET_CARRIES: Field = Field::first(36);
+    pub(crate) const BYTE_CARRIES: Field = Self::PACKET_CARRIES.then(28);
+}
+
+const _: () = assert!(size_of::<Entry>() == 64 && size_of::<Detail>() == 112);
+
+/// How long we have known a source, and how it has behaved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Status(pub u64);
+
+impl Status {
+    /// The stamp of the latest frame. It wraps after nine years.
+    pub(crate) const SEEN: Field = Field::first(32);
+    /// The revision of the rule that the account's words were last settled under.
+    pub(crate) const REVISION: Field = Self::SEEN.then(8);
+    /// Set from the first frame on.
+    pub(crate) const LIVE: Field = Self::REVISION.then(1);
+    pub(crate) const BANNED: Field = Self::LIVE.then(1);
+    /// A [`Standing`].
+    pub(crate) const STANDING: Field = Self::BANNED.then(2);
+    /// One more than the stamps for which its frames have found the total calm; zero if they have not.
+    pub(crate) const CALM: Field = Self::STANDING.then(4);
+    /// [`super::Rule::refill_log2`], for whoever weighs an eviction without the rule at hand.
+    pub(crate) const REFILL_LOG2: Field = Self::CALM.then(5);
+    /// Stamps since the latest offence; the greatest value stands for long ago or never.
+    pub(crate) const CLEAN: Field = Self::REFILL_LOG2.then(8);
+}
+
+/// A source's rank when its rule's total is reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// Unknown, just arrived, or over its own rate.
+    New,
+    /// It has come back in a later stamp, and so is more than a forged address used once.
+    Returning,
+    /// It was getting through, within its rate, while the total was not being reached.
+    Established,
+}
+
+/// A source's recent offences, or its ban.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Penalty(pub u64);
+
+impl Penalty {
+    pub(crate) const NEWER_COUNT: Field = Field::first(20);
+    pub(crate) const NEWER_START: Field = Self::NEWER_COUNT.then(11);
+    pub(crate) const OLDER_COUNT: Field = Self::NEWER_START.then(20);
+    pub(crate) const OLDER_START: Field = Self::OLDER_COUNT.then(11);
+
+    /// Once the source is banned, the word holds the end of the ban instead.
+    pub(crate) const UNTIL: Field = Field::first(63);
+    pub(crate) const BANNED: Field = Self::UNTIL.then(1);
+}
+
+/// What was spent in each earlier subwindow, the latest first, for one rate.
+///
+/// Each amount has 24 bits: exact up to a million, and within four millionths beyond. What rounding
+/// leaves out stays in the word, and so expires a subwindow later.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct History(pub(crate) [[Shared<u8>; 3]; MAX_SUBWINDOWS - 1]);
+
+impl History {
+    pub(crate) const DIGITS: Field = Field::first(20);
+    /// A power of four.
+    pub(crate) const SCALE: Field = Self::DIGITS.then(4);
+
+    /// Under a window, an account's word holds what is spent in the whole of it, above [`Self::FLOOR`]…
+    pub(crate) const HEIGHT: Field = Field::first(48);
+    /// …and the subwindow that it was last brought up to.
+    pub(crate) const SUBWINDOW: Field = Self::HEIGHT.then(16);
+    /// Keeps a refund that comes just after its subwindow expired from borrowing from the number.
+    pub(crate) const FLOOR: u64 = 1 << 32;
+}

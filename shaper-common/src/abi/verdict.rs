@@ -1,0 +1,103 @@
+//! What can become of a frame, and what observers are told of it.
+
+use bitflags::bitflags;
+use bytemuck::{Pod, Zeroable};
+
+use super::packet::Packet;
+use super::rule::RuleId;
+use super::time::Nanos;
+
+/// The outcome for one frame. From `SourceRate` on, each is a reason to drop it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Verdict {
+    Pass,
+    /// Passes after [`super::Frame::delay_ns`].
+    Delay,
+    /// Passes with no delay, but through the queue, behind whatever of its source is still there.
+    Follow,
+    /// Another hook decides and counts this frame.
+    NotMine,
+    SourceRate,
+    SubnetRate,
+    TotalRate,
+    QueueFull,
+    Denied,
+    Banned,
+}
+
+impl Verdict {
+    /// The reasons to drop, in the order of their counters.
+    pub const REASONS: [Self; 6] = [
+        Self::SourceRate,
+        Self::SubnetRate,
+        Self::TotalRate,
+        Self::QueueFull,
+        Self::Denied,
+        Self::Banned,
+    ];
+
+    #[inline(always)]
+    pub const fn is_drop(self) -> bool {
+        self as u8 >= Self::SourceRate as u8
+    }
+
+    /// A drop's place in [`Self::REASONS`].
+    #[inline(always)]
+    pub const fn reason(self) -> usize {
+        (self as usize).wrapping_sub(Self::SourceRate as usize)
+    }
+
+    /// The name in JSON, CSV and metrics.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Pass | Self::Follow | Self::NotMine => "pass",
+            Self::Delay => "delay",
+            Self::SourceRate => "source_rate",
+            Self::SubnetRate => "subnet_rate",
+            Self::TotalRate => "total_rate",
+            Self::QueueFull => "queue_full",
+            Self::Denied => "denied",
+            Self::Banned => "banned",
+        }
+    }
+}
+
+/// The turns of events that a frame caused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Events(u32);
+
+bitflags! {
+    impl Events: u32 {
+        const LIMITED = 1;
+        const BANNED = 1 << 1;
+        const TOTAL_REACHED = 1 << 2;
+        const NO_ROOM_FOR_BAN = 1 << 3;
+    }
+}
+
+/// A frame's events on their way to `shaper log`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Notice {
+    pub packet: Packet,
+    pub rule: RuleId,
+    pub events: Events,
+}
+
+/// How much of a dropped frame `shaper capture` keeps.
+pub const SAMPLE_BYTES: usize = 1536;
+
+/// A dropped frame on its way to `shaper capture`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sample {
+    pub time: Nanos,
+    pub rule: RuleId,
+    /// The place in [`Verdict::REASONS`].
+    pub reason: u32,
+    pub length: u32,
+    pub captured: u32,
+    pub data: [u8; SAMPLE_BYTES],
+}

@@ -1,0 +1,19 @@
+//! The rules that name no source. No branch here depends on the traffic.
+
+use crate::abi::{Features, FieldTables, Packet, PacketFlags, PortTable, RuleId, RuleSet};
+
+#[inline(always)]
+pub fn by_fields(tables: &FieldTables, features: Features, packet: &Packet) -> RuleId {
+    let mut rules = tables.by_flags[usize::from(packet.flags.bits()) % PacketFlags::COMBINATIONS]
+        & tables.by_protocol[usize::from(packet.protocol)]
+        & by_port(&tables.by_port, packet.port);
+    if features.contains(Features::SOURCE_PORTS) {
+        rules &= by_port(&tables.by_source_port, packet.source_port);
+    }
+    tables.rules[FieldTables::place_of_best(rules)]
+}
+
+#[inline(always)]
+fn by_port(table: &PortTable, port: u16) -> RuleSet {
+    table.by_class[usize::from(table.classes[usize::from(port)])]
+}

@@ -1,0 +1,98 @@
+//! Maps an address to a value: a packed search tree over the starts of ranges.
+//!
+//! The kernel's LPM trie follows a pointer for each bit that matters, and takes microseconds with a
+//! million prefixes. This takes at most five blocks, and for most IPv4 addresses a summary
+//! answers in one.
+
+use core::borrow::Borrow;
+
+use bytemuck::{Pod, must_cast_ref};
+
+use crate::abi::bits::opaque;
+use crate::abi::{
+    BITS_IN_BLOCK, Block, IPV4_FANOUT, IPV6_FANOUT, Ipv4Node, Ipv6Node, Packet, Trees,
+};
+
+/// Gives a block by its array and its index.
+pub trait Blocks: Copy {
+    fn get(self, array: u32, index: u32) -> Option<impl Borrow<Block>>;
+}
+
+impl<B: Borrow<Block>, F: Fn(u32, u32) -> Option<B> + Copy> Blocks for F {
+    #[inline(always)]
+    fn get(self, array: u32, index: u32) -> Option<impl Borrow<Block>> {
+        self(array, index)
+    }
+}
+
+impl Trees {
+    #[inline(always)]
+    pub fn find(&self, blocks: impl Blocks, packet: &Packet) -> u32 {
+        let [ipv4, ipv6] = self.roots;
+        match packet.is_ipv6() {
+            false if self.summary_bits != 0 && self.is_surely_zero(blocks, packet.source[0]) => 0,
+            false if ipv4 & Self::BRANCH != 0 => self.find_ipv4(blocks, packet.source[0]),
+            true if ipv6 & Self::BRANCH != 0 => self.find_ipv6(blocks, packet),
+            false => ipv4,
+            true => ipv6,
+        }
+    }
+
+    #[inline(always)]
+    fn is_surely_zero(&self, blocks: impl Blocks, address: u32) -> bool {
+        let bit = address.wrapping_shr(u32::BITS.wrapping_sub(self.summary_bits)) as usize;
+        let block = blocks.get(self.array, self.summary + (bit / BITS_IN_BLOCK) as u32);
+        block.is_none_or(|block| !block.borrow().has_bit(bit))
+    }
+
+    #[inline(never)]
+    fn find_ipv4(&self, blocks: impl Blocks, address: u32) -> u32 {
+        self.descend(blocks, self.roots[0], |node: &Ipv4Node| {
+            // The sign says whether a start is reached. A branch here would be a coin toss.
+            let reached = |place: usize, step: u64| {
+                let start = u64::from(node.starts[place % IPV4_FANOUT]);
+                opaque((opaque(start.wrapping_sub(u64::from(address) + 1)) >> 63) * step) as usize
+            };
+            // One start from each cache line, so that all four are fetched at once.
+            let mut place = (reached(0, 16) + reached(16, 16) + reached(32, 16) + reached(48, 16))
+                .wrapping_sub(16);
+            for step in [8, 4, 2, 1] {
+                place = place.wrapping_add(reached(place.wrapping_add(step), step as u64));
+            }
+            node.links[place % IPV4_FANOUT]
+        })
+    }
+
+    #[inline(never)]
+    fn find_ipv6(&self, blocks: impl Blocks, packet: &Packet) -> u32 {
+        let [a, b, c, d] = packet.source;
+        let (upper, lower) = (u64::from(a) << 32 | u64::from(b), u64::from(c) << 32 | u64::from(d));
+        self.descend(blocks, self.roots[1], |node: &Ipv6Node| {
+            let mut place = 0;
+            for step in [IPV6_FANOUT - 16, 8, 4, 2, 1] {
+                let start = &node.starts[place + step];
+                if start[0] < upper || (start[0] == upper && start[1] <= lower) {
+                    place += step;
+                }
+            }
+            node.links[place]
+        })
+    }
+
+    #[inline(always)]
+    fn descend<T: Pod>(
+        &self,
+        blocks: impl Blocks,
+        mut link: u32,
+        follow: impl Fn(&T) -> u32,
+    ) -> u32 {
+        for _ in 0..Self::MAX_DEPTH {
+            if link & Self::BRANCH == 0 {
+                break;
+            }
+            let Some(block) = blocks.get(self.array, link & !Self::BRANCH) else { return 0 };
+            link = follow(must_cast_ref(block.borrow()));
+        }
+        link
+    }
+}

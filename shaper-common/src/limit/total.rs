@@ -1,0 +1,129 @@
+//! A rule's total rate: one bucket, which sources may draw down as far as their standing allows.
+//!
+//! Whoever may draw deeper is served first, and what they leave goes to the rest, so no part of the
+//! total is set aside and wasted.
+
+use crate::abi::{
+    CachedRule, Conditions, Latest, Scope, Share, Size, Stamp, Standing, Total, Unit,
+};
+
+/// How long after a refusal the total still counts as being reached.
+const PRESSURE_LASTS: u64 = Stamp::steps_in_ms(300);
+/// How long after refusing an established source it goes on rationing them.
+const CROWDING_LASTS: u64 = Stamp::steps_in_ms(2_000);
+/// How long after an established source's frame it goes on keeping room for them.
+const RESERVE_LASTS: u64 = Stamp::steps_in_ms(60_000);
+/// A refusal this long after the one before is news.
+const EPISODE: u64 = Stamp::steps_in_ms(10_000);
+
+/// Usage counts bytes under a bit rate, and this many for each packet otherwise.
+const USAGE_OF_A_PACKET: u64 = 256;
+
+impl Latest {
+    /// Writes at most once a stamp, so that the line stays shared between CPUs.
+    #[inline(always)]
+    pub(crate) fn note(&self, now: Stamp) {
+        if self.0.get() < now.0 + Self::BIAS {
+            self.0.set(now.0 + Self::BIAS);
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_within(&self, stamps: u64, now: Stamp) -> bool {
+        self.0.get() + stamps >= now.0 + Self::BIAS
+    }
+}
+
+impl Total {
+    /// Forgets the rule that had this id before.
+    pub fn reset(&self) {
+        self.account.status.set(0);
+        for latest in [&self.refusal, &self.established_refusal, &self.established_frame] {
+            latest.0.set(0);
+        }
+    }
+
+    /// Sets the cached rule's conditions, and the share of each standing.
+    #[inline(never)]
+    pub(crate) fn assess(&self, rule: &mut CachedRule, now: Stamp) {
+        let is_calm = !self.refusal.is_within(PRESSURE_LASTS, now);
+        // In a flood the others get a thin slice of the depth, which still carries the whole rate.
+        // The rest stays free for established sources that send in step.
+        let (new, returning) = match (self.established_frame.is_within(RESERVE_LASTS, now), is_calm)
+        {
+            (false, true) => (8, 8),
+            (false, false) => (7, 8),
+            (true, true) => (6, 6),
+            (true, false) => (1, 2),
+        };
+        rule.shares[Standing::New as usize] = Share::eighths(new);
+        rule.shares[Standing::Returning as usize] = Share::eighths(returning);
+        rule.shares[Standing::Established as usize] = Share::WHOLE;
+
+        let is_crowded = self.established_refusal.is_within(CROWDING_LASTS, now);
+        let is_low = |unit: usize| {
+            let limit = &rule.limits[Scope::Total as usize][unit];
+            limit.is_active()
+                && limit.spent(self.account.words[unit].get()) > limit.depth as i64 >> 2
+        };
+        let is_busy = is_crowded || is_low(0) || is_low(1);
+        rule.conditions.set(Conditions::CALM, is_calm);
+        rule.conditions.set(Conditions::CROWDED, is_crowded);
+        rule.conditions.set(Conditions::BUSY, is_busy);
+    }
+
+    /// Records a refusal, and says whether it starts an episode.
+    #[inline(always)]
+    pub(crate) fn note_refusal(&self, is_established: bool, now: Stamp) -> bool {
+        let is_news = !self.refusal.is_within(EPISODE, now);
+        self.refusal.note(now);
+        if is_established {
+            self.established_refusal.note(now);
+        }
+        is_news
+    }
+}
+
+/// The share of an established source when they alone overrun the total.
+///
+/// It falls from the whole depth to three eighths as usage doubles sixteen times. The bucket then
+/// settles at the level where the heaviest are held to equal rates, and lighter ones lose nothing.
+#[inline(always)]
+pub(crate) fn ration(usage: u32) -> Share {
+    const STEPS_A_DOUBLING: u64 = 10;
+    let usage = u64::from(usage) + USAGE_OF_A_PACKET;
+    let doublings = u64::from((usage | 1).ilog2());
+    let between = ((usage * STEPS_A_DOUBLING) >> doublings).wrapping_sub(STEPS_A_DOUBLING);
+    let steps = (doublings * STEPS_A_DOUBLING + between)
+        .wrapping_sub(u64::from(USAGE_OF_A_PACKET.ilog2()) * STEPS_A_DOUBLING);
+    Share(Share::WHOLE.0 - steps.min(16 * STEPS_A_DOUBLING) as u32)
+}
+
+/// A source's usage with the frame added. It stops at the top, far beyond where a ration falls.
+#[inline(always)]
+pub(crate) fn with_frame(usage: u32, rule: &CachedRule, [packets, bytes]: Size) -> u32 {
+    let counts_bytes = rule.limits[Scope::Total as usize][Unit::Bytes as usize].is_active();
+    usage.saturating_add(if counts_bytes { bytes } else { packets * USAGE_OF_A_PACKET } as u32)
+}
+
+/// Usage after so many stamps: it fades over about half a second.
+#[inline(always)]
+pub(crate) fn faded(usage: u32, stamps: u64) -> u32 {
+    usage / 8 * 8u64.saturating_sub(stamps) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_heavier_source_never_has_the_larger_ration(usage: u32, shift in 0..32u32, more: u16) {
+            let usage = usage >> shift;
+            let (lighter, heavier) = (ration(usage), ration(usage.saturating_add(more.into())));
+            prop_assert!(Share::eighths(3) <= heavier && heavier <= lighter && lighter <= ration(0));
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! Walks a frame's headers.
+
+use core::hint::cold_path;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::bytes::Bytes;
+use super::discovery::is_discovery;
+use super::numbers::{EtherType, IpProtocol};
+use crate::abi::bits::rolled;
+use crate::abi::{Packet, PacketFlags};
+
+pub const ETHERNET_LENGTH: usize = 14;
+const VLAN_LENGTH: usize = 4;
+const PPPOE_LENGTH: usize = 6;
+const IPV4_LENGTH: usize = 20;
+const IPV6_LENGTH: usize = 40;
+const UDP_LENGTH: usize = 8;
+
+/// Linux strips any number of tags with VLAN 0, so stopping at two would open a way around the
+/// limit. A frame with still more is charged to the source 0.0.0.0.
+const MAX_VLAN_TAGS: u32 = 8;
+const MAX_EXTENSION_HEADERS: u32 = 8;
+
+/// What a frame starts with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Ethernet,
+    /// A link header of `length` bytes, followed by what `ether_type` names.
+    Known {
+        ether_type: EtherType,
+        length: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Kind {
+    Ip,
+    /// IPv6 neighbour discovery or MLD.
+    Discovery,
+    /// It has no source, and the packet means nothing.
+    NotIp,
+}
+
+/// How far to go. A frame that needs more than the shallow walk is walked again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// No loops, and only bytes that are one load away.
+    Shallow,
+    Full,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Ipv4Start {
+    version_and_words: u8,
+    service: u8,
+    length: u16,
+    id: u16,
+    fragment: u16,
+    ttl: u8,
+    protocol: IpProtocol,
+    checksum: u16,
+    source: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Ipv6Start {
+    flow: u32,
+    payload_length: u16,
+    next: IpProtocol,
+    hop_limit: u8,
+    source: [u32; 4],
+}
+
+/// One walk. Each step gives `None` if a shallow one cannot finish.
+pub struct Parser<'a, B> {
+    pub bytes: &'a B,
+    pub packet: &'a mut Packet,
+    pub depth: Depth,
+    /// Without this, the protocol and the ports may be left out.
+    pub wants_ports: bool,
+}
+
+impl<B: Bytes> Parser<'_, B> {
+    /// The frame's kind, and the length that its IP header says it has at least.
+    #[inline(always)]
+    pub fn parse(mut self, framing: Framing) -> Option<(Kind, usize)> {
+        let (kind, start) = match framing {
+            Framing::Ethernet => match self.bytes.read(ETHERNET_LENGTH - 2) {
+                Some(kind) => (kind, ETHERNET_LENGTH),
+                None => return self.cut_short(),
+            },
+            Framing::Known { ether_type, length } => (ether_type, length),
+        };
+        if kind == EtherType::IPV4 {
+            // By itself, so that its offsets are constants.
+            return self.ipv4(start);
+        }
+        let Some((kind, start)) = self.step_over_tags(kind, start) else { return self.cut_short() };
+        match kind {
+            EtherType::IPV6 => self.ipv6(start),
+            EtherType::IPV4 => self.ipv4(start),
+            _ if self.depth == Depth::Full && kind.is_vlan() => {
+                (self.packet.source[0], self.packet.flags) = (0, PacketFlags::empty());
+                self.packet.protocol = IpProtocol::UNKNOWN.0;
+                Some((Kind::Ip, usize::MAX))
+            }
+            _ => self.cut_short(),
+        }
+    }
+
+    /// The answer for a frame in which no source was found.
+    #[inline(always)]
+    fn cut_short(&self) -> Option<(Kind, usize)> {
+        self.give_up().map(|()| (Kind::NotIp, usize::MAX))
+    }
+
+    /// Leaves the rest to the full walk, unless this is it.
+    #[inline(always)]
+    fn give_up(&self) -> Option<()> {
+        cold_path();
+        (self.depth == Depth::Full).then_some(())
+    }
+
+    /// The type and offset of what follows VLAN tags and a PPPoE session header.
+    #[inline(always)]
+    fn step_over_tags(&self, mut kind: EtherType, mut start: usize) -> Option<(EtherType, usize)> {
+        const PPP_IPV4: u8 = 0x21;
+        const PPP_IPV6: u8 = 0x57;
+
+        if kind == EtherType::IPV6 {
+            return Some((kind, start));
+        }
+        for _ in if self.depth == Depth::Full { rolled(MAX_VLAN_TAGS) } else { 0..2 } {
+            if !kind.is_vlan() {
+                break;
+            }
+            kind = self.bytes.read(start + 2)?;
+            start += VLAN_LENGTH;
+        }
+        if kind != EtherType::PPPOE {
+            return Some((kind, start));
+        }
+        // PPP may leave out the leading zero of its protocol number.
+        let (ppp, length) = match self.bytes.be16(start + PPPOE_LENGTH)?.to_be_bytes() {
+            [0, ppp] => (ppp, 2),
+            [ppp, _] => (ppp, 1),
+        };
+        let kind = match ppp {
+            PPP_IPV4 => EtherType::IPV4,
+            PPP_IPV6 => EtherType::IPV6,
+            _ => EtherType::OTHER,
+        };
+        Some((kind, start + PPPOE_LENGTH + length))
+    }
+
+    #[inline(always)]
+    fn ipv4(&mut self, start: usize) -> Option<(Kind, usize)> {
+        const FRAGMENT_OFFSET: u16 = 0x1fffu16.to_be();
+        const WITHOUT_OPTIONS: u8 = 0x45;
+
+        let Some(header) = self.bytes.read::<Ipv4Start>(start) else { return self.cut_short() };
+        (self.packet.source[0], self.packet.flags) =
+            (u32::from_be(header.source), PacketFlags::empty());
+        if self.wants_ports {
+            self.packet.protocol = header.protocol.0;
+            let mut length = IPV4_LENGTH;
+            if header.version_and_words != WITHOUT_OPTIONS {
+                self.give_up()?;
+                length = usize::from(header.version_and_words & 0x0f) * 4;
+            }
+            if length >= IPV4_LENGTH && header.fragment & FRAGMENT_OFFSET == 0 {
+                self.transport(header.protocol, start + length)?;
+            }
+        }
+        Some((Kind::Ip, start + usize::from(u16::from_be(header.length))))
+    }
+
+    #[inline(always)]
+    fn ipv6(&mut self, start: usize) -> Option<(Kind, usize)> {
+        let Some(header) = self.bytes.read::<Ipv6Start>(start) else { return self.cut_short() };
+        let [a, b, c, d] = header.source;
+        self.packet.source = [u32::from_be(a), u32::from_be(b), u32::from_be(c), u32::from_be(d)];
+        (self.packet.protocol, self.packet.flags) = (header.next.0, PacketFlags::IPV6);
+        let payload = start + IPV6_LENGTH;
+        let end = payload + usize::from(u16::from_be(header.payload_length));
+        if matches!(
+            (header.next, header.hop_limit),
+            (IpProtocol::ICMPV6, 255) | (IpProtocol::HOP_BY_HOP, 1)
+        ) {
+            self.give_up()?;
+            if is_discovery(self.bytes, start) {
+                return Some((Kind::Discovery, end));
+            }
+        }
+        if self.wants_ports {
+            let mut transport = Some(payload);
+            if header.next.is_extension() {
+                self.give_up()?;
+                transport = self.step_over_extensions(payload);
+            }
+            if let Some(start) = transport {
+                self.transport(IpProtocol(self.packet.protocol), start)?;
+            }
+        }
+        Some((Kind::Ip, end))
+    }
+
+    /// Follows the chain in the packet's protocol, and returns where the last header starts, if it does.
+    #[inline(always)]
+    fn step_over_extensions(&mut self, mut start: usize) -> Option<usize> {
+        const FRAGMENT_OFFSET: u16 = 0xfff8;
+
+        for _ in rolled(MAX_EXTENSION_HEADERS + 1) {
+            let kind = IpProtocol(self.packet.protocol);
+            if !kind.is_extension() {
+                return Some(start);
+            }
+            let Some([next, length, high, low]) = self.bytes.read::<[u8; 4]>(start) else { break };
+            self.packet.protocol = next;
+            start += match kind {
+                IpProtocol::FRAGMENT if u16::from_be_bytes([high, low]) & FRAGMENT_OFFSET != 0 => {
+                    return None;
+                }
+                IpProtocol::FRAGMENT => 8,
+                IpProtocol::AUTHENTICATION => (usize::from(length) + 2) * 4,
+                _ => (usize::from(length) + 1) * 8,
+            };
+        }
+        self.packet.protocol = IpProtocol::UNKNOWN.0;
+        None
+    }
+
+    #[inline(always)]
+    fn transport(&mut self, protocol: IpProtocol, start: usize) -> Option<()> {
+        const TCP_LENGTH_AND_FLAGS: usize = 12;
+        const TCP_SYN: u8 = 0x02;
+        const TCP_ACK: u8 = 0x10;
+
+        if protocol != IpProtocol::UDP && !protocol.has_ports() {
+            return Some(());
+        }
+        let Some([source_port, port]) = self.bytes.read::<[u16; 2]>(start) else {
+            return self.give_up();
+        };
+        (self.packet.source_port, self.packet.port) =
+            (u16::from_be(source_port), u16::from_be(port));
+        self.packet.flags |= PacketFlags::PORTS;
+        self.packet.header_length = (start + UDP_LENGTH) as u16;
+        if protocol == IpProtocol::TCP {
+            let Some([length, flags]) = self.bytes.read::<[u8; 2]>(start + TCP_LENGTH_AND_FLAGS)
+            else {
+                return self.give_up();
+            };
+            self.packet.header_length = start as u16 + u16::from(length >> 4) * 4;
+            if flags & (TCP_SYN | TCP_ACK) == TCP_SYN {
+                self.packet.flags |= PacketFlags::SYN;
+            }
+        }
+        Some(())
+    }
+}

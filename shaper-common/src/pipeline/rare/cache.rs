@@ -1,0 +1,117 @@
+//! Fills the tick cache, and reads the policy behind it.
+
+use crate::abi::{
+    ActiveSlot, CachedRule, Conditions, Cpu, Events, Memory, Mode, Nanos, Rule, RuleFlags, Scope,
+    Share, Status, StoredMode, Unit,
+};
+use crate::classify::by_address;
+use crate::limit::Draw;
+use crate::table::refresh::refresh;
+
+/// Leaves room for any rule's id in a cached rule's key.
+const GENERATION_STEP: u64 = 1 << 18;
+
+#[inline(always)]
+pub fn begin_tick<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, key: u64) -> u32 {
+    let (Some(head), tick) = (memory.head(), &mut cpu.tick) else { return 0 };
+    tick.now = memory.now();
+    tick.slot = ActiveSlot(head.active.get()).at(tick.now) as u32;
+    let Some(policy) = memory.slot(tick.slot).map(|slot| &slot.header) else { return 0 };
+    (tick.key, tick.generation) = (key, tick.generation.wrapping_add(GENERATION_STEP));
+    (tick.mode, tick.features) = (policy.mode, policy.features);
+    (tick.table, tick.rules) = (policy.table, policy.rules.array);
+    tick.is_observed = (tick.now < head.log_lease.get().max(head.capture_lease.get())).into();
+    cpu.frame.events = Events::empty();
+    cpu.admission.begin_tick(tick.now, tick.table.secret[0]);
+    0
+}
+
+/// Puts the frame's rule in the cache.
+#[inline(always)]
+pub fn load_rule<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
+    let id = cpu.frame.rule;
+    let Some(rule) = memory.rule(cpu.tick.rules, id) else {
+        // New maps have no policy yet.
+        cpu.rule_mut(id).conditions = Conditions::empty();
+        return 0;
+    };
+    let mut key = cpu.tick.generation + u64::from(id.0);
+    if rule.flags.contains(RuleFlags::FINE_CLOCK) {
+        // For this rule, each frame is a tick of its own.
+        (cpu.tick.now, key) = (memory.now(), 0);
+    }
+    let (now, mode) = (cpu.tick.now, cpu.tick.mode);
+    let cached = cpu.rule_mut(id);
+    (cached.key, cached.flags, cached.grouping) = (key, rule.flags, rule.grouping);
+    cached.conditions = hooks_for(rule, mode) | Conditions::CALM;
+    cached.current = Status::current(rule.revision, now.stamp());
+    load_limits(cached, rule, now);
+    if rule.flags.contains(RuleFlags::TOTAL)
+        && let Some(state) = memory.rule_state(id)
+    {
+        if !Status(state.total.account.status.get()).is(cached.current) {
+            refresh(&state.total.account, rule, cached, Scope::Total);
+        }
+        cached.refused_share = Share::NONE;
+        state.total.assess(cached, now.stamp());
+    }
+    0
+}
+
+#[inline(always)]
+fn hooks_for(rule: &Rule, mode: StoredMode) -> Conditions {
+    match rule.flags.contains(RuleFlags::QUEUED) {
+        _ if mode.is(Mode::Tc) => Conditions::DECIDED_IN_TC,
+        // XDP drops what overflows the queue, and leaves the rest to tc.
+        true if mode.is(Mode::Native) => Conditions::DECIDED_IN_XDP | Conditions::DECIDED_IN_TC,
+        // Generic XDP meets a delayed frame again when it leaves the queue, and must not drop it then.
+        true if mode.is(Mode::Generic) => Conditions::DECIDED_IN_TC,
+        false if mode.is(Mode::Native) || mode.is(Mode::Generic) => Conditions::DECIDED_IN_XDP,
+        _ => Conditions::empty(),
+    }
+}
+
+#[inline(always)]
+fn load_limits(cached: &mut CachedRule, rule: &Rule, now: Nanos) {
+    let limits = rule.limits.as_flattened().iter().enumerate();
+    for ((place, limit), to) in limits.zip(cached.limits.as_flattened_mut()) {
+        if limit.is_active == 0 {
+            to.price = 0;
+        } else {
+            // The source's two come first, and only they can have queues.
+            to.load(limit, rule.queues.get(place).map_or(0, |queue| queue.length), rule.epoch, now);
+        }
+    }
+    if rule.flags.contains(RuleFlags::WINDOW) {
+        cached.subwindow = rule.window.subwindow_at(now);
+    }
+}
+
+/// Records that the total has refused a frame with this share, of a source with this status.
+#[inline(always)]
+pub fn note_refusal<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, share: u32, status: u64) -> u32 {
+    let (id, size, now, share) =
+        (cpu.frame.rule, cpu.frame.size, cpu.tick.now.stamp(), Share(share));
+    let Some(total) = memory.rule_state(id).map(|state| &state.total) else { return 0 };
+    if total.note_refusal(Status(status).is_established(), now) {
+        cpu.frame.events |= Events::TOTAL_REACHED;
+    }
+    let rule = cpu.rule_mut(id);
+    total.assess(rule, now);
+    // That a merged frame does not fit says nothing of a single one.
+    if share >= rule.refused_share && size[Unit::Packets as usize] == 1 {
+        let packets = &rule.limits[Scope::Total as usize][Unit::Packets as usize];
+        let lacks_bytes =
+            packets.fits(&total.account.words[0], 1, &Draw { share, ..Draw::of(size) });
+        rule.refused_share = share;
+        rule.refused_bytes = if lacks_bytes { size[Unit::Bytes as usize] } else { 0 };
+    }
+    0
+}
+
+/// The id of the list or the rule that takes the frame for its source, or else that of `default`.
+#[inline(always)]
+pub fn match_address<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
+    let Some(policy) = memory.slot(cpu.tick.slot) else { return 0 };
+    by_address(memory, &policy.header, &cpu.frame.packet, cpu.tick.now).0
+}

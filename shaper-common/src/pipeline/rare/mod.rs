@@ -1,0 +1,12 @@
+//! The work that most frames skip. Each function here is one of the [`super::Subprograms`], and those
+//! with no result give zero.
+
+mod cache;
+mod counting;
+mod queue;
+mod sources;
+
+pub use cache::{begin_tick, load_rule, match_address, note_refusal};
+pub use counting::{add_counts, count_shared};
+pub use queue::enqueue;
+pub use sources::{admit, note_offence, refresh_source, refresh_subnet};

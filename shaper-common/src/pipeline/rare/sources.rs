@@ -1,0 +1,71 @@
+//! Makes entries, and writes to their status.
+
+use crate::abi::{Cpu, Events, Memory, RuleFlags, Scope, Status};
+use crate::limit::{total, window};
+use crate::table::refresh::refresh;
+use crate::table::{self, Found, Key, ban};
+
+/// The index of the key's entry, if it has or gets one.
+#[inline(always)]
+pub fn admit<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, hash: u64, id: u64) -> u32 {
+    table::admit::admit(memory, cpu, Key { hash, id })
+}
+
+#[inline(always)]
+pub fn refresh_source<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) -> u32 {
+    let id = cpu.frame.rule;
+    let (Some(rule), Some(entry)) = (memory.rule(cpu.tick.rules, id), memory.entry(index)) else {
+        return 0;
+    };
+    let idle = refresh(&entry.account, rule, cpu.rule(id), Scope::Source);
+    if rule.flags.contains(RuleFlags::TOTAL) {
+        entry.usage.set(total::faded(entry.usage.get(), idle));
+        if Status(entry.account.status.get()).is_established()
+            && let Some(state) = memory.rule_state(id)
+        {
+            state.total.established_frame.note(cpu.tick.now.stamp());
+        }
+    }
+    if rule.flags.contains(RuleFlags::WINDOW)
+        && let Some(detail) = memory.detail(index)
+    {
+        for (unit, limit) in rule.limits[Scope::Source as usize].iter().enumerate() {
+            if limit.is_active != 0 {
+                let (word, history) = (&entry.account.words[unit], &detail.histories[unit]);
+                window::advance(&rule.window, word, history, cpu.rule(id).subwindow);
+            }
+        }
+    }
+    0
+}
+
+#[inline(always)]
+pub fn refresh_subnet<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) -> u32 {
+    let id = cpu.frame.rule;
+    if let (Some(rule), Some(entry)) = (memory.rule(cpu.tick.rules, id), memory.entry(index)) {
+        refresh(&entry.account, rule, cpu.rule(id), Scope::Subnet);
+    }
+    0
+}
+
+/// Records that the frame was over its source's rate.
+#[inline(always)]
+pub fn note_offence<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) -> u32 {
+    let id = cpu.frame.rule;
+    let (Some(rule), Some(entry)) = (memory.rule(cpu.tick.rules, id), memory.entry(index)) else {
+        return 0;
+    };
+    // An established source's status may lag, and the offence is of now.
+    if !Status(entry.account.status.get()).is_fresh(cpu.rule(id).current) {
+        refresh(&entry.account, rule, cpu.rule(id), Scope::Source);
+    }
+    let mut events = Events::empty();
+    if rule.flags.contains(RuleFlags::BANS) {
+        events = ban::strike(memory, &cpu.tick, rule, Found { index, entry }, cpu.frame.size[0]);
+    }
+    if entry.account.note_offence() && events != Events::BANNED {
+        events |= Events::LIMITED;
+    }
+    cpu.frame.events |= events;
+    0
+}

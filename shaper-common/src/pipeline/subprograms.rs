@@ -1,0 +1,42 @@
+//! The way from the stages to their rare work.
+//!
+//! The verifier walks an ordinary function again for every path that calls it, and these would take
+//! it past its limit. It checks a global function once. A generic function cannot be global, so the
+//! stages call each through this trait, and the eBPF crate puts a global function in between. Such a
+//! function takes only pointers and plain numbers, and must return a number.
+
+use super::rare;
+use crate::abi::{Cpu, Memory, Verdict};
+
+/// Hands the signatures of the subprograms to the macro `$each`.
+#[macro_export]
+macro_rules! with_subprograms {
+    ($each:ident) => {
+        $each! {
+            fn begin_tick(cpu; key: u64) -> u32 = 0;
+            fn load_rule(cpu;) -> u32 = 0;
+            fn match_address(cpu;) -> u32 = 0;
+            fn admit(cpu; hash: u64, id: u64) -> u32 = u32::MAX;
+            fn refresh_source(cpu; index: u32) -> u32 = 0;
+            fn refresh_subnet(cpu; index: u32) -> u32 = 0;
+            fn note_offence(cpu; index: u32) -> u32 = 0;
+            fn note_refusal(cpu; share: u32, status: u64) -> u32 = 0;
+            fn enqueue(cpu; index: u32, spent_packets: i64, spent_bytes: i64) -> Verdict = Verdict::Pass;
+            fn count_shared(cpu; packets: u32, bytes: u32) -> u32 = 0;
+            fn add_counts(; index: u32, id: u64, fate: u32, counts: u64) -> u32 = 0;
+        }
+    };
+}
+
+macro_rules! declare {
+    ($(fn $name:ident($($cpu:ident)?; $($number:ident: $kind:ty),*) -> $result:ty = $never:expr;)*) => {
+        /// Each method's default is the function of the same name in [`rare`].
+        pub trait Subprograms<'m>: Memory<'m> {$(
+            fn $name(self, $($cpu: &mut Cpu,)? $($number: $kind),*) -> $result {
+                rare::$name(self, $($cpu,)? $($number),*)
+            }
+        )*}
+    };
+}
+
+with_subprograms!(declare);

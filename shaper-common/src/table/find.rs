@@ -1,0 +1,114 @@
+//! Looks for a source, reading as little as it can.
+
+use super::key::{Key, index_of};
+use crate::abi::{Entry, Memory, TableShape, Tags, WAYS, Word};
+
+/// In place of an entry's index.
+pub const NO_ENTRY: u32 = u32::MAX;
+
+/// The lowest bit of each of a word's four tags, and the highest.
+const LOWEST: u64 = 0x0001_0001_0001_0001;
+const HIGHEST: u64 = LOWEST << 15;
+
+impl Tags {
+    #[inline(always)]
+    fn get(&self, way: u32) -> u16 {
+        Word::quarters(&self.0)[(way % WAYS) as usize].get()
+    }
+
+    #[inline(always)]
+    pub fn set(&self, way: u32, tag: u16) {
+        Word::quarters(&self.0)[(way % WAYS) as usize].set(tag);
+    }
+
+    /// For each four ways, `test` of their differences from `tag`.
+    #[inline(always)]
+    fn compare(&self, tag: u16, test: impl Fn(u64, u64) -> u64) -> [u64; 4] {
+        let wanted = u64::from(tag) * LOWEST;
+        let one = |word: usize| test(self.0[word].get() ^ wanted, word as u64);
+        [one(0), one(1), one(2), one(3)]
+    }
+
+    /// Whether every way is taken, and by another tag. A difference's highest bit is set for a free
+    /// way, and borrowed for an equal one.
+    #[inline(always)]
+    fn is_full_without(&self, tag: u16) -> bool {
+        let [a, b, c, d] = self.compare(tag, |difference, _| difference.wrapping_sub(LOWEST));
+        (a | b | c | d) & HIGHEST == 0
+    }
+
+    /// The way that has this tag, if just one does. Otherwise it is any way.
+    #[inline(always)]
+    fn way_of(&self, tag: u16) -> u32 {
+        let [a, b, c, d] = self.compare(tag, |difference, word| {
+            let equal = (difference.wrapping_sub(LOWEST) & !difference & HIGHEST) >> 15;
+            // The product's top quarter is the number of the way whose bit is set.
+            equal.wrapping_mul(0x0000_0001_0002_0003 + 4 * word * LOWEST)
+        });
+        (a.wrapping_add(b).wrapping_add(c).wrapping_add(d) >> 48) as u32
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Found<'m> {
+    pub index: u32,
+    pub entry: &'m Entry,
+}
+
+pub enum Lookup<'m> {
+    Found(Found<'m>),
+    /// It is not there, and its set is full.
+    Crowded,
+    /// It takes [`super::admit::admit`] to find or make its entry.
+    Unsettled,
+}
+
+#[inline(always)]
+pub fn find<'m>(memory: impl Memory<'m>, shape: &TableShape, key: Key) -> Lookup<'m> {
+    let set = key.set(shape);
+    let Some(tags) = memory.tags(set) else { return Lookup::Crowded };
+    // A branch and not a search, so that the entry's address does not have to wait for the tags.
+    let mut way = key.home_way();
+    if tags.get(way) != key.tag() {
+        if tags.is_full_without(key.tag()) {
+            return Lookup::Crowded;
+        }
+        way = tags.way_of(key.tag());
+    }
+    let index = index_of(set, way);
+    match memory.entry(index) {
+        Some(entry) if entry.id.get() == key.id => Lookup::Found(Found { index, entry }),
+        _ => Lookup::Unsettled,
+    }
+}
+
+/// Says of a way whether it has the key's tag, or is free.
+#[inline(always)]
+pub(super) fn candidates(tags: &Tags, key: Key) -> impl Fn(u32) -> bool {
+    move |way| tags.get(way) == key.tag() || tags.get(way) == 0
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn comparing_four_tags_at_a_time_agrees_with_one_by_one(
+            ways in prop::array::uniform16(prop_oneof![1 => Just(0), 30 => 0x8002..0x8040u16]),
+            tag in 0x8002..0x8040u16,
+        ) {
+            let tags = Tags::zeroed();
+            (0..).zip(ways).for_each(|(way, tag)| tags.set(way, tag));
+            prop_assert_eq!(tags.is_full_without(tag), !ways.contains(&tag) && !ways.contains(&0));
+            // A neighbour that differs only in its lowest bit can look equal too.
+            let mut near = (0..).zip(ways).filter(|(_, other)| other ^ tag <= 1);
+            if let (Some((way, other)), None) = (near.next(), near.next()) && other == tag {
+                prop_assert_eq!(tags.way_of(tag), way);
+            }
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! A frame as tc has it.
+//!
+//! What lies before its network header depends on the device: an Ethernet header, nothing, or, on a
+//! GRE device with no remote address, the whole outer header. Only the kernel knows how much.
+
+use core::num::NonZeroU32;
+
+use aya_ebpf::Global;
+use aya_ebpf::bindings::__sk_buff;
+use aya_ebpf::bindings::bpf_hdr_start_off::BPF_HDR_START_NET;
+use aya_ebpf::helpers::{bpf_skb_load_bytes, bpf_skb_load_bytes_relative, bpf_skb_pull_data};
+use shaper_common::abi::{Packet, PacketFlags, Size};
+use shaper_common::packet::{Bytes, ETHERNET_LENGTH, EtherType, Framing, Kind};
+use shaper_common::pipeline::{Hook, Input, parse_fully, size_of_segments};
+
+use crate::frame::{Linear, Load, Scattered};
+
+/// Set by the loader for a device that is not Ethernet.
+#[unsafe(no_mangle)]
+static BARE_IP: Global<u8> = Global::new(0);
+
+const VLAN_TAG_LENGTH: u64 = 4;
+
+/// No device puts more before the network header.
+const LONGEST_LINK_HEADER: u32 = 128;
+
+#[derive(Clone, Copy)]
+pub struct Skb(*mut __sk_buff);
+
+impl Skb {
+    /// # Safety
+    ///
+    /// The buffer must be the program's own.
+    #[inline(always)]
+    pub unsafe fn new(skb: *mut __sk_buff) -> Self {
+        Self(skb)
+    }
+
+    #[inline(always)]
+    fn field(self, get: impl Fn(&__sk_buff) -> u32) -> u32 {
+        // SAFETY: the context points to a live buffer.
+        get(unsafe { &*self.0 })
+    }
+
+    #[inline(always)]
+    fn ether_type(self) -> EtherType {
+        EtherType(self.field(|skb| skb.protocol) as u16)
+    }
+}
+
+impl Input for Skb {
+    #[inline(always)]
+    fn hook(&self) -> Hook {
+        // The kernel gives a departure time only to plain IP.
+        match self.ether_type() {
+            EtherType::IPV4 | EtherType::IPV6 => Hook::Tc,
+            _ => Hook::TcWithoutQueue,
+        }
+    }
+
+    #[inline(always)]
+    fn start(&self) -> Option<(impl Bytes, Framing)> {
+        let (start, end) = (self.field(|skb| skb.data), self.field(|skb| skb.data_end));
+        // SAFETY: both come from the context.
+        let bytes = unsafe { Linear::new(start as usize, end as usize) };
+        let ether_type = self.ether_type();
+        // A VLAN device may have put its tag back in between.
+        (BARE_IP.load() == 0 && bytes.read(ETHERNET_LENGTH - 2) == Some(ether_type))
+            .then_some((bytes, Framing::Known { ether_type, length: ETHERNET_LENGTH }))
+    }
+
+    #[inline(always)]
+    fn parse_fully(&self, packet: &mut Packet) -> Kind {
+        parse_tc(self.0, packet)
+    }
+
+    #[inline(always)]
+    fn is_merged(&self) -> bool {
+        self.field(|skb| skb.gso_size) != 0
+    }
+
+    #[inline(always)]
+    fn size(&self, packet: &Packet, _: usize) -> Size {
+        let length = self.field(|skb| skb.len);
+        let [packets, bytes] = match NonZeroU32::new(self.field(|skb| skb.gso_size)) {
+            // A virtual machine's frames come with no count.
+            Some(size) => size_of_segments(
+                packet,
+                length,
+                size,
+                NonZeroU32::new(self.field(|skb| skb.gso_segs)),
+            ),
+            None => [1, length.into()],
+        };
+        // The kernel has taken off the outermost VLAN tag.
+        [packets, bytes + packets * u64::from(self.field(|skb| skb.vlan_present)) * VLAN_TAG_LENGTH]
+    }
+}
+
+/// The frame from its network header on.
+#[derive(Clone, Copy)]
+struct Network(Skb);
+
+impl Load for Network {
+    #[inline(always)]
+    fn length(self) -> u32 {
+        self.0.field(|skb| skb.len)
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, offset: u32, to: *mut u8, length: u32) -> bool {
+        let skb = self.0.0;
+        // SAFETY: the caller vouches for `to`, and the helpers check the frame's length.
+        unsafe {
+            let load = || {
+                bpf_skb_load_bytes_relative(
+                    skb.cast(),
+                    offset,
+                    to.cast(),
+                    length,
+                    BPF_HDR_START_NET,
+                )
+            };
+            // That helper reaches only the first buffer.
+            load() == 0 || {
+                bpf_skb_pull_data(skb, self.length().min(offset + length + LONGEST_LINK_HEADER));
+                load() == 0
+            }
+        }
+    }
+}
+
+/// The frame as a capture has it: with its Ethernet header, or else from its network header on.
+impl Load for Skb {
+    #[inline(always)]
+    fn length(self) -> u32 {
+        const IPV6_LENGTH: u32 = 40;
+        let whole = self.field(|skb| skb.len);
+        if BARE_IP.load() == 0 {
+            return whole;
+        }
+        let field = |offset| Scattered(Network(self)).be16(offset).map(u32::from);
+        let announced = match self.ether_type() {
+            EtherType::IPV4 => field(2),
+            _ => field(4).map(|payload| payload + IPV6_LENGTH),
+        };
+        announced.filter(|&length| length != 0 && length < whole).unwrap_or(whole)
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, offset: u32, to: *mut u8, length: u32) -> bool {
+        // SAFETY: the caller vouches for `to`, and the helper checks the frame's length.
+        unsafe {
+            match BARE_IP.load() {
+                0 => bpf_skb_load_bytes(self.0.cast(), offset, to.cast(), length) == 0,
+                _ => Network(self).load(offset, to, length),
+            }
+        }
+    }
+}
+
+/// A global function, as the core's subprograms are.
+#[unsafe(no_mangle)]
+#[inline(never)]
+fn parse_tc(skb: *mut __sk_buff, packet: *mut Packet) -> Kind {
+    // SAFETY: the only caller passes a reference.
+    let Some(packet) = (unsafe { packet.as_mut() }) else { return Kind::NotIp };
+    let framing = Framing::Known { ether_type: Skb(skb).ether_type(), length: 0 };
+    let kind = parse_fully(&Scattered(Network(Skb(skb))), framing, packet);
+    if BARE_IP.load() == 0 && packet.flags.contains(PacketFlags::PORTS) {
+        packet.header_length += ETHERNET_LENGTH as u16;
+    }
+    kind
+}

@@ -1,0 +1,65 @@
+//! Compiles the rules that cover every address of a family into tables of bits.
+
+use std::collections::{BTreeMap, HashMap};
+
+use shaper_common::abi::{FieldTables, PacketFlags, PortTable, RuleSet};
+
+use super::candidate::Candidate;
+use crate::policy::{DEFAULT, Ports};
+
+/// None for the rare policy that the tables cannot hold: one with over 64 such rules in its two
+/// families together, or whose lists of ports overlap in over 256 ways. Its rules all go in the trees.
+pub fn compile(ranked: &[Candidate]) -> Option<Box<FieldTables>> {
+    let covers = |candidate: &Candidate, is_ipv6: bool| {
+        candidate.sources().any(|net| net.prefix_len() == 0 && net.addr().is_ipv6() == is_ipv6)
+    };
+    let rules: Vec<_> = ranked
+        .iter()
+        .filter(|rule| rule.name != DEFAULT && (covers(rule, false) || covers(rule, true)))
+        .collect();
+    if rules.len() > RuleSet::BITS as usize {
+        return None;
+    }
+    let mut tables: Box<FieldTables> = bytemuck::zeroed_box();
+    for (place, candidate) in rules.iter().enumerate() {
+        let bit = 1 << place;
+        tables.rules[FieldTables::place_of_best(bit)] = candidate.id;
+        for (flags, set) in (0..).map(PacketFlags::from_bits_retain).zip(&mut tables.by_flags) {
+            if flags.contains(candidate.flags())
+                && covers(candidate, flags.contains(PacketFlags::IPV6))
+            {
+                *set |= bit;
+            }
+        }
+        for (number, set) in (0..=u8::MAX).zip(&mut tables.by_protocol) {
+            if candidate.rule.matched_protocol().is_none_or(|protocol| protocol.0.contains(&number))
+            {
+                *set |= bit;
+            }
+        }
+    }
+    fill(&mut tables.by_port, rules.iter().map(|candidate| &candidate.rule.port))?;
+    fill(&mut tables.by_source_port, rules.iter().map(|candidate| &candidate.rule.source_port))?;
+    Some(tables)
+}
+
+fn fill<'a>(table: &mut PortTable, rules: impl Iterator<Item = &'a Ports>) -> Option<()> {
+    // At each of these ports, some rules start or stop matching.
+    let mut edges = BTreeMap::from([(0, 0), (table.classes.len(), 0)]);
+    for (place, ports) in rules.enumerate() {
+        for &(first, last) in ports.ranges_or_all() {
+            for edge in [usize::from(first), usize::from(last) + 1] {
+                *edges.entry(edge).or_default() ^= 1 << place;
+            }
+        }
+    }
+    let (mut set, mut classes): (RuleSet, _) = (0, HashMap::new());
+    for ((&start, change), &end) in edges.iter().zip(edges.keys().skip(1)) {
+        set ^= change;
+        let count = classes.len();
+        let class = u8::try_from(*classes.entry(set).or_insert(count)).ok()?;
+        table.by_class[usize::from(class)] = set;
+        table.classes[start..end].fill(class);
+    }
+    Some(())
+}

@@ -1,0 +1,103 @@
+//! Moves sources to a table of another size, by the core's own way of admitting them.
+
+use bytemuck::{Zeroable, must_cast_ref};
+use shaper_common::abi::{
+    Block, Cpu, Detail, Entry, Head, Memory, Nanos, Packet, PacketFlags, PolicySlot, Rule, RuleId,
+    RuleState, TableShape, Tags,
+};
+use shaper_common::table::{admit, counts};
+
+use crate::table::{Pending, Table, Tracked};
+
+#[derive(Clone, Copy)]
+pub struct Migration<'a> {
+    pub from: &'a Table,
+    pub to: &'a Table,
+    pub shape: TableShape,
+    /// By id.
+    pub rules: &'a [Block],
+    pub now: Nanos,
+}
+
+impl<'a> Migration<'a> {
+    /// Fills a table that no program uses yet. Bans go in first, and then the stalest sources, which
+    /// make way if the table is too small.
+    pub fn copy_all(self, pending: &Pending) {
+        let mut sources: Vec<_> = self.from.all().collect();
+        sources.sort_by_cached_key(|source| {
+            (!source.is_banned(self.now), !source.status().idle(self.now.stamp()))
+        });
+        let mut cpu: Box<Cpu> = bytemuck::zeroed_box();
+        for old in sources {
+            let Some(new) = self.admit(&mut cpu, old) else { continue };
+            let [from, to] = [old.index, new.index].map(|index| index as usize);
+            self.to.entries.write(to, &self.from.entries.read_bytes(from, size_of::<Entry>()));
+            self.to.details.write(to, &self.from.details.read_bytes(from, size_of::<Detail>()));
+            // The CPUs' pending drops name the old index, and will be thrown away.
+            for (fate, &size) in pending.get(&old.index).into_iter().flatten().enumerate() {
+                if from != to {
+                    counts::add_size(&new.entry.counts[fate], &new.detail.carries[fate], size);
+                }
+            }
+        }
+    }
+
+    /// Brings over the bans that were made since. Frames may be using the new table.
+    pub fn copy_bans(self) {
+        let mut cpu: Box<Cpu> = bytemuck::zeroed_box();
+        for old in self.from.all().filter(|source| source.is_banned(self.now)) {
+            self.admit(&mut cpu, old)
+                .inspect(|new| new.ban(old.banned_until().max(new.banned_until())));
+        }
+    }
+
+    fn admit(self, cpu: &mut Cpu, old: Tracked) -> Option<Tracked<'a>> {
+        let id = old.detail.rule.get();
+        let rule: &Rule = must_cast_ref(self.rules.get(id.0 as usize)?);
+        let grouping = if old.is_subnet() { rule.grouping.subnets() } else { rule.grouping };
+        let flags = if old.is_ipv6() { PacketFlags::IPV6 } else { PacketFlags::empty() };
+        cpu.frame.packet = Packet { source: old.detail.address.get(), flags, ..Packet::zeroed() };
+        (cpu.frame.rule, cpu.tick.table, cpu.tick.now) = (id, self.shape, self.now);
+        let key = grouping.key(&self.shape, &cpu.frame.packet);
+        (key.id == old.entry.id.get()).then(|| self.to.get(admit::admit(self, cpu, key)))?
+    }
+}
+
+/// As much as admitting needs.
+impl<'a> Memory<'a> for Migration<'a> {
+    fn head(self) -> Option<&'a Head> {
+        None
+    }
+
+    fn slot(self, _: u32) -> Option<&'a PolicySlot> {
+        None
+    }
+
+    fn block(self, _: u32, index: u32) -> Option<&'a Block> {
+        self.rules.get(index as usize)
+    }
+
+    fn rule_state(self, _: RuleId) -> Option<&'a RuleState> {
+        None
+    }
+
+    fn tags(self, set: u32) -> Option<&'a Tags> {
+        self.to.tags.get(set as usize)
+    }
+
+    fn entry(self, index: u32) -> Option<&'a Entry> {
+        self.to.entries.get(index as usize)
+    }
+
+    fn detail(self, index: u32) -> Option<&'a Detail> {
+        self.to.details.get(index as usize)
+    }
+
+    fn tick(self) -> u64 {
+        self.now.0
+    }
+
+    fn now(self) -> Nanos {
+        self.now
+    }
+}
