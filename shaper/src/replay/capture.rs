@@ -8,8 +8,10 @@ use anyhow::{Error, Result, anyhow, bail};
 use flate2::read::MultiGzDecoder;
 use pcap_file::DataLink;
 use pcap_file::pcap::{PcapReadError, PcapReader, PcapTsResolution};
-use pcap_file::pcapng::{Block, PcapNgReadError, PcapNgReader};
+use pcap_file::pcapng::Block;
 use shaper_common::packet::{Bytes, Framing, ether_type};
+
+use super::pcapng::{self, Blocks};
 
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 const PCAPNG: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
@@ -81,7 +83,7 @@ fn not_a_capture<E>(_: E) -> Error {
     anyhow!("this is not a pcap or pcapng file, plain or gzipped: make one with `tcpdump -w FILE`")
 }
 
-/// The readers report a full buffer as they do the end of the file.
+/// The reader reports a full buffer as it does the end of the file.
 fn ending_at(mut rest: Input) -> Ending {
     match rest.read(&mut [0]) {
         Ok(1) => Ending::Damaged(anyhow!("a record claims to be over 4 MiB long")),
@@ -112,14 +114,14 @@ fn read_pcap(input: Input, take: &mut Take) -> Result<Ending> {
 }
 
 fn read_pcapng(input: Input, take: &mut Take) -> Result<Ending> {
-    let mut reader = PcapNgReader::with_capacity(input, BUFFER).map_err(not_a_capture)?;
-    while let Some(block) = reader.next_block() {
-        let (block, state) = match block {
-            Ok(block) => block,
-            Err(PcapNgReadError::Io(error)) if error.kind() == ErrorKind::UnexpectedEof => {
-                return Ok(ending_at(reader.into_inner()));
-            }
-            Err(error) => return Ok(Ending::Damaged(error.into())),
+    let mut blocks = Blocks::new(input, BUFFER);
+    blocks.next().map_err(not_a_capture)?;
+    loop {
+        let (block, state) = match blocks.next() {
+            Ok(Some(block)) => block,
+            Ok(None) => return Ok(Ending::Whole),
+            Err(error) if pcapng::is_cut(&error) => return Ok(Ending::Cut),
+            Err(error) => return Ok(Ending::Damaged(error)),
         };
         let (interface, time, length, data) = match &block {
             Block::EnhancedPacket(packet) => {
@@ -141,7 +143,6 @@ fn read_pcapng(input: Input, take: &mut Take) -> Result<Ending> {
         };
         take(interface.linktype, time, length, data)?;
     }
-    Ok(Ending::Whole)
 }
 
 /// How a frame of this link type starts, if we know the type.

@@ -2,6 +2,7 @@
 
 mod capture;
 mod engine;
+mod pcapng;
 pub mod plot;
 pub mod suggest;
 pub mod verdicts;

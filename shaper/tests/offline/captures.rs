@@ -178,3 +178,45 @@ fn public_captures_give_tshark_s_counts() {
         }
     }
 }
+
+#[test]
+fn text_in_any_encoding_does_not_stand_in_the_way_of_the_frames() {
+    use pcap_file::pcapng::blocks::enhanced_packet::EnhancedPacketOption;
+    use pcap_file::pcapng::blocks::interface_description::{
+        InterfaceDescriptionOption as Interface, InterfaceTsResolution,
+    };
+    use pcap_file::pcapng::blocks::opt_common::CommonOption::Comment;
+    use pcap_file::pcapng::blocks::section_header::{SectionHeaderBlock, SectionHeaderOption};
+
+    for endianness in [pcap_file::Endianness::Big, pcap_file::Endianness::Little] {
+        let text = || "caf~~".into();
+        let options =
+            vec![SectionHeaderOption::OS(text()), SectionHeaderOption::Common(Comment(text()))];
+        let section = SectionHeaderBlock { endianness, options, ..Default::default() };
+        let mut writer = PcapNgWriter::with_section_header(Vec::new(), section).unwrap();
+        let mut interface = InterfaceDescriptionBlock::new(DataLink::ETHERNET, 0);
+        interface.options = vec![
+            Interface::IfName(text()),
+            Interface::IfTsResol(InterfaceTsResolution::NANO),
+            Interface::IfTsOffset(100),
+        ];
+        writer.write_pcapng_block(interface).unwrap();
+        writer
+            .write_pcapng_block(EnhancedPacketBlock {
+                interface_id: 0,
+                timestamp: std::time::Duration::from_millis(107_250),
+                original_len: 60,
+                data: plain(OFFENDER).into(),
+                options: vec![EnhancedPacketOption::Common(Comment(text()))],
+            })
+            .unwrap();
+        let mut file = writer.into_inner();
+        while let Some(place) = file.windows(5).position(|text| text == b"caf~~") {
+            file[place + 3] = 0xe9;
+        }
+        assert_says(
+            &feed("shaper replay - --verdicts", file).ok(),
+            &["\n1,107.25", "198.51.100.66"],
+        );
+    }
+}
