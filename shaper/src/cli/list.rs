@@ -53,7 +53,7 @@ impl List {
         self.list.as_deref().map_or(Ok(()), check_name)?;
         let mut reader = Reader::default();
         self.prefixes.iter().try_for_each(|text| reader.add(text))?;
-        self.file.iter().try_for_each(|path| reader.add_file(path))?;
+        self.file.iter().try_for_each(|path| reader.add_file(path).map(drop))?;
         let edit = ListEdit {
             action,
             list: self.list.clone().unwrap_or_default(),

@@ -7,12 +7,13 @@ use anyhow::{Context, Error, Result};
 use toml::Spanned;
 use toml::de::{DeString, DeTable, DeValue};
 
+use super::census;
 use super::key::Key;
 use super::name::rule_name;
 use super::prefix::Reader;
 use super::prefix::check_prefix_count;
 use super::rule::Rule;
-use super::rules::{Policy, Rules};
+use super::rules::{MAX_RULES, Policy, Rules, check_rule_count};
 use super::text::{name_of, read_text};
 use crate::error::{invalid, quoted, require, suggestion};
 
@@ -32,8 +33,15 @@ pub fn load_noting(path: &Path, lists: &mut Vec<PathBuf>) -> Result<Policy> {
         "{name} is empty: for a policy with no limits, write the line [rules.default]"
     );
     parse(&text, &name, |list, reader| {
-        lists.push(folder.join(list));
-        reader.add_file(&folder.join(list))
+        let list = folder.join(list);
+        lists.push(list.clone());
+        if !reader.add_file(&list)? {
+            log::warn!(
+                "the list {} is empty, so any entries that it had are lifted: check its download",
+                name_of(&list)
+            );
+        }
+        Ok(())
     })
 }
 
@@ -44,6 +52,10 @@ pub fn parse(
     mut add_list: impl FnMut(&str, &mut Reader) -> Result<()>,
 ) -> Result<Policy> {
     let source = Source { text, name };
+    if let Some(offset) = census::rule_past(MAX_RULES + 1, text) {
+        check_rule_count(MAX_RULES + 2)
+            .with_context(|| format!("{name}:{}", source.line_at(offset)))?;
+    }
     let document = DeTable::parse(text).map_err(|error| source.syntax_error(&error))?;
     let (mut allow, mut deny, mut rules) = (Reader::default(), Reader::default(), Rules::default());
     for (key, value) in document.get_ref() {

@@ -2,12 +2,15 @@
 //!
 //! Flags, policy files, `show` and the stored policy all go through one [`Rule`], by [`Key`].
 
+mod census;
 mod check;
 mod describe;
 mod edit;
 pub mod file;
 mod key;
 mod limits;
+mod list_file;
+mod list_json;
 pub mod lists;
 mod matching;
 mod name;

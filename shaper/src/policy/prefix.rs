@@ -2,14 +2,12 @@
 
 use std::fmt;
 use std::net::IpAddr;
-use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
 use serde::{Deserialize, Serialize};
 use shaper_common::packet::Address;
 
-use super::text;
 use crate::error::{invalid, quoted, require};
 
 const MAX_PREFIXES: usize = 4_000_000;
@@ -102,10 +100,18 @@ impl fmt::Display for Shown {
     }
 }
 
-/// `::ffff:192.0.2.1`, as servers log it, is the IPv4 address. A wider prefix stays IPv6: lists of
-/// bogons have `::ffff:0:0/96`, and do not mean all of IPv4.
+/// `::ffff:192.0.2.1`, as servers log it, is the IPv4 address, and likewise a prefix of those. The
+/// whole of `::ffff:0:0/96` stays IPv6: lists of bogons have it, and do not mean all of IPv4.
 fn unmapped(prefix: IpNet) -> IpNet {
-    if prefix.prefix_len() == 128 { prefix.addr().to_canonical().into() } else { prefix }
+    match (prefix.addr().to_canonical(), prefix.prefix_len()) {
+        (address @ IpAddr::V4(_), length @ 97..) => IpNet::new_assert(address, length - 96),
+        _ => prefix,
+    }
+}
+
+/// Whether this is meant as an address, a prefix or a range, even if its end is wrong.
+pub fn is_entry(text: &str) -> bool {
+    text.split(['/', '-']).next().is_some_and(|first| first.trim_end().parse::<IpAddr>().is_ok())
 }
 
 /// An address or a prefix, as written.
@@ -164,6 +170,11 @@ impl Reader {
         } else {
             let prefix = parse_one(text).ok_or_else(unknown)?;
             if prefix != prefix.trunc() {
+                let address = prefix.addr().to_canonical();
+                require!(
+                    address == prefix.addr(),
+                    "{prefix} is an IPv4 address with a length that counts IPv6 bits: write {address}/N"
+                );
                 self.untidy.get_or_insert(prefix);
             }
             self.prefixes.push(prefix.trunc());
@@ -171,24 +182,25 @@ impl Reader {
         check_prefix_count(self.prefixes.len())
     }
 
-    /// Adds a list file's text. `name` is for messages.
-    pub fn add_lines(&mut self, text: &str, name: &str) -> Result<()> {
-        for (index, line) in text.lines().flat_map(|line| line.split('\r')).enumerate() {
-            // Files that were joined with `cat` have byte-order marks within them.
-            let entry = line
-                .split(['#', ';'])
-                .next()
-                .unwrap_or_default()
-                .trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-            if !entry.is_empty() {
-                self.add(entry).with_context(|| format!("{name}:{}", index + 1))?;
-            }
+    /// Adds an entry of a list that somebody else made, which may have been cut short on its way.
+    pub(super) fn add_published(&mut self, text: &str) -> Result<()> {
+        let length = text.rsplit_once('/').and_then(|(_, length)| length.trim().parse::<u8>().ok());
+        // No network that was ever handed out is wider.
+        let widest = if text.contains(':') { 16 } else { 8 };
+        if length.is_some_and(|length| length < widest)
+            && let Some(prefix) = parse_one(text)
+        {
+            require!(
+                prefix == prefix.trunc(),
+                "{prefix} looks cut short, since it would cover all of {0}: download the list again, or write {0} if that is meant",
+                prefix.trunc()
+            );
         }
-        Ok(())
+        self.add_item(text)
     }
 
-    pub fn add_file(&mut self, path: &Path) -> Result<()> {
-        self.add_lines(&text::read_text(path)?, &text::name_of(path))
+    pub(super) fn so_far(&self) -> &[IpNet] {
+        &self.prefixes
     }
 
     pub fn count(&self) -> usize {

@@ -12,6 +12,15 @@ use crate::error::require;
 
 pub const MAX_RULES: usize = 65_536;
 
+/// The count includes [`DEFAULT`].
+pub fn check_rule_count(count: usize) -> Result<()> {
+    require!(
+        count <= MAX_RULES + 1,
+        "a policy may have at most 65,536 rules: give sources with the same limits one rule"
+    );
+    Ok(())
+}
+
 /// Rules by name. [`DEFAULT`] is always among them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rules(BTreeMap<String, Rule>);
@@ -33,11 +42,7 @@ impl std::ops::Deref for Rules {
 impl Rules {
     pub fn insert(&mut self, name: String, rule: Rule) -> Result<()> {
         self.0.insert(name, rule);
-        require!(
-            self.0.len() <= MAX_RULES + 1,
-            "a policy may have at most 65,536 rules: give sources with the same limits one rule"
-        );
-        Ok(())
+        check_rule_count(self.0.len())
     }
 
     /// Removes a rule; `default` loses its limits instead.

@@ -9,6 +9,7 @@ mod captures;
 mod inputs;
 mod models;
 mod mutations;
+mod published;
 mod simulations;
 
 use std::time::Duration;
