@@ -1,6 +1,8 @@
 //! What a command has to do with its terminal: messages, signals and the exit status.
 
+use std::cell::RefCell;
 use std::io::{self, ErrorKind, Write};
+use std::marker::PhantomData;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -25,12 +27,45 @@ impl log::Log for Console {
                 Level::Warn => "warning",
                 _ => "note",
             };
-            // With no terminal left to tell, the command must still finish.
-            let _ = writeln!(io::stderr(), "{label}: {}", record.args());
+            let line = format!("{label}: {}\n", record.args());
+            HELD.with_borrow_mut(|(holds, text)| match holds {
+                0 => say(&line),
+                _ => *text += &line,
+            });
         }
     }
 
     fn flush(&self) {}
+}
+
+/// With no terminal left to tell, the command must still finish.
+fn say(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+thread_local! {
+    /// How many [`Hold`]s this thread has, and the messages that wait for their end.
+    static HELD: RefCell<(usize, String)> = const { RefCell::new((0, String::new())) };
+}
+
+/// Keeps this thread's messages back while it lives. Writing one can block for good, on a pager
+/// or a stopped terminal, which must not happen to the holder of a lock.
+pub struct Hold(PhantomData<*const ()>);
+
+pub fn hold() -> Hold {
+    HELD.with_borrow_mut(|(holds, _)| *holds += 1);
+    Hold(PhantomData)
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        HELD.with_borrow_mut(|(holds, text)| {
+            *holds -= 1;
+            if *holds == 0 {
+                say(&std::mem::take(text));
+            }
+        });
+    }
 }
 
 pub fn start() {
@@ -48,16 +83,19 @@ pub fn quietly<T>(job: impl FnOnce() -> T) -> T {
     result
 }
 
-pub fn finish(result: Result<()>) -> ExitCode {
-    let Err(error) = result.and_then(|()| Ok(io::stdout().flush()?)) else {
-        return ExitCode::SUCCESS;
-    };
-    // Output comes after any change, so a reader that has had enough is no failure.
-    if error
+/// A reader that has had enough is no failure.
+pub fn is_reader_gone(error: &anyhow::Error) -> bool {
+    error
         .chain()
         .filter_map(|cause| cause.downcast_ref::<io::Error>())
         .any(|cause| cause.kind() == ErrorKind::BrokenPipe)
-    {
+}
+
+pub fn finish(result: Result<()>) -> ExitCode {
+    let Err(error) = result else {
+        return ExitCode::SUCCESS;
+    };
+    if is_reader_gone(&error) {
         return ExitCode::SUCCESS;
     }
     log::error!("{error:#}");

@@ -10,8 +10,17 @@ use crate::vm::Kernel;
 use crate::{dist, ebpf, setup, vm};
 
 /// What the tests run beside shaper.
-const PACKAGES: [&str; 7] =
-    ["iproute2", "util-linux", "tshark", "tmux", "systemd", "openssl", "bsdutils"];
+const PACKAGES: [&str; 9] = [
+    "iproute2",
+    "util-linux",
+    "tshark",
+    "tmux",
+    "systemd",
+    "openssl",
+    "bsdutils",
+    "nftables",
+    "python3",
+];
 
 /// The kernel tests that mostly wait for the verifier, which needs one core.
 const LIGHT_TESTS: [&str; 8] = [
@@ -69,6 +78,7 @@ pub fn here(sh: &Shell) -> Result<()> {
     setup::packages(sh, &PACKAGES)?;
     let tools = [
         setup::unpacked(sh, "prometheus")?.join("usr/bin"),
+        setup::unpacked(sh, "fail2ban")?.join("usr/bin"),
         setup::conda(sh, "kubernetes", &["kubernetes-server", "kubernetes-client", "etcd"])?
             .join("bin"),
     ];

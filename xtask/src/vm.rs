@@ -20,7 +20,7 @@ pub enum Kernel {
     Recent,
 }
 
-const MODULES: [&str; 11] = [
+const MODULES: [&str; 14] = [
     "veth",
     "tun",
     "ifb",
@@ -30,10 +30,13 @@ const MODULES: [&str; 11] = [
     "cls_u32",
     "act_mirred",
     "act_gact",
+    "bonding",
+    "8021q",
+    "nf_tables",
     "virtio_pci",
     "virtio_net",
 ];
-const TOOLS: [&str; 4] = ["ip", "tc", "mount", "setpriv"];
+const TOOLS: [&str; 5] = ["ip", "tc", "mount", "setpriv", "nft"];
 /// Ends a machine that hangs. On a slow host, all the kernel tests take some 40 minutes.
 const TIME_LIMIT: &str = "60m";
 const PASSED: &str = "the script passed";
@@ -92,7 +95,7 @@ impl Kernel {
     fn pack(self, sh: &Shell, programs: &[PathBuf], script: &str) -> Result<Machine> {
         setup::packages(
             sh,
-            &["busybox-static", "cpio", "kmod", "iproute2", "ethtool", "xz-utils"],
+            &["busybox-static", "cpio", "kmod", "iproute2", "ethtool", "nftables", "xz-utils"],
         )?;
         let kernel = self.unpack(sh)?;
         let modules = ["lib/modules", "usr/lib/modules"].map(|path| kernel.join(path));

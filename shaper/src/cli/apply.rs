@@ -3,9 +3,11 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::Args;
 
+use super::answer::Answer;
 use super::flags::Interface;
 use super::trial::Trial;
 use crate::compile;
+use crate::doctor::{self, Setup};
 use crate::kernel::{Attachment, Change};
 use crate::policy::{changes, file};
 
@@ -26,18 +28,27 @@ pub struct Apply {
 impl Apply {
     pub fn run(self) -> Result<()> {
         let policy = file::load(&self.file)?;
-        let warnings =
+        let mut warnings =
             compile::check(&policy.rules).with_context(|| crate::policy::name_of(&self.file))?;
         let mut attachment =
             if self.check { Attachment::open } else { Attachment::lock }(&self.interface.name)?;
         let changes =
             changes(&attachment.current().policy(&attachment.current().lists()?), &policy);
+        let before = Setup::of(&attachment);
         if self.check {
             Change::to_policy(attachment.current(), &policy)?.check(attachment.current())?;
         } else {
             self.trial.commit(&mut attachment, |stored| Change::to_policy(stored, &policy))?;
         }
-        warnings.iter().filter(|_| !changes.is_empty()).for_each(|warning| log::warn!("{warning}"));
-        Ok(out!("{changes}")?)
+        attachment.unlock();
+        warnings.extend(doctor::new_gaps(&attachment, Some(before)));
+        warnings.extend(doctor::policy_lockouts(&attachment, &policy));
+        warnings.retain(|_| !changes.is_empty());
+        let answer = Answer { text: changes, warnings };
+        if self.check {
+            return answer.print();
+        }
+        answer.tell();
+        Ok(())
     }
 }

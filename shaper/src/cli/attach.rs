@@ -3,9 +3,11 @@ use clap::{Args, ValueEnum, value_parser};
 use indicatif::{DecimalBytes, HumanCount};
 use shaper_common::table::WAYS;
 
+use super::answer::Answer;
 use super::flags::{Interface, PolicyFlags};
 use super::trial::Trial;
 use crate::compile;
+use crate::doctor::{self, Setup};
 use crate::kernel::{self, Installed, Mode, Request};
 use crate::policy::{DEFAULT, counted, describe};
 
@@ -37,7 +39,7 @@ pub struct Placement {
 
 #[derive(Clone, Copy, Default, ValueEnum)]
 enum ModeFlag {
-    /// The mode in use, or else the first of the others that the interface takes
+    /// The mode in use, or else the best of the others that the interface takes
     #[default]
     Auto,
     /// XDP in the driver, the fastest
@@ -65,13 +67,14 @@ impl Placement {
 }
 
 impl Attach {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self) -> Result<Answer> {
         let policy = self.policy.policy()?;
-        let warnings =
+        let mut warnings =
             policy.as_ref().map_or(Ok(Vec::new()), |policy| compile::check(&policy.rules))?;
         let request = Request { policy, trial: self.trial.length(), ..self.placement.request() };
-        let Installed { attachment, reason, replaced } =
+        let Installed { mut attachment, reason, replaced } =
             kernel::install(&self.interface.name, &request)?;
+        attachment.unlock();
         self.trial.begin(&attachment.link);
 
         let (link, store, rules) =
@@ -83,23 +86,25 @@ impl Attach {
             (true, None) => "; the program is replaced, and the policy kept",
             (true, Some(_)) => "; the program and the policy are replaced",
         };
-        out!("attached to {link} in {mode} mode{reason}{policy}\n")?;
-        out!(
-            "kernel memory: {} for {} sources\n",
-            DecimalBytes(store.memory()?),
-            HumanCount(store.table.capacity().into())
-        )?;
+        let mut text = format!("attached to {link} in {mode} mode{reason}{policy}\n");
+        if let Ok(memory) = store.memory() {
+            let sources = HumanCount(store.table.capacity().into());
+            text += &format!("kernel memory: {} for {sources} sources\n", DecimalBytes(memory));
+        }
         if rules.len() > MOST_DESCRIBED {
-            out!("{}; `shaper show {link}` lists them\n", counted(rules.len(), "rule", "rules"))?;
+            let rules = counted(rules.len(), "rule", "rules");
+            text += &format!("{rules}; `shaper show {link}` lists them\n");
         } else {
             let named = rules.iter().filter(|(name, _)| *name != DEFAULT);
-            rules
-                .get_key_value(DEFAULT)
-                .into_iter()
-                .chain(named)
-                .try_for_each(|(name, rule)| out!("\n{}", describe(name, rule)))?;
+            for (name, rule) in rules.get_key_value(DEFAULT).into_iter().chain(named) {
+                text += &format!("\n{}", describe(name, rule));
+            }
         }
-        warnings.iter().for_each(|warning| log::warn!("{warning}"));
-        Ok(())
+        doctor::on_moving(link, Setup::of(&attachment)).inspect(|note| log::info!("{note}"));
+        warnings.extend(doctor::new_gaps(&attachment, None));
+        warnings.extend(
+            request.policy.iter().flat_map(|policy| doctor::policy_lockouts(&attachment, policy)),
+        );
+        Ok(Answer { text, warnings })
     }
 }

@@ -1,6 +1,7 @@
 use anyhow::Result;
 use clap::Args;
 
+use super::answer::Answer;
 use super::flags::Interface;
 use super::trial::Trial;
 use crate::kernel::link::Link;
@@ -16,22 +17,20 @@ pub struct Detach {
 }
 
 impl Detach {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self) -> Result<Answer> {
         if self.trial.length().is_some() {
             let mut attachment = Attachment::lock(&self.interface.name)?;
             self.trial.commit(&mut attachment, |_| {
                 Ok(Change { mode: Some(None), ..Change::default() })
             })?;
-            return Ok(out!(
-                "the limits on {} are lifted; confirming detaches\n",
-                attachment.link
-            )?);
+            let link = &attachment.link;
+            return Ok(format!("the limits on {link} are lifted; confirming detaches\n").into());
         }
         privilege::require()?;
         let link = Link::named(&self.interface.name)?;
         if !kernel::detach(&link)? {
             return Err(NotAttached(link).into());
         }
-        Ok(out!("detached from {link}\n")?)
+        Ok(format!("detached from {link}\n").into())
     }
 }

@@ -5,16 +5,16 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 
+use super::answer::Answer;
 use super::flags::Interface;
+use super::overlaps::{self, MOST_NAMED, Outlook};
 use super::trial::Trial;
+use crate::doctor;
 use crate::error::require;
-use crate::kernel::{Attachment, Change, StoredPolicy};
+use crate::kernel::{Attachment, Change};
 use crate::policy::lists::{Action, ListEdit};
 use crate::policy::prefix::{Prefixes, Reader, Shown};
-use crate::policy::{Span, check_name, counted};
-
-/// Up to this many prefixes are named in the answer, and checked against the other lists.
-const MOST_NAMED: usize = 10;
+use crate::policy::{Span, check_name, counted, name_of};
 
 #[derive(Args)]
 pub struct List {
@@ -23,7 +23,7 @@ pub struct List {
     /// Addresses, prefixes, or ranges first-last
     #[arg(value_name = "PREFIX")]
     prefixes: Vec<String>,
-    /// Read them from a file, one a line; - for standard input
+    /// Read them from a file: one a line, JSON or `ipset save`, plain or gzipped; - for standard input
     #[arg(long)]
     file: Vec<PathBuf>,
     /// Keep them in a list of this name, which can be replaced or removed whole
@@ -43,7 +43,7 @@ pub struct List {
 }
 
 impl List {
-    pub fn run(self, action: Action) -> Result<()> {
+    pub fn run(self, action: Action) -> Result<Answer> {
         let names_none = self.prefixes.is_empty() && self.file.is_empty();
         let removes_list = names_none && self.remove && self.list.is_some();
         require!(
@@ -53,7 +53,12 @@ impl List {
         self.list.as_deref().map_or(Ok(()), check_name)?;
         let mut reader = Reader::default();
         self.prefixes.iter().try_for_each(|text| reader.add(text))?;
-        self.file.iter().try_for_each(|path| reader.add_file(path).map(drop))?;
+        let mut empty_files = Vec::new();
+        for path in &self.file {
+            if !reader.add_file(path)? {
+                empty_files.push(name_of(path));
+            }
+        }
         let edit = ListEdit {
             action,
             list: self.list.clone().unwrap_or_default(),
@@ -64,21 +69,45 @@ impl List {
         };
 
         let mut attachment = Attachment::lock(&self.interface.name)?;
+        let Outlook { removed, mut warnings } = overlaps::of_edit(&attachment, &edit)?;
         self.trial.commit(&mut attachment, |stored| Change::to_lists(stored, &edit))?;
-        if edit.prefixes.len() <= MOST_NAMED && (self.remove || action == Action::Deny) {
-            note_overlaps(attachment.current(), &edit)?;
-        }
-        let what = if removes_list { "all".into() } else { summary(&edit.prefixes) };
+        attachment.unlock();
+
         let list =
             self.list.map_or_else(|| action.to_string(), |name| format!("{action} list {name}"));
+        if action == Action::Deny && !self.remove {
+            warnings.extend(doctor::lockouts(&attachment, &edit.prefixes));
+        }
+        if self.replace && !(edit.prefixes.is_empty() && removed.is_empty()) {
+            let lifted = match removed.len() {
+                0 => "any entries that it gave".into(),
+                count => counted(count, "prefix", "prefixes"),
+            };
+            warnings.extend(empty_files.iter().map(|name| {
+                format!(
+                    "{name} is empty, which has lifted {lifted} from {list}: check its download"
+                )
+            }));
+        }
         let lifetime = self.lifetime.map(|span| format!(", for {span}")).unwrap_or_default();
-        let verb = match (self.remove, self.replace) {
-            (true, _) => "removed from",
-            (_, true) => "now in",
-            _ => "added to",
+        let text = match (self.remove, self.replace) {
+            (true, _) if removes_list && removed.is_empty() => format!("nothing is in {list}\n"),
+            (true, _) if removes_list => format!("removed from {list}: all\n"),
+            (true, _) => removal(&list, &edit.prefixes, &removed),
+            (_, true) => format!("now in {list}: {}{lifetime}\n", summary(&edit.prefixes)),
+            _ => format!("added to {list}: {}{lifetime}\n", summary(&edit.prefixes)),
         };
-        Ok(out!("{verb} {list}: {what}{lifetime}\n")?)
+        Ok(Answer { text, warnings })
     }
+}
+
+fn removal(list: &str, asked: &Prefixes, removed: &Prefixes) -> String {
+    let absent: Prefixes = asked.iter().filter(|prefix| !removed.has(prefix)).copied().collect();
+    let lines = [("removed from", removed), ("not in", &absent)].into_iter();
+    lines
+        .filter(|(_, prefixes)| !prefixes.is_empty())
+        .map(|(verb, prefixes)| format!("{verb} {list}: {}\n", summary(prefixes)))
+        .collect()
 }
 
 fn summary(prefixes: &Prefixes) -> String {
@@ -88,23 +117,4 @@ fn summary(prefixes: &Prefixes) -> String {
         }
         count => counted(count, "prefix", "prefixes"),
     }
-}
-
-/// Says where another entry keeps the command from having the effect that its user expects.
-fn note_overlaps(stored: &StoredPolicy, edit: &ListEdit) -> Result<()> {
-    let lists = stored.lists()?;
-    let action = if edit.remove { edit.action } else { Action::Allow };
-    for prefix in edit.prefixes.iter() {
-        if let Some((list, wider)) =
-            lists.of(action).find_map(|(list, prefixes)| Some((list, prefixes.covering(prefix)?)))
-        {
-            let place = match list {
-                None => format!("the policy's {action}"),
-                Some("") => action.to_string(),
-                Some(name) => format!("{action} list {name}"),
-            };
-            log::warn!("{} is still covered by {} in {place}", Shown(*prefix), Shown(wider));
-        }
-    }
-    Ok(())
 }

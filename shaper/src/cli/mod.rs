@@ -1,12 +1,14 @@
 //! The command line: a file for each command, and what they share.
 
-/// Prints data. Unlike `print!`, it returns an error when the reader has gone.
+/// Prints data. Unlike `print!`, it returns an error when the reader has gone or the disk is full.
 macro_rules! out {
     ($($text:tt)*) => {
-        std::io::Write::write_fmt(&mut std::io::stdout(), format_args!($($text)*))
+        std::io::Write::write_all(&mut std::io::stdout(), format!($($text)*).as_bytes())
+            .and_then(|()| std::io::Write::flush(&mut std::io::stdout()))
     };
 }
 
+mod answer;
 mod apply;
 mod attach;
 mod capture;
@@ -17,6 +19,7 @@ mod flags;
 mod generate;
 mod list;
 mod log;
+mod overlaps;
 mod replay;
 mod serve;
 mod set;
@@ -30,6 +33,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
+use self::answer::Answer;
 use crate::console;
 use crate::policy::lists::Action;
 
@@ -79,15 +83,15 @@ enum Command {
 impl Command {
     fn run(self) -> Result<()> {
         match self {
-            Self::Attach(command) => command.run(),
-            Self::Detach(command) => command.run(),
-            Self::Set(command) => command.run(),
-            Self::Unset(command) => command.run(),
-            Self::Allow(command) => command.run(Action::Allow),
-            Self::Deny(command) => command.run(Action::Deny),
-            Self::Unban(command) => command.run(),
+            Self::Attach(command) => command.run().map(Answer::tell),
+            Self::Detach(command) => command.run().map(Answer::tell),
+            Self::Set(command) => command.run().map(Answer::tell),
+            Self::Unset(command) => command.run().map(Answer::tell),
+            Self::Allow(command) => command.run(Action::Allow).map(Answer::tell),
+            Self::Deny(command) => command.run(Action::Deny).map(Answer::tell),
+            Self::Unban(command) => command.run().map(Answer::tell),
             Self::Apply(command) => command.run(),
-            Self::Confirm(command) => command.run(),
+            Self::Confirm(command) => command.run().map(Answer::tell),
             Self::Show(command) => command.run(),
             Self::Stats(command) => command.run(),
             Self::Top(interface) => crate::top::run(&interface.name),

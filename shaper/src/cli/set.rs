@@ -1,8 +1,10 @@
 use anyhow::{Result, bail};
 use clap::Args;
 
+use super::answer::Answer;
 use super::flags::{Interface, RuleFlags};
 use super::trial::Trial;
+use crate::doctor::{self, Setup};
 use crate::error::{invalid, require, suggestion};
 use crate::kernel::{Attachment, Change};
 use crate::policy::{DEFAULT, Rule, Rules, describe, rule_name};
@@ -20,7 +22,7 @@ pub struct Set {
 }
 
 impl Set {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self) -> Result<Answer> {
         require!(!self.rule.edits.is_empty(), "nothing to set: give a flag such as --rate 1000pps");
         let name = self.rule.rule_name()?.ok_or_else(|| {
             invalid!("a rule that matches on these needs a name: add --rule NAME")
@@ -30,8 +32,10 @@ impl Set {
         let mut rules = attachment.current().rules.clone();
         rules.edit(&name, &self.rule.edits)?;
         let description = describe(&name, &rules[&name]);
-        commit(&mut attachment, &self.trial, &rules, |rules| rules.edit(&name, &self.rule.edits))?;
-        Ok(out!("{description}")?)
+        let warnings = commit(&mut attachment, &self.trial, &rules, |rules| {
+            rules.edit(&name, &self.rule.edits)
+        })?;
+        Ok(Answer { text: description, warnings })
     }
 }
 
@@ -48,7 +52,7 @@ pub struct Unset {
 }
 
 impl Unset {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self) -> Result<Answer> {
         let name = rule_name(&self.rule)?;
         let mut attachment = Attachment::lock(&self.interface.name)?;
         let mut rules = attachment.current().rules.clone();
@@ -56,15 +60,15 @@ impl Unset {
             let names: Vec<_> = rules.keys().map(String::as_str).collect();
             bail!("{} has no rule {name}: {}", attachment.link, suggestion(&name, &names));
         }
-        commit(&mut attachment, &self.trial, &rules, |rules| {
+        let warnings = commit(&mut attachment, &self.trial, &rules, |rules| {
             rules.remove(&name);
             Ok(())
         })?;
-        if name == DEFAULT {
-            Ok(out!("{}", describe(DEFAULT, &Rule::default()))?)
-        } else {
-            Ok(out!("removed rule {name}\n")?)
-        }
+        let text = match name == DEFAULT {
+            true => describe(DEFAULT, &Rule::default()),
+            false => format!("removed rule {name}\n"),
+        };
+        Ok(Answer { text, warnings })
     }
 }
 
@@ -74,8 +78,9 @@ fn commit(
     trial: &Trial,
     preview: &Rules,
     edit: impl Fn(&mut Rules) -> Result<()>,
-) -> Result<()> {
-    let (known, warnings) =
+) -> Result<Vec<String>> {
+    let before = Setup::of(attachment);
+    let (known, mut warnings) =
         (compile::check(&attachment.current().rules)?, compile::check(preview)?);
     // A trial may have run out since the preview, so the edit is made anew on what is in force.
     trial.commit(attachment, |stored| {
@@ -83,9 +88,8 @@ fn commit(
         console::quietly(|| edit(&mut rules))?;
         Ok(Change { rules: (rules != stored.rules).then_some(rules), ..Change::default() })
     })?;
-    warnings
-        .iter()
-        .filter(|warning| !known.contains(warning))
-        .for_each(|warning| log::warn!("{warning}"));
-    Ok(())
+    attachment.unlock();
+    warnings.retain(|warning| !known.contains(warning));
+    warnings.extend(doctor::new_gaps(attachment, Some(before)));
+    Ok(warnings)
 }

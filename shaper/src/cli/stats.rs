@@ -30,7 +30,12 @@ impl Stats {
                 out!("{}{}", MoveTo(0, 0), Clear(ClearType::All))?;
             }
             self.report.print(&report)?;
-            if attachment.lacks_queue()? {
+            if attachment.lacks_hook()? {
+                log::warn!(
+                    "the XDP program was removed, so nothing is limited: run `shaper attach {}`",
+                    attachment.link
+                );
+            } else if attachment.lacks_queue()? {
                 log::warn!(
                     "a tc filter or device of the queue was removed, so rules with a queue limit nothing: run `shaper attach {}`",
                     attachment.link

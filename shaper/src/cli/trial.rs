@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::Args;
 
+use super::answer::Answer;
 use super::flags::Interface;
 use crate::error::require;
 use crate::kernel::link::Link;
@@ -59,14 +60,14 @@ pub struct Confirm {
 }
 
 impl Confirm {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self) -> Result<Answer> {
         let mut attachment = Attachment::lock(&self.interface.name)?;
         ensure!(
             attachment.confirm()?,
             "nothing is on trial on {0}; if a trial ran out, it was undone: see `shaper show {0}`",
             attachment.link
         );
-        Ok(out!("confirmed the change to {}\n", attachment.link)?)
+        Ok(format!("confirmed the change to {}\n", attachment.link).into())
     }
 }
 

@@ -1,7 +1,9 @@
 use anyhow::Result;
 use clap::Args;
 
+use super::answer::Answer;
 use super::flags::Interface;
+use super::overlaps;
 use super::trial::Trial;
 use crate::kernel::{Attachment, Change, LiftedBan, clock};
 use crate::policy::counted;
@@ -21,9 +23,10 @@ pub struct Unban {
 }
 
 impl Unban {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self) -> Result<Answer> {
         let prefixes = Prefixes::parse(&self.prefixes)?;
         let mut attachment = Attachment::lock(&self.interface.name)?;
+        let warnings = overlaps::still_denied(&attachment, &prefixes)?;
         let now = clock::now();
         let sources = attachment.store.tracked_within(&prefixes);
         let lifted = |tracked: &Tracked| LiftedBan {
@@ -40,10 +43,11 @@ impl Unban {
         }
         let sources = attachment.store.tracked_within(&prefixes);
         sources.iter().for_each(Tracked::pardon);
-        Ok(out!(
+        let text = format!(
             "lifted {}, and refilled {}\n",
             counted(bans.len(), "ban", "bans"),
             counted(sources.len(), "source", "sources")
-        )?)
+        );
+        Ok(Answer { text, warnings })
     }
 }

@@ -28,6 +28,15 @@ impl Finding {
         Self { grade: Grade::Caution, subject, text: text.into(), mend: Some(mend.into()) }
     }
 
+    /// Makes it a plain remark, where it does no harm as things stand.
+    pub(super) fn only_if(self, matters: bool) -> Self {
+        if matters {
+            self
+        } else {
+            Self::good(self.subject, self.text + "; no harm as it is attached")
+        }
+    }
+
     pub(super) fn fatal(
         subject: &'static str,
         text: impl Into<String>,

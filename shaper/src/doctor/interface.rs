@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::finding::Finding;
+use super::gaps::{self, Setup};
 use crate::kernel::link::Link;
 use crate::kernel::{Attachment, Mode, Presence, ethtool, privilege, program};
 
@@ -57,10 +58,9 @@ pub fn interface(link: &Link) -> Result<Vec<Finding>> {
             format!("ip link set dev {link} up"),
         ));
     }
-    findings.extend(bond(link)?);
-    if privilege::missing()?.is_empty() {
-        findings.extend(hooks(link)?);
-    }
+    findings.extend(bond(link));
+    let is_root = privilege::missing()?.is_empty();
+    findings.extend(if is_root { hooks(link)? } else { gaps::of_device(link, None)? });
     Ok(findings)
 }
 
@@ -72,6 +72,8 @@ fn driver_finding(link: &Link, driver: &str) -> Finding {
         )
     } else if NATIVE_DRIVERS.contains(&driver) {
         Finding::good("driver", format!("{driver}, which has native XDP"))
+    } else if link.is_stacked() {
+        Finding::good("driver", format!("{driver}, with no native XDP, so shaper runs in tc mode"))
     } else {
         let text = format!(
             "{driver} is not known to have native XDP; without it shaper runs in the slower generic mode"
@@ -122,24 +124,10 @@ fn offloads(link: &Link) -> Vec<Finding> {
     if found.is_empty() { vec![Finding::good("offloads", "none in the way")] } else { found }
 }
 
-fn bond(link: &Link) -> Result<Option<Finding>> {
-    let is_bond = |link: &Link| link.kind.as_deref() == Some("bond");
-    if is_bond(link) {
-        let text = "native XDP needs it in every member, and the mode balance-rr, active-backup, balance-xor or 802.3ad";
-        return Ok(Some(Finding::caution(
-            "bond",
-            text,
-            format!("if native mode is refused, shaper attach {link} --mode tc"),
-        )));
-    }
-    let bond = link.controller.map(Link::with_index).transpose()?.flatten().filter(is_bond);
-    Ok(bond.map(|bond| {
-        Finding::caution(
-            "bond",
-            format!("part of {bond}: a source would get its rate on each member"),
-            format!("shaper attach {bond}"),
-        )
-    }))
+fn bond(link: &Link) -> Option<Finding> {
+    let text = "native XDP needs it in every member, and the mode balance-rr, active-backup, balance-xor or 802.3ad";
+    let mend = format!("shaper attach {link} tries native mode, and falls back to tc by itself");
+    (link.kind.as_deref() == Some("bond")).then(|| Finding::caution("bond", text, mend))
 }
 
 fn hooks(link: &Link) -> Result<Vec<Finding>> {
@@ -157,39 +145,18 @@ fn hooks(link: &Link) -> Result<Vec<Finding>> {
         }
         _ => Finding::good("XDP hook", if presence.xdp.is_some() { "shaper's" } else { "free" }),
     }];
-    let ours = presence.filters.iter().position(|filter| filter.is_decider());
-    for (place, filter) in
-        presence.filters.iter().enumerate().filter(|(_, filter)| !filter.is_ours())
-    {
-        let text = format!("another's {} filter at priority {}", filter.kind, filter.priority);
-        findings.push(
-            match ours.map_or(filter.priority == 1 && filter.kind != "bpf", |ours| place < ours) {
-                true => Finding::caution(
-                    "tc ingress",
-                    text + " runs first, and what it accepts escapes --mode tc and --queue",
-                    format!(
-                        "add it again with a higher pref; see tc filter show dev {link} ingress"
-                    ),
-                ),
-                false => {
-                    Finding::good("tc ingress", text + ", which gets the frames that shaper passes")
-                }
-            },
-        );
-    }
-    for other in program::on_tcx(&link.name) {
-        let text = format!(
-            "{} runs before any filter, and what it accepts escapes --mode tc and --queue",
-            program::title(&other)
-        );
-        findings.push(Finding::caution(
-            "tcx ingress",
-            text,
-            format!("shaper attach {link} --mode native, with no --queue"),
-        ));
-    }
+    let attachment = Attachment::find(link);
+    let setup = attachment.as_ref().ok().and_then(Option::as_ref).map(Setup::of);
+    findings.extend(gaps::gaps(link, setup)?);
+    let on_moving = setup.and_then(|setup| gaps::on_moving(link, setup));
+    findings.extend(on_moving.map(|text| Finding::good("namespace", text)));
     let again = format!("shaper attach {link}");
-    findings.extend(match Attachment::find(link) {
+    findings.extend(match attachment {
+        Ok(Some(attachment)) if attachment.lacks_hook()? => Some(Finding::fatal(
+            "shaper",
+            "its XDP program was removed, so nothing is limited",
+            again,
+        )),
         Ok(Some(attachment)) if attachment.lacks_queue()? => {
             Some(Finding::fatal("shaper", "a filter or device of its queue is missing", again))
         }

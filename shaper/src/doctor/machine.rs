@@ -25,18 +25,15 @@ const MODULES: [(&str, &str, &str); 5] = [
 
 pub fn machine() -> Result<Vec<Finding>> {
     let release = nix::sys::utsname::uname()?.release().to_string_lossy().into_owned();
-    let version: Vec<u32> =
-        release.split(['.', '-']).map_while(|number| number.parse().ok()).collect();
     let tick_ms = clock::clocks().tick_ns as f64 / 1e6;
-    let mut findings = vec![match version >= vec![6, 1] {
-        true => Finding::good("kernel", format!("Linux {release}, with a tick of {tick_ms:.1} ms")),
-        false => {
-            Finding::fatal("kernel", format!("Linux {release} is older than 6.1"), NEWER_KERNEL)
-        }
-    }];
+    // Its number says little, since distributions backport. The verifier tells what it can do.
+    let mut findings =
+        vec![Finding::good("kernel", format!("Linux {release}, with a tick of {tick_ms:.1} ms"))];
     match privilege::missing()?[..] {
-        [] => findings
-            .extend([Finding::good("privileges", "CAP_NET_ADMIN and CAP_SYS_ADMIN"), verifier()]),
+        [] => {
+            findings.push(Finding::good("privileges", "CAP_NET_ADMIN and CAP_SYS_ADMIN"));
+            findings.extend(verifier());
+        }
         ref missing => findings.push(Finding::fatal(
             "privileges",
             format!("not root: {} missing", missing.join(" and ")),
@@ -69,13 +66,30 @@ pub fn machine() -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-/// Loads the program, on maps of its own, and attaches it to nothing.
-fn verifier() -> Finding {
+/// Loads each program, on maps of its own, and attaches it to nothing. That tries every kind of
+/// map, helper and instruction that shaper uses.
+fn verifier() -> Vec<Finding> {
     let options = Options { capacity: WAYS, has_ethernet_header: true, test_clock: false };
-    match Store::create(options).and_then(|(mut programs, _)| programs.get(program::XDP).map(drop))
-    {
-        Ok(()) => Finding::good("BPF", "the kernel accepts shaper's program"),
-        Err(error) => Finding::fatal("BPF", format!("{error:#}"), NEWER_KERNEL),
+    let mut programs = match Store::create(options) {
+        Ok((programs, _)) => programs,
+        Err(error) => return vec![Finding::fatal("BPF", format!("{error:#}"), NEWER_KERNEL)],
+    };
+    let uses = [
+        (program::XDP, "native and generic mode"),
+        (program::DECIDER, "--mode tc and --queue"),
+        (program::DIVERTER, "--queue"),
+    ];
+    let refusals = uses.map(|(name, need)| {
+        programs.get(name).err().map(|error| format!("needed for {need}: {error:#}"))
+    });
+    let grade =
+        if refusals[..2].iter().all(Option::is_some) { Finding::fatal } else { Finding::caution };
+    let found: Vec<_> =
+        refusals.into_iter().flatten().map(|text| grade("BPF", text, NEWER_KERNEL)).collect();
+    if found.is_empty() {
+        vec![Finding::good("BPF", "the kernel accepts shaper's programs")]
+    } else {
+        found
     }
 }
 

@@ -1,9 +1,13 @@
 //! Finds what stands in shaper's way, without changing anything.
 
 mod finding;
+mod gaps;
 mod interface;
+mod lockout;
 mod machine;
 
 pub use finding::{Finding, Grade};
+pub use gaps::{Setup, new_gaps, on_moving};
 pub use interface::interface;
+pub use lockout::{lockouts, policy_lockouts};
 pub use machine::machine;

@@ -11,7 +11,7 @@ use super::store::change::Change;
 use super::store::open::Store;
 use super::store::stored::StoredPolicy;
 use super::sys::link::Link;
-use super::sys::lock::Lock;
+use super::sys::lock::{ChangeLock, Lock};
 use super::sys::privilege;
 use crate::report::{QueueReport, Report};
 
@@ -30,11 +30,17 @@ impl fmt::Display for NotAttached {
 
 impl std::error::Error for NotAttached {}
 
+pub(super) fn warn_if_untidy(tidied: Result<()>) {
+    if let Err(error) = tidied {
+        log::warn!("cannot remove what is no longer needed: {error:#}");
+    }
+}
+
 pub struct Attachment {
     pub link: Link,
     pub store: Store,
     pub program_id: u32,
-    pub(super) lock: Option<Lock>,
+    pub(super) lock: Option<ChangeLock>,
 }
 
 impl Attachment {
@@ -113,18 +119,25 @@ impl Attachment {
             }
             prepared.map_or(Ok(()), |prepared| self.store.switch_to(prepared))
         });
-        // Once the change is in force the command has not failed, and the next one tidies up too.
-        if let Err(error) = self.tidy() {
-            log::warn!("cannot remove what the policy does not need: {error:#}");
-        }
+        self.tidy_after_change();
         result
     }
 
     /// Keeps the change that is on trial, and says whether there was one.
     pub fn confirm(&mut self) -> Result<bool> {
         let was_on_trial = self.store.confirm()?;
-        self.tidy()?;
+        self.tidy_after_change();
         Ok(was_on_trial)
+    }
+
+    /// Once a change is in force the command has not failed, and the next one tidies up too.
+    pub(super) fn tidy_after_change(&mut self) {
+        warn_if_untidy(self.tidy());
+    }
+
+    /// Lets other commands change it, and this one's messages out.
+    pub fn unlock(&mut self) {
+        self.lock = None;
     }
 
     /// Removes what no live policy needs.
@@ -135,6 +148,12 @@ impl Attachment {
 
     fn queue(&self) -> Result<Option<QueueReport>> {
         queue::find(&self.link)?.map_or(Ok(None), |ifb| queue::report(&ifb))
+    }
+
+    /// Whether somebody has removed the program that decides, and left the rest.
+    pub fn lacks_hook(&self) -> Result<bool> {
+        let presence = Presence::on(&self.link)?;
+        Ok(self.store.mode().is_some_and(|mode| !presence.has_hook(mode)))
     }
 
     /// Whether somebody has removed a filter or a device that rules with a queue depend on.

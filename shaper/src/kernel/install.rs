@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use shaper_common::policy::Head;
 
-use super::attachment::Attachment;
+use super::attachment::{Attachment, warn_if_untidy};
 use super::hooks::presence::{Needs, Presence, add_queue};
 use super::hooks::queue;
 use super::hooks::tc;
+use super::keepsake::Entries;
 use super::store::change::Change;
 use super::store::maps;
 use super::store::open::{State, Store};
@@ -19,6 +20,7 @@ use super::sys::link::Link;
 use super::sys::lock::Lock;
 use super::sys::mode::Mode;
 use super::sys::privilege;
+use super::uppers::despite_uppers;
 use crate::error::require;
 use crate::policy::Policy;
 use crate::region::Region;
@@ -32,6 +34,8 @@ pub struct Request {
     /// None keeps the running policy.
     pub policy: Option<Policy>,
     pub trial: Option<Duration>,
+    /// What an interface that has no policy starts with.
+    pub entries: Option<Entries>,
 }
 
 pub struct Installed {
@@ -45,34 +49,33 @@ pub fn install(name: &str, request: &Request) -> Result<Installed> {
     privilege::require()?;
     let link = Link::named(name)?;
     let lock = Lock::for_changes(&link)?;
-    queue::remove_orphans()?;
+    queue::remove_orphans();
     let (mut programs, mut store, previous) = provide_store(&Presence::on(&link)?, request)?;
     let presence = Presence::on(&link)?;
     let replaced = presence.program_id().is_some();
     let placed = put_in_place(&presence, &mut programs, &mut store, request, previous);
-    let reason = match placed {
-        Ok(reason) => reason,
-        Err(error) => {
-            // Leave what the policy that is still in force needs, and nothing else.
-            let presence = Presence::on(&link)?;
-            match presence.maps()?.filter(|_| replaced).map(Store::open) {
-                Some(Ok(mut store)) => {
-                    store.sweep()?;
-                    presence.remove_all_but(Needs::of(&store))?;
-                    if store.needs_queue() {
-                        presence.provide_queue(&store)?;
-                    }
-                }
-                Some(Err(_)) => {}
-                None => presence.remove_all_but(Needs::default())?,
-            }
-            return Err(error);
-        }
-    };
-    let mut attachment = Attachment { link, store, program_id: 0, lock: Some(lock) };
-    attachment.tidy()?;
-    attachment.program_id = Presence::on(&attachment.link)?.program_id().unwrap_or(0);
+    let reason = placed.inspect_err(|_| warn_if_untidy(restore(&link, replaced)))?;
+    // The new policy is in force, so nothing below may fail.
+    let mut attachment = Attachment { link: link.clone(), store, program_id: 0, lock: Some(lock) };
+    drop(programs);
+    warn_if_untidy(despite_uppers(&link, || attachment.tidy()));
+    attachment.program_id =
+        Presence::on(&link).ok().and_then(|presence| presence.program_id()).unwrap_or(0);
     Ok(Installed { attachment, reason, replaced })
+}
+
+/// After a failure, leaves what the policy that is still in force needs, and nothing else.
+fn restore(link: &Link, was_attached: bool) -> Result<()> {
+    let presence = Presence::on(link)?;
+    match presence.maps()?.filter(|_| was_attached).map(Store::open) {
+        Some(Ok(mut store)) => {
+            store.sweep()?;
+            presence.remove_all_but(Needs::of(&store))?;
+            if store.needs_queue() { presence.provide_queue(&store) } else { Ok(()) }
+        }
+        Some(Err(_)) => Ok(()),
+        None => presence.remove_all_but(Needs::default()),
+    }
 }
 
 /// Maps that hold what the interface runs now, new programs on them, and the mode that it runs in.
@@ -151,7 +154,9 @@ fn put_in_place(
     request: &Request,
     previous: Option<Mode>,
 ) -> Result<Option<String>> {
-    let (modes, mut reason) = candidates(presence, request.mode.or(previous))?;
+    // Whoever took shaper's program off its hook may have put their own there.
+    let in_use = previous.filter(|&mode| presence.has_hook(mode) || presence.other_xdp.is_none());
+    let (modes, mut reason) = candidates(presence, request.mode.or(in_use))?;
     let is_off = store.mode().is_none();
     let mut prepared = store.prepare(request.trial, |stored| {
         let mut change = request
@@ -159,6 +164,7 @@ fn put_in_place(
             .as_ref()
             .map_or_else(|| Ok(Change::default()), |policy| Change::to_policy(stored, policy))?;
         if is_off {
+            request.entries.iter().try_for_each(|entries| entries.add_to(&mut change, stored))?;
             change.rules.get_or_insert_with(|| stored.rules.clone());
             change.mode = Some(Some(previous.unwrap_or(modes[0])));
         }
@@ -167,7 +173,7 @@ fn put_in_place(
     let needs_queue =
         store.needs_queue() || prepared.as_ref().is_some_and(|prepared| prepared.needs_queue);
     // New maps get their policy before any frame meets them; running ones, once nothing can fail.
-    if previous.is_none() {
+    if previous.is_none() || !presence.runs_on(store)? {
         verify_ahead(programs, modes[0], needs_queue);
         prepared.take().map_or(Ok(()), |prepared| store.switch_to(prepared))?;
     }
@@ -175,7 +181,8 @@ fn put_in_place(
         add_queue(&presence.link, programs)?;
     }
     for (place, &mode) in modes.iter().enumerate() {
-        match hook_up(presence, programs, store, mode, previous) {
+        match despite_uppers(&presence.link, || hook_up(presence, programs, store, mode, previous))
+        {
             Ok(()) => break,
             Err(error) if place + 1 < modes.len() => reason = reason.or(Some(format!("{error:#}"))),
             Err(error) if mode == Mode::Tc => return Err(error),
@@ -188,7 +195,14 @@ fn put_in_place(
     }
     if let Some(prepared) = prepared {
         let mode = store.state.live().find_map(|stored| store.mode_of(stored));
-        store.switch_to(prepared)?;
+        if let Err(error) = store.switch_to(prepared) {
+            if let Some(previous) = in_use.filter(|&previous| Some(previous) != mode) {
+                let back = Presence::on(&presence.link)
+                    .and_then(|now| hook_up(&now, programs, store, previous, mode));
+                warn_if_untidy(back);
+            }
+            return Err(error);
+        }
         mode.inspect(|&mode| store.move_to(mode));
     }
     Ok(reason)
@@ -219,6 +233,8 @@ fn candidates(presence: &Presence, wanted: Option<Mode>) -> Result<(Vec<Mode>, O
         (Some(Mode::Native | Mode::Generic), Some(obstacle)) => bail!("{obstacle}: use --mode tc"),
         (Some(mode), _) => (vec![mode], None),
         (None, Some(obstacle)) => (vec![Mode::Tc], Some(obstacle)),
+        // Such a device is handed merged frames, which only tc charges as their segments.
+        (None, None) if link.is_stacked() => (vec![Mode::Native, Mode::Tc], None),
         (None, None) => (Mode::ALL.into(), None),
     })
 }
@@ -245,7 +261,8 @@ fn hook_up(
             programs.get(program::XDP)?;
             tc::put_decider(link, programs.fd(program::DECIDER)?)?;
             store.move_to(Mode::Tc);
-            link.swap_xdp(old_mode, Some(old.as_fd()), None)?;
+            link.swap_xdp(old_mode, Some(old.as_fd()), None)
+                .inspect_err(|_| store.move_to(old_mode))?;
             if let Err(error) = link.swap_xdp(mode, None, Some(programs.fd(program::XDP)?)) {
                 link.swap_xdp(old_mode, None, Some(old.as_fd()))?;
                 store.move_to(old_mode);
@@ -272,7 +289,9 @@ fn hook_up(
 pub fn detach(link: &Link) -> Result<bool> {
     let _lock = Lock::for_changes(link)?;
     let presence = Presence::on(link)?;
-    presence.remove_all_but(Needs::default())?;
-    queue::remove_orphans()?;
+    despite_uppers(link, || presence.remove_deciding_hook())?;
+    // The limits are off, so nothing below may fail.
+    warn_if_untidy(Presence::on(link).and_then(|rest| rest.remove_all_but(Needs::default())));
+    queue::remove_orphans();
     Ok(presence.program_id().is_some())
 }

@@ -11,18 +11,22 @@
 //! | `store` | The programs and their maps: reading the policy in force, and replacing it in one step |
 //! | `hooks` | What is on XDP and tc, and the IFB device with its fq |
 //! | `attachment` | An interface that shaper holds |
+//! | `keepsake`, `uppers` | Its entries after it has gone; the devices on top of it |
 //! | `install`, [`listen`] | Attaching and detaching; events and samples |
 
 mod attachment;
 mod hooks;
 mod install;
+mod keepsake;
 pub mod listen;
 mod store;
 mod sys;
+mod uppers;
 
 pub use attachment::{Attachment, NotAttached};
 pub use hooks::presence::Presence;
 pub use install::{Installed, Request, detach, install};
+pub use keepsake::{Entries, Keepsake};
 pub use store::change::Change;
 pub use store::open::Store;
 pub use store::program;
@@ -31,4 +35,4 @@ pub use store::stored::read_rules;
 pub use store::stored::{LiftedBan, StoredPolicy};
 pub use store::waits::check_waits;
 pub use sys::mode::Mode;
-pub use sys::{clock, ethtool, link, privilege};
+pub use sys::{clock, ethtool, link, nftables, privilege, process, route};

@@ -13,9 +13,12 @@ use anyhow::{Context, Result};
 
 use super::site::Site;
 use crate::compile;
+use crate::doctor::{self, Setup};
 use crate::error::require;
 use crate::kernel::link::Link;
-use crate::kernel::{self, Attachment, Change, Installed, Mode, Presence, Request};
+use crate::kernel::{
+    self, Attachment, Change, Entries, Installed, Keepsake, Mode, Presence, Request,
+};
 use crate::policy::{Policy, file};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -32,6 +35,10 @@ pub struct Reconciler {
     /// It holds the last good policy.
     request: Request,
     interfaces: HashMap<String, Progress>,
+    /// For each interface that is attached, what keeps its `allow` and `deny` entries.
+    keepsakes: HashMap<String, Keepsake>,
+    /// For each that has lost its program, the entries to put back.
+    lost: HashMap<String, Entries>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -59,6 +66,8 @@ impl Reconciler {
             is_file_good: true,
             request,
             interfaces: HashMap::new(),
+            keepsakes: HashMap::new(),
+            lost: HashMap::new(),
         };
         reconciler.request.policy = Some(reconciler.read()?);
         Ok(reconciler)
@@ -136,7 +145,8 @@ impl Reconciler {
     pub(super) fn tend(&mut self, site: &Site) {
         let (mut is_current, mut has_changed, mut failures) = (self.is_file_good, false, 0);
         for name in &site.interfaces {
-            let before = self.interfaces.get(name);
+            let before = self.interfaces.get(name).cloned();
+            let before = before.as_ref();
             let after = match before {
                 Some(failed @ Progress::Failed { at, .. }) if at.elapsed() < RETRY_AFTER => failed.clone(),
                 _ => self.attend(name, before).unwrap_or_else(|error| {
@@ -161,8 +171,10 @@ impl Reconciler {
         }
     }
 
-    fn attend(&self, name: &str, before: Option<&Progress>) -> Result<Progress> {
-        let Some(link) = Link::find(name)? else {
+    fn attend(&mut self, name: &str, before: Option<&Progress>) -> Result<Progress> {
+        let presence = Link::find(name)?.as_ref().map(Presence::on).transpose()?;
+        self.keep_entries(name, presence.as_ref())?;
+        let Some(presence) = presence else {
             if before != Some(&Progress::Absent) {
                 log::warn!(
                     "there is no interface {}; it will be attached when it appears",
@@ -171,29 +183,88 @@ impl Reconciler {
             }
             return Ok(Progress::Absent);
         };
-        let is_attached = Presence::on(&link)?.program_id().is_some();
+        let (link, is_attached) = (&presence.link, presence.program_id().is_some());
         match (before, &self.request.policy) {
             (Some(Progress::Attached { is_current: true }), Some(policy)) if is_attached => {
-                if policy.rules.values().any(|rule| rule.is_queued())
-                    && Attachment::open(name)?.lacks_queue()?
-                {
-                    Attachment::lock(name)?.commit(None, |_| Ok(Change::default()))?;
-                    log::warn!("a part of the queue of {link} was removed, and has been put back");
+                let has_queue = presence.filters.iter().any(|filter| filter.is_diverter());
+                if has_queue || policy.rules.values().any(|rule| rule.is_queued()) {
+                    let attachment = Attachment::open(name)?;
+                    if attachment.lacks_hook()? {
+                        self.install(name)?;
+                    } else if attachment.lacks_queue()? {
+                        Attachment::lock(name)?.commit(None, |_| Ok(Change::default()))?;
+                        log::warn!(
+                            "a part of the queue of {link} was removed, and has been put back"
+                        );
+                    }
                 }
             }
             (Some(Progress::Attached { .. }), Some(policy)) if is_attached => {
-                Attachment::lock(name)?.commit(None, |stored| Change::to_policy(stored, policy))?;
+                let mut attachment = Attachment::lock(name)?;
+                let before = Setup::of(&attachment);
+                attachment.commit(None, |stored| Change::to_policy(stored, policy))?;
+                attachment.unlock();
                 log::info!("{link} has the policy in {}", crate::policy::name_of(&self.files[0]));
+                self.warn(&attachment, Some(before));
             }
-            _ => {
-                let Installed { attachment, reason, .. } = kernel::install(name, &self.request)?;
-                let reason = reason.map(|reason| format!(", because {reason}")).unwrap_or_default();
-                log::info!(
-                    "attached to {link} in {} mode{reason}",
-                    attachment.store.mode().map_or("no", Mode::name)
-                );
-            }
+            _ => self.install(name)?,
         }
         Ok(Progress::Attached { is_current: true })
+    }
+
+    /// Follows the program through upgrades, and takes its entries out of its maps when it is gone.
+    fn keep_entries(&mut self, name: &str, presence: Option<&Presence>) -> Result<()> {
+        let program_id = presence.and_then(Presence::program_id);
+        if program_id == self.keepsakes.get(name).map(|keepsake| keepsake.program_id) {
+            return Ok(());
+        }
+        if let (Some(presence), Some(_)) = (presence, program_id) {
+            // One of another release cannot be opened, and is about to be taken over.
+            if let Ok(Some(attachment)) = Attachment::find(&presence.link) {
+                self.keepsakes.insert(name.to_owned(), Keepsake::of(attachment));
+            }
+        } else if let Some(keepsake) = self.keepsakes.remove(name) {
+            let entries = Some(keepsake.entries()?).filter(|entries| !entries.is_empty());
+            self.lost.extend(entries.map(|entries| (name.to_owned(), entries)));
+        }
+        Ok(())
+    }
+
+    fn install(&mut self, name: &str) -> Result<()> {
+        self.request.entries = self.lost.remove(name);
+        let installed = kernel::install(name, &self.request);
+        let entries = self.request.entries.take();
+        let Installed { mut attachment, reason, replaced } = match installed {
+            Ok(installed) => installed,
+            Err(error) => {
+                self.lost.extend(entries.map(|entries| (name.to_owned(), entries)));
+                return Err(error);
+            }
+        };
+        attachment.unlock();
+        let (link, mode) = (&attachment.link, attachment.store.mode().map_or("no", Mode::name));
+        let reason = reason.map(|reason| format!(", because {reason}")).unwrap_or_default();
+        log::info!("attached to {link} in {mode} mode{reason}");
+        match (entries, replaced) {
+            (None, _) => {}
+            (Some(_), false) => log::info!("{link} has its allow and deny entries back"),
+            (Some(_), true) => log::warn!(
+                "{link} was attached anew by another command, and is without its earlier allow and deny entries"
+            ),
+        }
+        self.warn(&attachment, None);
+        self.keepsakes.insert(name.to_owned(), Keepsake::of(attachment));
+        Ok(())
+    }
+
+    fn warn(&self, attachment: &Attachment, before: Option<Setup>) {
+        let lockouts = self
+            .request
+            .policy
+            .iter()
+            .flat_map(|policy| doctor::policy_lockouts(attachment, policy));
+        for warning in doctor::new_gaps(attachment, before).into_iter().chain(lockouts) {
+            log::warn!("{warning}");
+        }
     }
 }

@@ -17,4 +17,5 @@ mod lists;
 mod observing;
 mod queues;
 mod serving;
+mod stacks;
 mod trials;

@@ -4,7 +4,10 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod answers;
+mod devices;
 mod docs;
+mod keepers;
 mod kubernetes;
 mod monitoring;
 mod package;

@@ -49,6 +49,17 @@ impl Presence {
 
     /// Takes out all that shaper has on the interface, but for what `keep` lists.
     pub(crate) fn remove_all_but(&self, keep: Needs) -> Result<()> {
+        self.unhook(keep)?;
+        if keep.queue { Ok(()) } else { queue::remove(&self.link) }
+    }
+
+    /// The step of a detachment that ends the limits.
+    pub(crate) fn remove_deciding_hook(&self) -> Result<()> {
+        let has_xdp = self.xdp.is_some();
+        self.unhook(Needs { xdp: false, decider: has_xdp, queue: has_xdp })
+    }
+
+    fn unhook(&self, keep: Needs) -> Result<()> {
         if let Some((mode, program)) = self.xdp.as_ref().filter(|_| !keep.xdp) {
             self.link.swap_xdp(*mode, Some(program.fd()?.as_fd()), None)?;
         }
@@ -64,7 +75,21 @@ impl Presence {
                 .filter(|filter| filter.is_decider())
                 .try_for_each(|filter| tc::remove(&self.link, filter))?;
         }
-        if keep.queue { Ok(()) } else { queue::remove(&self.link) }
+        Ok(())
+    }
+
+    /// Whether the program on the interface runs on the maps of `store`.
+    pub(crate) fn runs_on(&self, store: &Store) -> Result<bool> {
+        runs_on(self.program_id(), store)
+    }
+
+    /// Whether the hook that decides in this mode has shaper's program. With a queue, its tc filter
+    /// outlasts an XDP program that somebody has removed, and decides nothing.
+    pub fn has_hook(&self, mode: Mode) -> bool {
+        match mode {
+            Mode::Tc => self.filters.iter().any(tc::Filter::is_decider),
+            _ => self.xdp.is_some(),
+        }
     }
 
     /// Whether the queue is whole, with a deciding filter that runs on the maps of `store`.
@@ -74,11 +99,7 @@ impl Presence {
             .iter()
             .find(|filter| filter.is_decider())
             .and_then(|filter| filter.program);
-        let head = |maps: &Maps| anyhow::Ok(maps.get(maps::HEAD)?.info()?.id());
-        let decides =
-            decider.map(|id| head(&Maps::of_program(&program::with_id(id)?)?)).transpose()?
-                == Some(head(&store.maps)?);
-        Ok(decides
+        Ok(runs_on(decider, store)?
             && self.filters.iter().any(tc::Filter::is_diverter)
             && queue::find(&self.link)?.is_some_and(|ifb| ifb.is_up))
     }
@@ -91,6 +112,12 @@ impl Presence {
             add_queue(&self.link, &mut store.programs(self.link.has_ethernet_header)?)
         }
     }
+}
+
+fn runs_on(program_id: Option<u32>, store: &Store) -> Result<bool> {
+    let Some(id) = program_id else { return Ok(false) };
+    let head = |maps: &Maps| anyhow::Ok(maps.get(maps::HEAD)?.info()?.id());
+    Ok(head(&Maps::of_program(&program::with_id(id)?)?)? == head(&store.maps)?)
 }
 
 /// What a policy needs on its interface.
@@ -113,6 +140,7 @@ impl Needs {
 
 /// Builds the queue from its far end, so that no frame is ever sent to something unfinished.
 pub(crate) fn add_queue(link: &Link, programs: &mut Programs) -> Result<()> {
+    programs.get(program::DIVERTER)?;
     let ifb = queue::provide(link)?;
     tc::put_decider(link, programs.fd(program::DECIDER)?)?;
     tc::put_diverter(link, programs.fd(program::DIVERTER)?, &ifb)

@@ -118,15 +118,22 @@ pub fn remove(link: &Link) -> Result<()> {
     ifb.delete()
 }
 
-/// Removes the queues of interfaces that were deleted.
-pub fn remove_orphans() -> Result<()> {
-    let links = Link::all()?;
-    for ifb in links.iter().filter(|link| is_ifb(link)) {
-        let index = ifb.name.strip_prefix(PREFIX).and_then(|index| index.parse::<u32>().ok());
-        if index.is_some_and(|index| links.iter().all(|link| link.index != index)) {
-            // Another command may have got there first.
-            let _ = ifb.delete();
+/// Removes the queues of interfaces that were deleted. No command depends on that, or fails for it.
+pub fn remove_orphans() {
+    let remove = || {
+        for ifb in Link::all()?.iter().filter(|link| is_ifb(link)) {
+            let index = ifb.name.strip_prefix(PREFIX).and_then(|index| index.parse::<i32>().ok());
+            // The interface is asked for by itself, since it may be newer than the list.
+            if let Some(index @ 1..) = index
+                && Link::with_index(index as u32)?.is_none()
+            {
+                // Another command may have got there first.
+                let _ = ifb.delete();
+            }
         }
+        anyhow::Ok(())
+    };
+    if let Err(error) = remove() {
+        log::warn!("cannot look for the queues of deleted interfaces: {error:#}");
     }
-    Ok(())
 }

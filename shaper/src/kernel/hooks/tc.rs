@@ -137,13 +137,6 @@ pub fn put_decider(link: &Link, program: BorrowedFd) -> Result<()> {
             if needs_qdisc { DECIDER_WITH_QDISC } else { DECIDER },
         ),
     };
-    if let Some(other) = filters.iter().find(|other| other.priority < priority) {
-        log::warn!(
-            "a {} filter at priority {} runs before shaper's on {link}, and frames that it accepts are not limited: move it back",
-            other.kind,
-            other.priority
-        );
-    }
     let mut options = running(program, name);
     options.push(TcFilterBpfOption::Flags(TcBpfFlags::DirectAction));
     let mut clsact = message(link, CLSACT, Some("clsact"));

@@ -5,12 +5,13 @@ use std::net::IpAddr;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use anyhow::{Context, Result, anyhow};
-use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
+use netlink_packet_core::{DefaultNla, NLM_F_CREATE, NLM_F_EXCL};
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::RouteNetlinkMessage as Message;
 use netlink_packet_route::address::{AddressAttribute, AddressMessage};
 use netlink_packet_route::link::{
-    InfoKind, LinkAttribute, LinkFlags, LinkInfo, LinkLayerType, LinkMessage, LinkXdp,
+    InfoData, InfoKind, InfoVxlan, LinkAttribute, LinkFlags, LinkInfo, LinkLayerType, LinkMessage,
+    LinkXdp,
 };
 
 use super::mode::Mode;
@@ -35,6 +36,8 @@ pub struct Link {
     pub queues: [u32; 2],
     /// The bond or bridge that it is part of.
     pub controller: Option<u32>,
+    /// The device that it is built on, as a VLAN is, if that is in this namespace.
+    pub parent: Option<u32>,
     /// The id of the program on its XDP hook.
     pub xdp: Option<(Mode, u32)>,
 }
@@ -57,6 +60,7 @@ impl From<LinkMessage> for Link {
             is_up: message.header.flags.contains(LinkFlags::Up),
             ..Self::default()
         };
+        let mut has_parent_elsewhere = false;
         for attribute in message.attributes {
             match attribute {
                 LinkAttribute::IfName(name) => link.name = name,
@@ -64,7 +68,10 @@ impl From<LinkMessage> for Link {
                 LinkAttribute::NumRxQueues(count) => link.queues[0] = count,
                 LinkAttribute::NumTxQueues(count) => link.queues[1] = count,
                 LinkAttribute::Controller(index) => link.controller = Some(index),
+                LinkAttribute::Link(index) => link.parent = link.parent.or(Some(index)),
+                LinkAttribute::LinkNetNsId(_) => has_parent_elsewhere = true,
                 LinkAttribute::LinkInfo(info) => {
+                    link.parent = info.iter().find_map(vxlan_parent).or(link.parent);
                     link.kind = info.iter().find_map(|info| {
                         if let LinkInfo::Kind(kind) = info { Some(kind.to_string()) } else { None }
                     });
@@ -79,8 +86,17 @@ impl From<LinkMessage> for Link {
                 _ => {}
             }
         }
+        // These name their peer, which they are not built on.
+        if has_parent_elsewhere || matches!(link.kind.as_deref(), Some("veth" | "netkit")) {
+            link.parent = None;
+        }
         link
     }
+}
+
+fn vxlan_parent(info: &LinkInfo) -> Option<u32> {
+    let LinkInfo::Data(InfoData::Vxlan(data)) = info else { return None };
+    data.iter().find_map(|data| if let InfoVxlan::Link(index) = data { Some(*index) } else { None })
 }
 
 fn message(index: u32, attributes: Vec<LinkAttribute>) -> LinkMessage {
@@ -107,9 +123,40 @@ impl Link {
         Ok(links(netlink::dump(Message::GetLink(LinkMessage::default()))?).collect())
     }
 
-    /// The device with this name or alternative name.
+    /// The device with exactly this name or alternative name. `if_nametoindex` would take
+    /// `eth0:1` for `eth0`, and no alternative name of over 15 bytes.
     pub fn find(name: &str) -> Result<Option<Self>> {
-        nix::net::if_::if_nametoindex(name).map_or(Ok(None), Self::with_index)
+        const IFLA_ALT_IFNAME: u16 = 53;
+        const ALTIFNAMSIZ: usize = 128;
+        if name.is_empty() || name.len() >= ALTIFNAMSIZ {
+            return Ok(None);
+        }
+        let name = DefaultNla::new(IFLA_ALT_IFNAME, [name.as_bytes(), &[0]].concat());
+        get(message(0, vec![LinkAttribute::Other(name)]))
+    }
+
+    /// Whether it gets its frames from other devices or from a tunnel, and not from a driver or a peer.
+    pub fn is_stacked(&self) -> bool {
+        self.kind.as_deref().is_some_and(|kind| !["veth", "tun"].contains(&kind))
+    }
+
+    /// Whether it lies directly on top of `lower`.
+    pub fn is_on(&self, lower: &Self) -> bool {
+        lower.controller == Some(self.index) || self.parent == Some(lower.index)
+    }
+
+    /// Whether frames for the device with this index can come in through this one.
+    pub fn carries(&self, index: u32) -> Result<bool> {
+        let follow = |mut next: Option<u32>, step: fn(&Self) -> Option<u32>| {
+            let mut chain = Vec::new();
+            while let Some(index) = next.filter(|index| *index != 0 && !chain.contains(index)) {
+                chain.push(index);
+                next = Self::with_index(index)?.as_ref().and_then(step);
+            }
+            anyhow::Ok(chain)
+        };
+        let above = follow(Some(self.index), |link| link.controller)?;
+        Ok(follow(Some(index), |link| link.parent)?.iter().any(|below| above.contains(below)))
     }
 
     pub fn with_index(index: u32) -> Result<Option<Self>> {

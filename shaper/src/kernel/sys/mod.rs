@@ -6,4 +6,7 @@ pub mod link;
 pub mod lock;
 pub mod mode;
 pub mod netlink;
+pub mod nftables;
 pub mod privilege;
+pub mod process;
+pub mod route;

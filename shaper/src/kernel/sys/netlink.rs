@@ -1,11 +1,13 @@
-//! Requests to the kernel's routing socket, with its own words for a refusal.
+//! Requests to the kernel over netlink, with its own words for a refusal.
 
+use std::time::Duration;
 use std::{fmt, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use netlink_packet_core::{
-    ErrorMessage, NLM_F_ACK, NLM_F_ACK_TLVS, NLM_F_DUMP, NLM_F_REQUEST, NetlinkBuffer,
-    NetlinkMessage, NetlinkPayload, NlasIterator,
+    ErrorMessage, NLM_F_ACK, NLM_F_ACK_TLVS, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST,
+    NetlinkBuffer, NetlinkDeserializable, NetlinkMessage, NetlinkPayload, NetlinkSerializable,
+    NlasIterator,
 };
 use netlink_packet_route::RouteNetlinkMessage as Message;
 use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
@@ -53,28 +55,53 @@ impl fmt::Display for Refusal {
 impl std::error::Error for Refusal {}
 
 pub fn request(message: Message, flags: u16) -> Result<Vec<Message>> {
-    exchange(vec![(message, flags | NLM_F_ACK)])
+    Ok(exchange(NETLINK_ROUTE, vec![(message, flags | NLM_F_ACK)])?.messages)
 }
 
 /// Sends requests in one system call, so that a signal cannot come between them.
 pub fn request_all(messages: Vec<(Message, u16)>) -> Result<()> {
-    exchange(messages.into_iter().map(|(message, flags)| (message, flags | NLM_F_ACK)).collect())
-        .map(drop)
+    let requests = messages.into_iter().map(|(message, flags)| (message, flags | NLM_F_ACK));
+    exchange(NETLINK_ROUTE, requests.collect()).map(drop)
 }
 
 pub fn dump(message: Message) -> Result<Vec<Message>> {
-    exchange(vec![(message, NLM_F_DUMP)])
+    dump_from(NETLINK_ROUTE, || message.clone())
+}
+
+/// A dump comes in parts, and one that a change has come between may lack what was there all
+/// along. The kernel marks it, and it is asked for again.
+pub fn dump_from<M: NetlinkSerializable + NetlinkDeserializable>(
+    protocol: isize,
+    request: impl Fn() -> M,
+) -> Result<Vec<M>> {
+    for pause_ms in 0..64 {
+        std::thread::sleep(Duration::from_millis(pause_ms));
+        let answers = exchange(protocol, vec![(request(), NLM_F_DUMP)])?;
+        if !answers.is_interrupted {
+            return Ok(answers.messages);
+        }
+    }
+    bail!("the network's configuration keeps changing while it is being read: try again")
+}
+
+struct Answers<M> {
+    messages: Vec<M>,
+    is_interrupted: bool,
 }
 
 /// Each exchange has its own socket, which is in the network namespace of the calling thread.
-fn exchange(requests: Vec<(Message, u16)>) -> Result<Vec<Message>> {
-    let socket = Socket::new(NETLINK_ROUTE).context("cannot open a netlink socket")?;
+fn exchange<M: NetlinkSerializable + NetlinkDeserializable>(
+    protocol: isize,
+    requests: Vec<(M, u16)>,
+) -> Result<Answers<M>> {
+    let socket = Socket::new(protocol).context("cannot open a netlink socket")?;
     socket.set_ext_ack(true)?;
     socket.set_cap_ack(true)?;
     let mut unanswered = requests.len();
     let mut bytes = Vec::new();
     for (request, flags) in requests {
-        let mut message = NetlinkMessage::from(request);
+        let mut message =
+            NetlinkMessage::new(Default::default(), NetlinkPayload::InnerMessage(request));
         message.header.flags = NLM_F_REQUEST | flags;
         message.finalize();
         let start = bytes.len();
@@ -83,17 +110,22 @@ fn exchange(requests: Vec<(Message, u16)>) -> Result<Vec<Message>> {
     }
     socket.send(&bytes, 0)?;
 
-    let mut answers = Vec::new();
+    let mut answers = Answers { messages: Vec::new(), is_interrupted: false };
     while unanswered > 0 {
         let (bytes, _) = socket.recv_from_full()?;
         let mut rest = &bytes[..];
         while !rest.is_empty() {
             let length = NetlinkBuffer::new_checked(rest)?.length() as usize;
-            let message = NetlinkMessage::<Message>::deserialize(&rest[..length])
+            let message = NetlinkMessage::<M>::deserialize(&rest[..length])
                 .context("cannot read the kernel's answer")?;
             rest = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
+            answers.is_interrupted |= message.header.flags & NLM_F_DUMP_INTR != 0;
             match message.payload {
-                NetlinkPayload::InnerMessage(answer) => answers.push(answer),
+                NetlinkPayload::InnerMessage(answer) => answers.messages.push(answer),
+                // A dump that fails half way ends like any other, but for this code.
+                NetlinkPayload::Done(done) if done.code < 0 => {
+                    return Err(Refusal { errno: -done.code, words: None }.into());
+                }
                 NetlinkPayload::Error(error) if error.code.is_some() => {
                     return Err(Refusal::new(&error, message.header.flags).into());
                 }

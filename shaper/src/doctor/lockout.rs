@@ -1,0 +1,67 @@
+//! Denied prefixes that cover an address that the operator depends on.
+
+use std::net::IpAddr;
+
+use anyhow::Result;
+use ipnet::IpNet;
+
+use crate::kernel::{Attachment, process, route};
+use crate::policy::Policy;
+use crate::policy::lists::Action;
+use crate::policy::prefix::{Prefixes, Shown};
+
+/// The warnings for prefixes that a command denies.
+pub fn lockouts(attachment: &Attachment, denied: &Prefixes) -> Vec<String> {
+    or_excuse(find(attachment, denied, None))
+}
+
+/// The same for a policy, which need not be in force yet.
+pub fn policy_lockouts(attachment: &Attachment, policy: &Policy) -> Vec<String> {
+    or_excuse(find(attachment, &policy.deny, Some(&policy.allow)))
+}
+
+/// The change may be in force, so a failure to look is only one more warning.
+fn or_excuse(warnings: Result<Vec<String>>) -> Vec<String> {
+    warnings.unwrap_or_else(|error| {
+        vec![format!("cannot check whether the default gateway is denied: {error:#}")]
+    })
+}
+
+/// `allowed` stands in for the allow list of the policy in force.
+fn find(
+    attachment: &Attachment,
+    denied: &Prefixes,
+    allowed: Option<&Prefixes>,
+) -> Result<Vec<String>> {
+    if denied.is_empty() {
+        return Ok(Vec::new());
+    }
+    let link = &attachment.link;
+    let gateways =
+        route::gateways(link)?.into_iter().map(|address| (address, "the default gateway"));
+    let client = process::ssh_client().map(|address| (address, "the client of this SSH session"));
+    let mut warnings = Vec::new();
+    for (address, role) in client.into_iter().chain(gateways) {
+        if let Some(prefix) = denied.covering(&address.into())
+            && !is_allowed(attachment, address, allowed)?
+        {
+            warnings.push(format!(
+                "denying {} drops all that {address}, {role}, sends to {link}: `shaper allow {link} {address}` exempts it",
+                Shown(prefix)
+            ));
+        }
+    }
+    Ok(warnings)
+}
+
+/// An entry that lapses does not count: the lock-out would only come later.
+fn is_allowed(
+    attachment: &Attachment,
+    address: IpAddr,
+    allowed: Option<&Prefixes>,
+) -> Result<bool> {
+    let (lists, address) = (attachment.current().lists()?, IpNet::from(address));
+    let mut all =
+        lists.commands[Action::Allow].values().chain([allowed.unwrap_or(&lists.policy.allow)]);
+    Ok(all.any(|prefixes| prefixes.covering(&address).is_some()))
+}

@@ -1,0 +1,51 @@
+//! What `/proc` says of other processes. Each answer is `None` where that cannot be read.
+
+use std::fs::{self, File};
+use std::net::IpAddr;
+use std::os::unix::fs::MetadataExt;
+
+use nix::sys::stat::{major, minor};
+
+use crate::error::quoted;
+
+fn strings(process: u32, file: &str) -> Vec<String> {
+    let bytes = fs::read(format!("/proc/{process}/{file}")).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).split_terminator('\0').map(str::to_owned).collect()
+}
+
+/// The process that has locked this file, and its command line, for a message.
+pub fn holder_of(file: &File) -> Option<String> {
+    let file = file.metadata().ok()?;
+    let place = format!("{:02x}:{:02x}:{}", major(file.dev()), minor(file.dev()), file.ino());
+    let inode = format!(":{}", file.ino());
+    let locks = fs::read_to_string("/proc/locks").ok()?;
+    let holders =
+        locks.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+            [_, "FLOCK", _, _, process, at, ..] if at.ends_with(&inode) => Some((at, process)),
+            _ => None,
+        });
+    // Btrfs and overlayfs give a file another device number than its lock.
+    let process = holders.max_by_key(|(at, _)| *at == place)?.1.parse().ok()?;
+    let mut words = strings(process, "cmdline");
+    let program = words.first_mut()?;
+    *program = program.rsplit('/').next()?.to_owned();
+    Some(format!("process {process}, {}", quoted(&words.join(" "))))
+}
+
+/// Where the SSH session that runs this command comes from. sudo drops the variables that say so,
+/// and they are then found with a process further up.
+pub fn ssh_client() -> Option<IpAddr> {
+    let parent = |process: &u32| {
+        let status = fs::read(format!("/proc/{process}/status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        status.lines().find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+    };
+    let client = |variable: &String| {
+        let value = ["SSH_CONNECTION=", "SSH_CLIENT="]
+            .iter()
+            .find_map(|name| variable.strip_prefix(name))?;
+        value.split([' ', '%']).next()?.parse().ok().map(|address: IpAddr| address.to_canonical())
+    };
+    std::iter::successors(Some(std::process::id()), parent)
+        .find_map(|process| strings(process, "environ").iter().find_map(client))
+}

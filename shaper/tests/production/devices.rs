@@ -1,0 +1,163 @@
+//! Devices on which shaper would do less than its user expects, and what it says of them.
+
+use std::net::UdpSocket;
+
+use aya::programs::{SchedClassifier, TcAttachType};
+use nix::sys::socket::{setsockopt, sockopt};
+
+use crate::support::lab::on_new_host;
+use crate::support::*;
+
+/// What `attach` says on standard error, given that it succeeds.
+#[track_caller]
+fn attach(arguments: &str) -> String {
+    let ran = run(&format!("shaper attach {arguments} --max-sources 1024"));
+    assert_eq!(ran.code, Some(0), "{ran:?}");
+    ran.err
+}
+
+#[test]
+fn auto_charges_merged_frames_as_their_segments_on_a_stacked_device() {
+    let devices: [&[&str]; 2] = [
+        &["ip link add upper type bridge", "ip link set veth1 master upper"],
+        &["ip link add upper link veth1 type macvlan"],
+    ];
+    for commands in devices {
+        let _lab = lab!();
+        let receiver = UdpSocket::bind("0.0.0.0:7000").unwrap();
+        receiver.set_read_timeout(Some(std::time::Duration::from_millis(300))).unwrap();
+        let prepare = || {
+            ok("ip address flush dev veth1");
+            commands.iter().for_each(|command| drop(ok(command)));
+            ok("ip address add 10.0.1.1/24 dev upper");
+            ok("ip link set upper up");
+            // Or the lower device would answer for the address too.
+            std::fs::write("/proc/sys/net/ipv4/conf/all/arp_ignore", "1").unwrap();
+            attach("upper --port 7000 --rate 1/day --burst 10");
+        };
+        let arrived = on_new_host(1, prepare, || {
+            let sender = UdpSocket::bind("0.0.0.0:0").unwrap();
+            eventually("the path is up", || {
+                sender.send_to(b"", "10.0.1.1:9").unwrap();
+                ok("ip neighbour").contains("REACHABLE")
+            });
+            setsockopt(&sender, sockopt::UdpGsoSegment, &100).unwrap();
+            (0..10).for_each(|_| drop(sender.send_to(&[0; 1000], "10.0.1.1:7000")));
+            std::iter::from_fn(|| receiver.recv(&mut [0]).ok()).count()
+        });
+        assert_eq!(arrived, 10, "{commands:?}");
+    }
+    let _lab = lab!();
+    ok("ip link add tunnel type vxlan id 1 dstport 4789");
+    assert_says(&ok("shaper attach tunnel"), &["in tc mode"]);
+}
+
+#[test]
+fn attach_and_doctor_say_what_a_device_lets_by() {
+    let _lab = lab!();
+    ok("ip link add br0 type bridge");
+    ok("ip link add near type veth peer name far");
+    ok("ip link add upper link far type macvlan");
+    for (device, mode, gap) in [
+        ("br0", "auto", "port to port"),
+        ("near", "auto", "slows TCP"),
+        ("upper", "generic", "merged frames"),
+    ] {
+        assert_says(&attach(&format!("{device} --mode {mode}")), &["warning", gap]);
+        assert_says(&ok(&format!("shaper doctor {device}")), &[gap]);
+    }
+    let in_tc = attach("near --mode tc");
+    assert!(in_tc.contains("another network namespace ends") && !in_tc.contains("warning"));
+    assert!(!ok("shaper doctor near").contains("slows TCP"));
+    assert_eq!(attach("lab0"), "");
+}
+
+#[test]
+fn a_tcx_program_ahead_of_tc_mode_is_named() {
+    let _lab = lab!();
+    let release = nix::sys::utsname::uname().unwrap().release().to_string_lossy().into_owned();
+    let version: Vec<u32> = release.split('.').map_while(|part| part.parse().ok()).collect();
+    skip_unless!(version >= vec![6, 6], "needs tcx");
+    let object = aya::include_bytes_aligned!("../../src/kernel/store/limiter.bpf.o");
+    let mut ebpf = aya::Ebpf::load(object).unwrap();
+    let other: &mut SchedClassifier = ebpf.program_mut("shaper_wait").unwrap().try_into().unwrap();
+    other.load().unwrap();
+    other.attach("lab0", TcAttachType::Ingress).unwrap();
+    assert_eq!(attach("lab0 --mode native"), "");
+    assert_says(&attach("lab0 --mode tc"), &["warning: the tcx program shaper_wait", "escapes"]);
+}
+
+#[test]
+fn doctor_names_the_ingress_chains_of_this_device_alone() {
+    let _lab = lab!();
+    let chains = "table netdev wall {
+            chain mine { type filter hook ingress devices = { lo, lab0 } priority 0; }
+            chain elsewhere { type filter hook ingress device lo priority 0; }
+        }
+        table inet wall {
+            chain early { type filter hook ingress device lab0 priority 0; }
+            chain later { type filter hook prerouting priority 0; }
+        }\n";
+    feed("nft -f -", chains).ok();
+    let report = ok("shaper doctor lab0");
+    assert_says(&report, &["warn  nftables", "netdev wall mine", "inet wall early"]);
+    assert!(!report.contains("elsewhere") && !report.contains("wall later"), "{report}");
+    assert_eq!(attach("lab0 --rate 1pps"), "");
+}
+
+#[test]
+fn a_program_comes_off_a_device_beneath_one_that_keeps_its_own() {
+    let lab = lab!();
+    attach("lab0 --mode native --rate 1/day");
+    ok("ip link add br0 type bridge");
+    ok("ip link set lab0 master br0");
+    attach("br0 --mode generic --rate 2/day");
+    let upper = || ["ip -o link show br0", "tc qdisc show dev br0", "shaper show br0"].map(ok);
+    let before = upper();
+    for mode in ["native", "generic", "tc"] {
+        attach(&format!("lab0 --mode {mode}"));
+        assert_eq!((lab.stats()["mode"].as_str(), upper()), (Some(mode), before.clone()));
+    }
+    assert!(!ok("ip link show lab0").contains("xdp"));
+}
+
+#[test]
+fn an_interface_answers_to_exactly_its_own_names() {
+    let _lab = lab!();
+    let long = "uplink:to-the-second-floor";
+    ok(&format!("ip link property add dev lab0 altname {long}"));
+    attach(long);
+    for name in ["lab0:1", "lab0:", "LAB0", "uplink", &"x".repeat(200)] {
+        run(&format!("shaper detach {name}")).fails(1, &["no such interface", "lab0"]);
+    }
+    assert_says(&ok("shaper detach lab0"), &["detached from lab0"]);
+}
+
+#[test]
+fn doctor_judges_a_kernel_by_what_it_accepts() {
+    let _lab = lab!();
+    assert_says(&ok("setarch --uname-2.6 shaper doctor"), &["Linux 2.6", "accepts shaper's"]);
+}
+
+#[test]
+fn devices_that_come_and_go_cost_no_live_queue() {
+    let _lab = lab!();
+    let batch = |line: fn(u32) -> String| (0..200).map(line).collect::<String>();
+    // Enough of them for a list of devices to come in many parts.
+    feed("ip -batch -", batch(|n| format!("link add s{n} index {} type ifb\n", 1000 + n))).ok();
+    ok("ip link add shaper1199 type ifb");
+    ok("ip link add shaper999 type ifb");
+    std::thread::scope(|scope| {
+        let churn = scope
+            .spawn(|| feed("ip -batch -", batch(|n| format!("link add c{n} type ifb\n"))).ok());
+        loop {
+            run("shaper detach lab0").fails(1, &["not attached"]);
+            if churn.is_finished() {
+                break;
+            }
+        }
+    });
+    run("shaper detach lab0");
+    let devices = ok("ip -o link show");
+    assert!(devices.contains("shaper1199") && !devices.contains("shaper999"));
+}
