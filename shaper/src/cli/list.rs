@@ -78,6 +78,9 @@ impl List {
         if action == Action::Deny && !self.remove {
             warnings.extend(doctor::lockouts(&attachment, &edit.prefixes));
         }
+        if action == Action::Allow && !removed.is_empty() {
+            warnings.extend(doctor::exposures(&attachment, &removed));
+        }
         if self.replace && !(edit.prefixes.is_empty() && removed.is_empty()) {
             let lifted = match removed.len() {
                 0 => "any entries that it gave".into(),
@@ -93,6 +96,7 @@ impl List {
         let text = match (self.remove, self.replace) {
             (true, _) if removes_list && removed.is_empty() => format!("nothing is in {list}\n"),
             (true, _) if removes_list => format!("removed from {list}: all\n"),
+            (true, _) if edit.prefixes.is_empty() => format!("removed from {list}: 0 prefixes\n"),
             (true, _) => removal(&list, &edit.prefixes, &removed),
             (_, true) => format!("now in {list}: {}{lifetime}\n", summary(&edit.prefixes)),
             _ => format!("added to {list}: {}{lifetime}\n", summary(&edit.prefixes)),

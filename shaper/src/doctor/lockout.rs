@@ -20,6 +20,30 @@ pub fn policy_lockouts(attachment: &Attachment, policy: &Policy) -> Vec<String> 
     or_excuse(find(attachment, &policy.deny, Some(&policy.allow)))
 }
 
+/// The same for `allow` entries that were removed, and may have been all that exempted an address.
+pub fn exposures(attachment: &Attachment, removed: &Prefixes) -> Vec<String> {
+    let denied = || {
+        let mut exposed = vital(attachment)?;
+        exposed.retain(|(address, _)| removed.covering(&(*address).into()).is_some());
+        if exposed.is_empty() {
+            return anyhow::Ok(Prefixes::default());
+        }
+        let lists = attachment.current().lists()?;
+        let covering = |(address, _): &(IpAddr, _)| {
+            lists.of(Action::Deny).find_map(|(_, list)| list.covering(&(*address).into()))
+        };
+        Ok(exposed.iter().filter_map(covering).collect())
+    };
+    or_excuse(denied().and_then(|denied| find(attachment, &denied, None)))
+}
+
+/// The addresses that the operator depends on, and what each is.
+fn vital(attachment: &Attachment) -> Result<Vec<(IpAddr, &'static str)>> {
+    let client = process::ssh_client().map(|address| (address, "the client of this SSH session"));
+    let gateways = route::gateways(&attachment.link)?.into_iter();
+    Ok(client.into_iter().chain(gateways.map(|address| (address, "the default gateway"))).collect())
+}
+
 /// The change may be in force, so a failure to look is only one more warning.
 fn or_excuse(warnings: Result<Vec<String>>) -> Vec<String> {
     warnings.unwrap_or_else(|error| {
@@ -36,12 +60,8 @@ fn find(
     if denied.is_empty() {
         return Ok(Vec::new());
     }
-    let link = &attachment.link;
-    let gateways =
-        route::gateways(link)?.into_iter().map(|address| (address, "the default gateway"));
-    let client = process::ssh_client().map(|address| (address, "the client of this SSH session"));
-    let mut warnings = Vec::new();
-    for (address, role) in client.into_iter().chain(gateways) {
+    let (link, mut warnings) = (&attachment.link, Vec::new());
+    for (address, role) in vital(attachment)? {
         if let Some(prefix) = denied.covering(&address.into())
             && !is_allowed(attachment, address, allowed)?
         {

@@ -9,5 +9,5 @@ mod machine;
 pub use finding::{Finding, Grade};
 pub use gaps::{Setup, new_gaps, on_moving};
 pub use interface::interface;
-pub use lockout::{lockouts, policy_lockouts};
+pub use lockout::{exposures, lockouts, policy_lockouts};
 pub use machine::machine;

@@ -51,6 +51,16 @@ impl Attachment {
         Self::find(&link)?.ok_or_else(|| NotAttached(link).into())
     }
 
+    /// The same, but one that has lost its program counts as not attached.
+    pub fn open_deciding(name: &str) -> Result<Self> {
+        let attachment = Self::open(name)?;
+        if attachment.lacks_hook()? {
+            Err(NotAttached(attachment.link).into())
+        } else {
+            Ok(attachment)
+        }
+    }
+
     pub fn find(link: &Link) -> Result<Option<Self>> {
         // A program may be replaced between our reading its id and opening it.
         let attachment = Self::on(link).or_else(|_| Self::on(link))?;

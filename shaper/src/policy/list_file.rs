@@ -78,11 +78,15 @@ impl<'a> Lines<'a> {
         let (entry, mut doubts) = (trimmed(entry), Vec::new());
         if entry.starts_with("create ") || entry.starts_with("add ") {
             self.add_from_ipset(trimmed(line), &mut doubts)?;
-        } else if !entry.is_empty() {
-            self.add_entry(entry, &mut doubts)?;
+        } else if !entry.trim_matches(',').is_empty() {
+            // Spreadsheets and databases put fields in quotes, and write an empty row as commas.
+            let unquoted = entry.contains('"').then(|| entry.replace('"', ""));
+            self.add_entry(unquoted.as_deref().unwrap_or(entry), &mut doubts)?;
             let fields = comment.split('#').next().unwrap_or_default().split([';', ',']);
             let mut words = fields.filter_map(|field| field.split_whitespace().next());
-            if words.any(|word| word != entry && is_entry(word.trim_matches('"'))) {
+            if comment.starts_with(';')
+                && words.any(|word| word != entry && is_entry(word.trim_matches('"')))
+            {
                 doubts.push(IN_COMMENT);
             }
         }

@@ -78,10 +78,6 @@ async fn read(job: impl FnOnce() -> Result<String> + Send + 'static) -> (StatusC
 
 /// Healthy is when every interface that was named is attached.
 fn health(site: &Site) -> Result<String> {
-    site.interfaces.iter().try_for_each(|name| {
-        let attachment = Attachment::open(name)?;
-        anyhow::ensure!(!attachment.lacks_hook()?, "{} has lost its XDP program", attachment.link);
-        Ok(())
-    })?;
+    site.interfaces.iter().try_for_each(|name| Attachment::open_deciding(name).map(drop))?;
     Ok("ok\n".into())
 }

@@ -183,7 +183,7 @@ pub(super) fn render(site: &Site) -> Result<String> {
         );
     }
     for name in site.interfaces()? {
-        let report = Attachment::open(&name).and_then(|attachment| attachment.report(0));
+        let report = Attachment::open_deciding(&name).and_then(|attachment| attachment.report(0));
         page.add(
             "attached",
             "Whether shaper is attached to the interface.",

@@ -249,7 +249,7 @@ impl Reconciler {
             (None, _) => {}
             (Some(_), false) => log::info!("{link} has its allow and deny entries back"),
             (Some(_), true) => log::warn!(
-                "{link} was attached anew by another command, and is without its earlier allow and deny entries"
+                "{link} came back attached, and keeps the allow and deny entries that it came with"
             ),
         }
         self.warn(&attachment, None);

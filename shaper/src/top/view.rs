@@ -5,6 +5,7 @@ use ipnet::IpNet;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::rates::{Rates, Row};
+use crate::doctor;
 use crate::kernel::{Attachment, Change};
 use crate::policy::lists::{Action, ListEdit};
 use crate::policy::prefix::Shown;
@@ -89,7 +90,8 @@ impl View {
             }
             (Input::Confirm(action, source), KeyCode::Char('y' | 'Y')) => {
                 self.message = match add_to_list(interface, action, source) {
-                    Ok(()) => format!(
+                    Ok(Some(lockout)) => lockout,
+                    Ok(None) => format!(
                         "Undo with: shaper {action} {} {} --remove",
                         interface.escape_debug(),
                         Shown(source)
@@ -135,7 +137,8 @@ impl View {
     }
 }
 
-fn add_to_list(interface: &str, action: Action, source: IpNet) -> Result<()> {
+/// Gives a warning, if the entry shuts out the gateway or the SSH client.
+fn add_to_list(interface: &str, action: Action, source: IpNet) -> Result<Option<String>> {
     let edit = ListEdit {
         action,
         list: String::new(),
@@ -144,5 +147,9 @@ fn add_to_list(interface: &str, action: Action, source: IpNet) -> Result<()> {
         remove: false,
         lifetime: None,
     };
-    Attachment::lock(interface)?.commit(None, |stored| Change::to_lists(stored, &edit))
+    let mut attachment = Attachment::lock(interface)?;
+    attachment.commit(None, |stored| Change::to_lists(stored, &edit))?;
+    Ok((action == Action::Deny)
+        .then(|| doctor::lockouts(&attachment, &edit.prefixes).pop())
+        .flatten())
 }

@@ -47,6 +47,7 @@ fn each_published_form_is_read_without_a_word() {
         r#"["203.0.113.0-203.0.113.255", "2001:db8::/32"]"#,
         "create drop hash:net family inet hashsize 1024 maxelem 65536\n\
          add drop 203.0.113.0/24 timeout 0 comment \"no nomatch; #1\"\nadd drop 2001:db8::/32\n",
+        "\"203.0.113.0/24\",\"NL\"\n,,\n\"2001:db8::/32\"\n",
         "# geofeed\n203.0.113.0/24,NL,NL-NH,Amsterdam,1098 XH\n2001:db8::/32,us,,,\n",
     ];
     for form in forms {
@@ -123,7 +124,8 @@ fn no_cut_of_a_list_gives_a_wider_prefix_than_the_list_has() {
 #[test]
 fn a_million_rules_are_refused_in_little_memory_however_they_are_written() {
     let folder = Folder::new();
-    let forms: [(&str, fn(u32) -> String, &str); 4] = [
+    type Rule = fn(u32) -> String;
+    let forms: [(&str, Rule, &str); 4] = [
         ("", |n| format!("[rules.r{n}]\nport = [1, 2]\nrate = '1pps'\n"), ""),
         ("[rules]\n", |n| format!("r{n} = {{ port = 1, rate = '1pps' }}\n"), ""),
         ("deny = [\n'10.0.0.1',\n]\n", |n| format!("rules.\"r{n}\".rate = '1.5kpps'\n"), ""),

@@ -178,4 +178,5 @@ fn denying_the_gateway_or_the_ssh_client_draws_a_warning() {
     }
     ok("shaper allow lab0 10.9.0.5");
     assert_eq!(said("shaper deny lab0 10.9.0.0/16 10.6.0.0/16"), "");
+    assert_says(&said("shaper allow lab0 10.9.0.5 --remove"), &["10.9.0.5, the client"]);
 }
