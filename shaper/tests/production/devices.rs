@@ -134,6 +134,17 @@ fn an_interface_answers_to_exactly_its_own_names() {
 }
 
 #[test]
+fn a_name_or_description_in_latin_1_stops_no_command() {
+    let _lab = lab!();
+    let script = b"link set lab0 alias caf\xe9\nlink add caf\xe9 type ifb\n";
+    feed("ip -batch -", script).ok();
+    assert_eq!(attach("lab0"), "");
+    assert_says(&ok("shaper show"), &["lab0"]);
+    run("shaper detach cafe").fails(1, &["no such interface", "caf\u{fffd}"]);
+    ok("shaper detach lab0");
+}
+
+#[test]
 fn doctor_judges_a_kernel_by_what_it_accepts() {
     let _lab = lab!();
     assert_says(&ok("setarch --uname-2.6 shaper doctor"), &["Linux 2.6", "accepts shaper's"]);

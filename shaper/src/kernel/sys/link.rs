@@ -14,6 +14,7 @@ use netlink_packet_route::link::{
     LinkXdp,
 };
 
+use super::link_message::GetLink;
 use super::mode::Mode;
 use super::netlink::{self, Refusal};
 use crate::error::quoted;
@@ -105,14 +106,12 @@ fn message(index: u32, attributes: Vec<LinkAttribute>) -> LinkMessage {
     message
 }
 
-fn links(answers: Vec<Message>) -> impl Iterator<Item = Link> {
-    answers.into_iter().filter_map(|answer| {
-        if let Message::NewLink(link) = answer { Some(link.into()) } else { None }
-    })
+fn links(answers: Vec<GetLink>) -> impl Iterator<Item = Link> {
+    answers.into_iter().map(|answer| answer.0.into())
 }
 
 fn get(message: LinkMessage) -> Result<Option<Link>> {
-    match netlink::request(Message::GetLink(message), 0) {
+    match netlink::request(GetLink(message), 0) {
         Err(error) if Refusal::is(&error, libc::ENODEV) => Ok(None),
         answers => Ok(links(answers?).next()),
     }
@@ -120,7 +119,7 @@ fn get(message: LinkMessage) -> Result<Option<Link>> {
 
 impl Link {
     pub fn all() -> Result<Vec<Self>> {
-        Ok(links(netlink::dump(Message::GetLink(LinkMessage::default()))?).collect())
+        Ok(links(netlink::dump(GetLink(LinkMessage::default()))?).collect())
     }
 
     /// The device with exactly this name or alternative name. `if_nametoindex` would take

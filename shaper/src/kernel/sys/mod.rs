@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod ethtool;
 pub mod link;
+mod link_message;
 pub mod lock;
 pub mod mode;
 pub mod netlink;

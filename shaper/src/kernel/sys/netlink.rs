@@ -54,7 +54,10 @@ impl fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
-pub fn request(message: Message, flags: u16) -> Result<Vec<Message>> {
+pub fn request<M: NetlinkSerializable + NetlinkDeserializable>(
+    message: M,
+    flags: u16,
+) -> Result<Vec<M>> {
     Ok(exchange(NETLINK_ROUTE, vec![(message, flags | NLM_F_ACK)])?.messages)
 }
 
@@ -64,7 +67,7 @@ pub fn request_all(messages: Vec<(Message, u16)>) -> Result<()> {
     exchange(NETLINK_ROUTE, requests.collect()).map(drop)
 }
 
-pub fn dump(message: Message) -> Result<Vec<Message>> {
+pub fn dump<M: NetlinkSerializable + NetlinkDeserializable + Clone>(message: M) -> Result<Vec<M>> {
     dump_from(NETLINK_ROUTE, || message.clone())
 }
 
