@@ -3,6 +3,7 @@
 mod capture;
 mod engine;
 mod input;
+mod pcapng;
 pub mod plot;
 pub mod suggest;
 pub mod verdicts;

@@ -78,6 +78,6 @@ async fn read(job: impl FnOnce() -> Result<String> + Send + 'static) -> (StatusC
 
 /// Healthy is when every interface that was named is attached.
 fn health(site: &Site) -> Result<String> {
-    site.interfaces.iter().try_for_each(|name| Attachment::open(name).map(drop))?;
+    site.interfaces.iter().try_for_each(|name| Attachment::open_deciding(name).map(drop))?;
     Ok("ok\n".into())
 }

@@ -3,6 +3,10 @@
 pub mod clock;
 pub mod ethtool;
 pub mod link;
+mod link_message;
 pub mod lock;
 pub mod netlink;
+pub mod nftables;
 pub mod privilege;
+pub mod process;
+pub mod route;
