@@ -9,6 +9,8 @@ use shaper_common::packet::Bytes;
 pub struct Linear {
     start: usize,
     end: usize,
+    /// So many bytes are known to be there, and reading them needs no check.
+    known: usize,
 }
 
 impl Linear {
@@ -17,7 +19,16 @@ impl Linear {
     /// The two must be a program context's `data` and `data_end`.
     #[inline(always)]
     pub const unsafe fn new(start: usize, end: usize) -> Self {
-        Self { start, end }
+        Self { start, end, known: 0 }
+    }
+
+    #[inline(always)]
+    pub const fn at_least(self, known: usize) -> Option<Self> {
+        if known != 0 && self.start + known > self.end {
+            None
+        } else {
+            Some(Self { known, ..self })
+        }
     }
 
     #[inline(always)]
@@ -30,13 +41,15 @@ impl Bytes for Linear {
     #[inline(always)]
     fn read<T: Pod>(&self, offset: usize) -> Option<T> {
         let mut address = self.start + offset;
-        // The verifier accepts a load only through the very register that was checked. This keeps
-        // the compiler from deriving the two separately.
-        // SAFETY: it copies a register to itself.
-        unsafe { core::arch::asm!("{0} = {0}", inout(reg) address, options(nomem, nostack)) };
-        if address + size_of::<T>() > self.end {
-            core::hint::cold_path();
-            return None;
+        if self.known == 0 || offset + size_of::<T>() > self.known {
+            // The verifier accepts a load only through the very register that was checked. This
+            // keeps the compiler from deriving the two separately.
+            // SAFETY: it copies a register to itself.
+            unsafe { core::arch::asm!("{0} = {0}", inout(reg) address, options(nomem, nostack)) };
+            if address + size_of::<T>() > self.end {
+                core::hint::cold_path();
+                return None;
+            }
         }
         // SAFETY: the bytes lie within the frame, and any bytes are a valid `T`.
         Some(unsafe { (address as *const T).read_unaligned() })

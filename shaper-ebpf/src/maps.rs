@@ -1,5 +1,7 @@
 //! The maps. The loader finds them again by these names, which the kernel cuts at 15 bytes.
 
+use core::mem::MaybeUninit;
+
 use aya_ebpf::Global;
 use aya_ebpf::bindings::{BPF_F_INNER_MAP, BPF_F_MMAPABLE};
 use aya_ebpf::btf_maps::{Array, ArrayOfMaps, PerCpuArray};
@@ -23,7 +25,7 @@ type Words<const N: usize> = [u64; N];
 #[btf_map]
 static SHAPER_HEAD: Array<Head, 1, MAPPED> = Array::new();
 #[btf_map]
-static SHAPER_SLOTS: Array<PolicySlot, POLICY_SLOTS, MAPPED> = Array::new();
+static SHAPER_SLOTS: Array<[PolicySlot; POLICY_SLOTS], 1, MAPPED> = Array::new();
 #[btf_map]
 static SHAPER_BLOCKS: ArrayOfMaps<
     Array<Words<{ size_of::<Block>() / 8 }>, 1, ANY_LENGTH>,
@@ -34,6 +36,9 @@ static SHAPER_RULES: ArrayOfMaps<
     Array<Words<{ size_of::<RuleState>() / 8 }>, RULES_IN_CHUNK, MAPPED>,
     MAX_CHUNKS,
 > = ArrayOfMaps::new();
+/// The first chunk of those.
+#[btf_map]
+static SHAPER_STATES: Array<[RuleState; RULES_IN_CHUNK], 1, MAPPED> = Array::new();
 #[btf_map]
 static SHAPER_TAGS: Array<Tags, SET_BY_LOADER, MAPPED> = Array::new();
 #[btf_map]
@@ -46,6 +51,18 @@ static SHAPER_CPUS: PerCpuArray<Cpu, 1> = PerCpuArray::new();
 pub static SHAPER_NOTICES: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 #[map]
 pub static SHAPER_SAMPLES: RingBuf = RingBuf::with_byte_size(1 << 18, 0);
+
+// Most frames read these three. A global variable is one instruction away and a map's value ten, so
+// the loader puts the maps of the same names in place of the sections that hold these.
+#[unsafe(link_section = ".bss.head")]
+#[unsafe(no_mangle)]
+static mut HEAD: MaybeUninit<Head> = MaybeUninit::zeroed();
+#[unsafe(link_section = ".bss.slots")]
+#[unsafe(no_mangle)]
+static mut SLOTS: MaybeUninit<[PolicySlot; POLICY_SLOTS]> = MaybeUninit::zeroed();
+#[unsafe(link_section = ".bss.states")]
+#[unsafe(no_mangle)]
+static mut STATES: MaybeUninit<[RuleState; RULES_IN_CHUNK]> = MaybeUninit::zeroed();
 
 /// Set by tests that dictate the time. Otherwise the verifier removes the code behind it.
 #[unsafe(no_mangle)]
@@ -66,12 +83,15 @@ pub struct Maps;
 impl Memory<'static> for Maps {
     #[inline(always)]
     fn head(self) -> Option<&'static Head> {
-        SHAPER_HEAD.get(0)
+        // SAFETY: any bytes are a valid head, and all that changes in it is in cells.
+        Some(unsafe { &*(&raw const HEAD).cast() })
     }
 
     #[inline(always)]
     fn slot(self, number: u32) -> Option<&'static PolicySlot> {
-        SHAPER_SLOTS.get(number)
+        // SAFETY: any bytes are valid slots, and the program never writes them.
+        let slots: &[PolicySlot; POLICY_SLOTS] = unsafe { &*(&raw const SLOTS).cast() };
+        Some(&slots[number as usize % POLICY_SLOTS])
     }
 
     #[inline(always)]
@@ -81,6 +101,11 @@ impl Memory<'static> for Maps {
 
     #[inline(always)]
     fn rule_state(self, RuleId(rule): RuleId) -> Option<&'static RuleState> {
+        // SAFETY: any bytes are valid states, and they are cells throughout.
+        let first: &[RuleState; RULES_IN_CHUNK] = unsafe { &*(&raw const STATES).cast() };
+        if let Some(state) = first.get(rule as usize) {
+            return Some(state);
+        }
         let words = SHAPER_RULES
             .get_value_ptr_mut(rule / RULES_IN_CHUNK as u32, &(rule % RULES_IN_CHUNK as u32))?;
         // SAFETY: the value has the state's size and alignment, and any bytes are a valid state.

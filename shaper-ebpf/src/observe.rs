@@ -1,10 +1,10 @@
 //! Events and samples. Each is sent only while a reader renews its lease, and at a capped rate.
 
 use aya_log_ebpf::warn;
-use shaper_common::abi::{Cpu, Events, Memory, Notice, SAMPLE_BYTES, Sample, Verdict};
+use shaper_common::abi::{Cpu, Events, Notice, Observers, SAMPLE_BYTES, Sample, Verdict};
 
 use crate::frame::Load;
-use crate::maps::{Maps, SHAPER_NOTICES, SHAPER_SAMPLES};
+use crate::maps::{SHAPER_NOTICES, SHAPER_SAMPLES};
 
 /// Quotas of events run for periods of about a second.
 const PERIOD_SHIFT: u32 = 30;
@@ -14,18 +14,18 @@ const EVENTS_A_PERIOD: u64 = 100;
 /// Samples are spread over the second: this many in each 67 ms.
 const SAMPLES_A_STAMP: u64 = 64;
 
-/// For a frame that was decided while [`shaper_common::abi::Tick::is_observed`].
+/// For a frame whose final attempt is over. A first attempt has neither events nor samples.
 #[inline(always)]
 pub fn observe(frame: impl Load, cpu: &mut Cpu, verdict: Verdict) {
-    let (Some(head), now) = (Maps.head(), cpu.tick.now) else { return };
-    if now < head.capture_lease.get()
+    let (observers, now) = (cpu.tick.observers, cpu.tick.now);
+    if observers.contains(Observers::CAPTURE)
         && verdict.is_drop()
         && cpu.capture_quota.take(now.stamp().0, SAMPLES_A_STAMP)
     {
         sample(frame, cpu, verdict);
     }
     let mut events = core::mem::replace(&mut cpu.frame.events, Events::empty());
-    if now >= head.log_lease.get() {
+    if !observers.contains(Observers::LOG) {
         return;
     }
     if events.contains(Events::NO_ROOM_FOR_BAN) && cpu.warning_quota.take(now.0 >> WARNING_SHIFT, 1)

@@ -59,10 +59,10 @@ impl Input for Skb {
     }
 
     #[inline(always)]
-    fn start(&self) -> Option<(impl Bytes, Framing)> {
+    fn start(&self, shortest: usize) -> Option<(impl Bytes, Framing)> {
         let (start, end) = (self.field(|skb| skb.data), self.field(|skb| skb.data_end));
         // SAFETY: both come from the context.
-        let bytes = unsafe { Linear::new(start as usize, end as usize) };
+        let bytes = unsafe { Linear::new(start as usize, end as usize) }.at_least(shortest)?;
         let ether_type = self.ether_type();
         // A VLAN device may have put its tag back in between.
         (BARE_IP.load() == 0 && bytes.read(ETHERNET_LENGTH - 2) == Some(ether_type))

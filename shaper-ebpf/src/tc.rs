@@ -5,7 +5,7 @@ use aya_ebpf::helpers::{bpf_set_hash, bpf_skb_set_tstamp};
 use aya_ebpf::macros::classifier;
 use aya_ebpf::programs::TcContext;
 use shaper_common::abi::{Cpu, Verdict};
-use shaper_common::pipeline::decide;
+use shaper_common::pipeline::{Attempt, decide};
 
 use crate::maps::{Maps, this_cpu};
 use crate::observe::observe;
@@ -24,8 +24,9 @@ pub fn shaper_tc(context: TcContext) -> i32 {
     let Some(cpu) = (unsafe { this_cpu() }) else { return TC_ACT_UNSPEC };
     let skb = context.skb.skb;
     // SAFETY: the buffer is the program's own.
-    let verdict = decide(Maps, cpu, &unsafe { Skb::new(skb) });
-    if cpu.tick.is_observed != 0 {
+    let verdict =
+        decide(Maps, cpu, &unsafe { Skb::new(skb) }, Attempt::Final).unwrap_or(Verdict::Pass);
+    if !cpu.tick.observers.is_empty() {
         core::hint::cold_path();
         observe_tc(skb, cpu, verdict);
     }

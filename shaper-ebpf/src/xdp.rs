@@ -1,13 +1,13 @@
 //! The XDP program.
 
-use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS};
+use aya_ebpf::bindings::xdp_action::{XDP_ABORTED, XDP_DROP, XDP_PASS};
 use aya_ebpf::bindings::xdp_md;
 use aya_ebpf::helpers::{bpf_xdp_get_buff_len, bpf_xdp_load_bytes};
 use aya_ebpf::macros::xdp;
 use aya_ebpf::programs::XdpContext;
 use shaper_common::abi::{Cpu, Packet, Size, Verdict};
-use shaper_common::packet::{Bytes, Framing, Kind};
-use shaper_common::pipeline::{Hook, Input, decide, parse_fully};
+use shaper_common::packet::{Bytes, ETHERNET_LENGTH, EtherType, Family, Framing, Kind};
+use shaper_common::pipeline::{Attempt, Hook, Input, decide, parse_fully};
 
 use crate::frame::{Linear, Load, Scattered};
 use crate::maps::{Maps, this_cpu};
@@ -17,11 +17,20 @@ use crate::observe::observe;
 pub fn shaper_xdp(context: XdpContext) -> u32 {
     // SAFETY: this is the run's only call.
     let Some(cpu) = (unsafe { this_cpu() }) else { return XDP_PASS };
-    let verdict = decide(Maps, cpu, &Buffer(context.ctx));
-    if cpu.tick.is_observed != 0 {
-        core::hint::cold_path();
-        observe_xdp(context.ctx, cpu, verdict);
+    match decide(Maps, cpu, &Buffer(context.ctx), Attempt::First(Family::Ipv4)) {
+        Some(verdict) => action(verdict),
+        None if Buffer(context.ctx).linear().read(ETHERNET_LENGTH - 2) == Some(EtherType::IPV6) => {
+            match decide_ipv6(context.ctx, cpu) {
+                XDP_ABORTED => decide_xdp(context.ctx, cpu),
+                action => action,
+            }
+        }
+        None => decide_xdp(context.ctx, cpu),
     }
+}
+
+#[inline(always)]
+const fn action(verdict: Verdict) -> u32 {
     if verdict.is_drop() { XDP_DROP } else { XDP_PASS }
 }
 
@@ -45,8 +54,8 @@ impl Input for Buffer {
     }
 
     #[inline(always)]
-    fn start(&self) -> Option<(impl Bytes, Framing)> {
-        Some((self.linear(), Framing::Ethernet))
+    fn start(&self, shortest: usize) -> Option<(impl Bytes, Framing)> {
+        Some((self.linear().at_least(shortest)?, Framing::Ethernet))
     }
 
     #[inline(always)]
@@ -84,7 +93,28 @@ impl Load for Buffer {
     }
 }
 
-// These two are global functions, as the core's subprograms are.
+// These are global functions, as the core's subprograms are.
+
+/// Gives `XDP_ABORTED` where it gives up.
+#[unsafe(no_mangle)]
+#[inline(never)]
+fn decide_ipv6(context: *mut xdp_md, cpu: *mut Cpu) -> u32 {
+    // SAFETY: the only caller passes a reference.
+    let Some(cpu) = (unsafe { cpu.as_mut() }) else { return XDP_PASS };
+    decide(Maps, cpu, &Buffer(context), Attempt::First(Family::Ipv6)).map_or(XDP_ABORTED, action)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+fn decide_xdp(context: *mut xdp_md, cpu: *mut Cpu) -> u32 {
+    // SAFETY: the only caller passes a reference.
+    let Some(cpu) = (unsafe { cpu.as_mut() }) else { return XDP_PASS };
+    let verdict = decide(Maps, cpu, &Buffer(context), Attempt::Final).unwrap_or(Verdict::Pass);
+    if !cpu.tick.observers.is_empty() {
+        observe_xdp(context, cpu, verdict);
+    }
+    action(verdict)
+}
 
 #[unsafe(no_mangle)]
 #[inline(never)]

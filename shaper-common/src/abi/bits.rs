@@ -88,3 +88,16 @@ pub(crate) fn opaque(value: u64) -> u64 {
 pub(crate) fn rolled(count: u32) -> core::ops::Range<u32> {
     0..opaque(count.into()) as u32
 }
+
+/// Hides where a reference points, so that the compiler keeps it and does not work it out anew.
+#[inline(always)]
+pub(crate) fn opaque_ref<T>(reference: &T) -> &T {
+    #[cfg(target_arch = "bpf")]
+    #[expect(unsafe_code, reason = "`black_box` would go through the stack")]
+    // SAFETY: the address is unchanged, and its provenance was exposed.
+    let reference = unsafe {
+        let address = opaque(core::ptr::from_ref(reference).expose_provenance() as u64);
+        &*core::ptr::with_exposed_provenance(address as usize)
+    };
+    reference
+}

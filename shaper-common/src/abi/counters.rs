@@ -26,7 +26,6 @@ pub struct Counter(pub usize);
 
 impl Counter {
     pub const COUNT: usize = 16;
-    const FIRST_REASON: usize = 8;
 
     /// Dropped packets are not here, but under their reasons.
     #[inline(always)]
@@ -36,7 +35,7 @@ impl Counter {
 
     #[inline(always)]
     pub const fn dropped_for(reason: Verdict) -> Self {
-        Self(Self::FIRST_REASON.wrapping_add(reason.reason()))
+        Self(reason as usize)
     }
 }
 

@@ -8,6 +8,7 @@
 use bitflags::bitflags;
 use bytemuck::{Pod, Zeroable};
 
+use super::bits::opaque_ref;
 use super::counters::Counters;
 use super::packet::Packet;
 use super::rule::{Grouping, RuleFlags, RuleId};
@@ -32,6 +33,8 @@ pub struct Cpu {
     pub capture_quota: Quota,
     /// By the remainder of the rule's id.
     pub rules: [CachedRule; CACHED_RULES],
+    /// Their keys, where XDP can decide and count their frames with no rare work, and samples none.
+    pub first_attempt_keys: [u64; CACHED_RULES],
     /// For drops, and for those that monitor mode spares; then by the remainder of the entry's index.
     pub drops: [[PendingDrops; CACHED_DROPS]; 2],
     pub counters: [Counters; RULES_COUNTED_PER_CPU],
@@ -44,7 +47,7 @@ impl Cpu {
     /// The cache's line for a rule. It holds that rule from the end of classifying.
     #[inline(always)]
     pub fn rule(&self, id: RuleId) -> &CachedRule {
-        &self.rules[id.0 as usize % CACHED_RULES]
+        opaque_ref(&self.rules[id.0 as usize % CACHED_RULES])
     }
 
     #[inline(always)]
@@ -75,20 +78,34 @@ pub struct Frame {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Tick {
-    /// The kernel's tick plus [`super::Head::commits`], so that it changes with either.
+    /// The kernel's tick plus [`super::Head::commits`], so that it changes with either, and shifted to
+    /// leave room for a rule's id.
     pub key: u64,
-    /// Rises with each new key, in steps that leave room for a rule's id.
-    pub generation: u64,
+    /// Whether many sources were not in their home way in the tick before.
+    pub reads_tags_first: u32,
+    /// The lookups of this tick that did not find their source there.
+    pub strays: u32,
     pub slot: u32,
     pub features: Features,
-    /// Whether `shaper log` or `shaper capture` is listening.
-    pub is_observed: u32,
+    pub observers: Observers,
     pub mode: StoredMode,
     pub table: TableShape,
     pub now: Nanos,
     /// The block array that has the rules.
     pub rules: u32,
     pub padding: u32,
+}
+
+/// The commands that are listening.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Observers(u32);
+
+bitflags! {
+    impl Observers: u32 {
+        const LOG = 1;
+        const CAPTURE = 1 << 1;
+    }
 }
 
 /// What follows for a rule from the mode and from the state of its total.
@@ -104,8 +121,6 @@ bitflags! {
         const CALM = 1 << 2;
         /// Enough of the total is spent that it matters who took it.
         const BUSY = 1 << 3;
-        /// The total has lately refused an established source.
-        const CROWDED = 1 << 4;
     }
 }
 
@@ -114,22 +129,33 @@ bitflags! {
 #[repr(transparent)]
 pub struct Share(pub u32);
 
+/// What a rule does for the sources of one standing in this tick.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Treatment {
+    /// Of the total.
+    pub share: Share,
+    /// Until the tick is over, the total will refuse them any frame of more bytes, as it has one.
+    pub refused_above: u32,
+    /// Their status is up to date if it lags by fewer stamps than this…
+    pub ready_below: u32,
+    /// …or than this, with nothing that has left the rule's window.
+    pub fresh_below: u32,
+}
+
 /// A rule as it stands in this tick.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct CachedRule {
-    /// [`Tick::generation`] plus the rule's id, while the rest holds.
+    /// [`Tick::key`] plus the rule's id, while the rest holds.
     pub key: u64,
     pub flags: RuleFlags,
     pub conditions: Conditions,
-    /// The total has refused a frame that had this share and so many bytes. Until the tick is over
-    /// it will refuse any that has no more and is no smaller.
-    pub refused_share: Share,
-    pub refused_bytes: u64,
+    pub padding: u32,
     /// What all sources have in common that are up to date and not banned.
     pub current: Status,
     /// By [`super::Standing`].
-    pub shares: [Share; 4],
+    pub standings: [Treatment; 4],
     pub grouping: Grouping,
     /// By [`super::Scope`], then by [`super::Unit`].
     pub limits: [[CachedLimit; 2]; 3],
@@ -176,6 +202,7 @@ pub struct PendingDrops {
     /// Laid out as [`super::Entry::counts`].
     pub counts: u64,
     pub index: u32,
+    /// They are added when another source wants their place, or at a frame in a later stamp.
     pub stamp: u32,
 }
 

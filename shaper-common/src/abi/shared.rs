@@ -76,7 +76,9 @@ mod atomic {
     #[inline(always)]
     pub unsafe fn compare_and_swap(word: *mut u64, old: u64, new: u64) -> bool {
         // SAFETY: the caller passes a live, aligned word.
-        unsafe { atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(word, old, new).1 }
+        let (seen, _) = unsafe { atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(word, old, new) };
+        // One jump, where the flag would be worked out with one and tested with another.
+        crate::abi::bits::opaque(seen) == old
     }
 
     #[inline(always)]

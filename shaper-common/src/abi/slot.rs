@@ -74,9 +74,9 @@ bitflags! {
 #[repr(C)]
 pub struct PolicySlot {
     pub header: SlotHeader,
-    pub fields: FieldTables,
     /// The union of the filters of the three sets of trees in the header.
     pub filter: PrefixFilter,
+    pub fields: FieldTables,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -102,10 +102,10 @@ pub type RuleSet = u64;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct FieldTables {
-    pub by_flags: [RuleSet; PacketFlags::COMBINATIONS],
-    pub by_protocol: [RuleSet; 256],
     /// By [`Self::place_of_best`].
     pub rules: [RuleId; 128],
+    /// By the packet's flags, and then by its protocol.
+    pub by_protocol: [[RuleSet; 256]; PacketFlags::COMBINATIONS],
     pub by_port: PortTable,
     pub by_source_port: PortTable,
 }

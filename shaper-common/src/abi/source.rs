@@ -28,7 +28,7 @@ pub struct Tags(pub(crate) [Word; 4]);
 
 impl Tags {
     /// Set in every tag, and so in no free way.
-    pub(crate) const TAKEN: u16 = 1 << 15;
+    pub(crate) const TAKEN: u32 = 1 << 15;
 }
 
 /// What a source, a subnet or a total has spent.
@@ -113,6 +113,9 @@ impl Status {
     pub(crate) const REFILL_LOG2: Field = Self::CALM.then(5);
     /// Stamps since the latest offence; the greatest value stands for long ago or never.
     pub(crate) const CLEAN: Field = Self::REFILL_LOG2.then(8);
+
+    /// The stamps that a source with nothing to earn may go without a refresh.
+    pub(crate) const LONGEST_LAG: u32 = 7;
 }
 
 /// A source's rank when its rule's total is reached.

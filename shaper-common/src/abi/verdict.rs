@@ -7,7 +7,8 @@ use super::packet::Packet;
 use super::rule::RuleId;
 use super::time::Nanos;
 
-/// The outcome for one frame. From `SourceRate` on, each is a reason to drop it.
+/// The outcome for one frame. From `SourceRate` on, each is a reason to drop it, and its number is its
+/// [`super::Counter`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Verdict {
@@ -18,7 +19,7 @@ pub enum Verdict {
     Follow,
     /// Another hook decides and counts this frame.
     NotMine,
-    SourceRate,
+    SourceRate = 8,
     SubnetRate,
     TotalRate,
     QueueFull,

@@ -4,8 +4,8 @@ use crate::abi::{Features, FieldTables, Packet, PacketFlags, PortTable, RuleId, 
 
 #[inline(always)]
 pub fn by_fields(tables: &FieldTables, features: Features, packet: &Packet) -> RuleId {
-    let mut rules = tables.by_flags[usize::from(packet.flags.bits()) % PacketFlags::COMBINATIONS]
-        & tables.by_protocol[usize::from(packet.protocol)]
+    let flags = usize::from(packet.flags.bits()) % PacketFlags::COMBINATIONS;
+    let mut rules = tables.by_protocol[flags][usize::from(packet.protocol)]
         & by_port(&tables.by_port, packet.port);
     if features.contains(Features::SOURCE_PORTS) {
         rules &= by_port(&tables.by_source_port, packet.source_port);

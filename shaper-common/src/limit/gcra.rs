@@ -3,7 +3,8 @@
 use crate::abi::{Account, CachedLimit, Share, Size, Word};
 
 impl Share {
-    pub const NONE: Self = Self(0);
+    /// In place of a share that depends on what the source has lately taken.
+    pub(crate) const RATIONED: Self = Self(u32::MAX);
     pub const WHOLE: Self = Self(256);
 
     pub const fn eighths(count: u32) -> Self {

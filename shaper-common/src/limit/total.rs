@@ -4,7 +4,8 @@
 //! total is set aside and wasted.
 
 use crate::abi::{
-    CachedRule, Conditions, Latest, Scope, Share, Size, Stamp, Standing, Total, Unit,
+    CachedRule, Conditions, Latest, RuleFlags, Scope, Share, Size, Stamp, Standing, Status, Total,
+    Unit,
 };
 
 /// How long after a refusal the total still counts as being reached.
@@ -34,6 +35,26 @@ impl Latest {
     }
 }
 
+impl CachedRule {
+    /// Treats each standing as a rule with no total does.
+    #[inline(always)]
+    pub(crate) fn reset_standings(&mut self) {
+        for standing in [Standing::New, Standing::Returning, Standing::Established] {
+            self.standings[standing as usize].refused_above = u32::MAX;
+            self.let_lag(standing, standing == Standing::Established);
+        }
+    }
+
+    /// A source that has nothing to earn may go some stamps without a refresh.
+    #[inline(always)]
+    fn let_lag(&mut self, standing: Standing, may_lag: bool) {
+        let treatment = &mut self.standings[standing as usize];
+        treatment.fresh_below = 1 + if may_lag { Status::LONGEST_LAG } else { 0 };
+        treatment.ready_below =
+            if self.flags.contains(RuleFlags::WINDOW) { 0 } else { treatment.fresh_below };
+    }
+}
+
 impl Total {
     /// Forgets the rule that had this id before.
     pub fn reset(&self) {
@@ -56,11 +77,12 @@ impl Total {
             (true, true) => (6, 6),
             (true, false) => (1, 2),
         };
-        rule.shares[Standing::New as usize] = Share::eighths(new);
-        rule.shares[Standing::Returning as usize] = Share::eighths(returning);
-        rule.shares[Standing::Established as usize] = Share::WHOLE;
-
+        rule.standings[Standing::New as usize].share = Share::eighths(new);
+        rule.standings[Standing::Returning as usize].share = Share::eighths(returning);
         let is_crowded = self.established_refusal.is_within(CROWDING_LASTS, now);
+        rule.standings[Standing::Established as usize].share =
+            if is_crowded { Share::RATIONED } else { Share::WHOLE };
+
         let is_low = |unit: usize| {
             let limit = &rule.limits[Scope::Total as usize][unit];
             limit.is_active()
@@ -68,8 +90,10 @@ impl Total {
         };
         let is_busy = is_crowded || is_low(0) || is_low(1);
         rule.conditions.set(Conditions::CALM, is_calm);
-        rule.conditions.set(Conditions::CROWDED, is_crowded);
         rule.conditions.set(Conditions::BUSY, is_busy);
+        // Nobody becomes established in a flood, and usage must fade stamp by stamp.
+        rule.let_lag(Standing::Returning, !is_calm);
+        rule.let_lag(Standing::Established, !is_busy);
     }
 
     /// Records a refusal, and says whether it starts an episode.

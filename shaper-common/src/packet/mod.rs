@@ -7,4 +7,4 @@ mod parse;
 
 pub use bytes::Bytes;
 pub use numbers::{EtherType, IpProtocol};
-pub use parse::{Depth, ETHERNET_LENGTH, Framing, Kind, Parser};
+pub use parse::{Depth, ETHERNET_LENGTH, Family, Framing, Kind, Parser};

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use super::bytes::Bytes;
 use super::discovery::is_discovery;
 use super::numbers::{EtherType, IpProtocol};
-use crate::abi::bits::rolled;
+use crate::abi::bits::{opaque, rolled};
 use crate::abi::{Packet, PacketFlags};
 
 pub const ETHERNET_LENGTH: usize = 14;
@@ -43,9 +43,27 @@ pub enum Kind {
     NotIp,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    Ipv4,
+    Ipv6,
+}
+
+impl Family {
+    /// The length of an Ethernet frame with an empty UDP datagram. Hardly any is shorter.
+    #[inline(always)]
+    pub const fn shortest_frame(self) -> usize {
+        ETHERNET_LENGTH
+            + UDP_LENGTH
+            + if matches!(self, Self::Ipv4) { IPV4_LENGTH } else { IPV6_LENGTH }
+    }
+}
+
 /// How far to go. A frame that needs more than the shallow walk is walked again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
+    /// As `Shallow`, for one family, with nothing between Ethernet and IP.
+    Untagged(Family),
     /// No loops, and only bytes that are one load away.
     Shallow,
     Full,
@@ -95,9 +113,11 @@ impl<B: Bytes> Parser<'_, B> {
             },
             Framing::Known { ether_type, length } => (ether_type, length),
         };
-        if kind == EtherType::IPV4 {
-            // By itself, so that its offsets are constants.
-            return self.ipv4(start);
+        match self.depth {
+            Depth::Untagged(Family::Ipv4) if kind == EtherType::IPV4 => return self.ipv4(start),
+            Depth::Untagged(Family::Ipv6) if kind == EtherType::IPV6 => return self.ipv6(start),
+            Depth::Untagged(_) => return None,
+            _ => {}
         }
         let Some((kind, start)) = self.step_over_tags(kind, start) else { return self.cut_short() };
         match kind {
@@ -131,7 +151,7 @@ impl<B: Bytes> Parser<'_, B> {
         const PPP_IPV4: u8 = 0x21;
         const PPP_IPV6: u8 = 0x57;
 
-        if kind == EtherType::IPV6 {
+        if kind == EtherType::IPV4 || kind == EtherType::IPV6 {
             return Some((kind, start));
         }
         for _ in if self.depth == Depth::Full { rolled(MAX_VLAN_TAGS) } else { 0..2 } {
@@ -240,10 +260,11 @@ impl<B: Bytes> Parser<'_, B> {
         const TCP_SYN: u8 = 0x02;
         const TCP_ACK: u8 = 0x10;
 
-        if protocol != IpProtocol::UDP && !protocol.has_ports() {
+        if protocol != IpProtocol::UDP && !IpProtocol(opaque(protocol.0.into()) as u8).has_ports() {
             return Some(());
         }
-        let Some([source_port, port]) = self.bytes.read::<[u16; 2]>(start) else {
+        let (Some(source_port), Some(port)) = (self.bytes.read(start), self.bytes.read(start + 2))
+        else {
             return self.give_up();
         };
         (self.packet.source_port, self.packet.port) =

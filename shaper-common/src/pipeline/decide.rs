@@ -1,47 +1,51 @@
 //! The one way through the core.
 
-use super::input::{Hook, Input};
+use super::attempt::Attempt;
+use super::input::Input;
 use super::judge::Case;
 use super::subprograms::Subprograms;
 use super::{classify, count, judge, look_up, parse, tick};
-use crate::abi::{Conditions, Cpu, Verdict};
+use crate::abi::{Cpu, Fate, Features, RuleId, Verdict};
 use crate::packet::Kind;
 
-/// Decides and counts a frame, and leaves the details in `cpu.frame`.
+/// Decides and counts a frame. Only a first attempt gives none, and only a final one leaves
+/// the details in `cpu.frame`.
 #[inline(always)]
-pub fn decide<'m>(memory: impl Subprograms<'m>, cpu: &mut Cpu, input: &impl Input) -> Verdict {
-    tick::check(memory, cpu);
-    let (kind, size) = parse::parse(cpu, input);
-    let rule = classify::classify(memory, cpu, kind);
-    tick::check_rule(memory, cpu, rule);
-
-    let hook = input.hook();
-    let here =
-        if hook == Hook::Xdp { Conditions::DECIDED_IN_XDP } else { Conditions::DECIDED_IN_TC };
-    if !cpu.rule(rule).conditions.contains(here) {
-        core::hint::cold_path();
-        return Verdict::NotMine;
+pub fn decide<'m>(
+    memory: impl Subprograms<'m>,
+    cpu: &mut Cpu,
+    input: &impl Input,
+    attempt: Attempt,
+) -> Option<Verdict> {
+    let (tick_key, hook) = (tick::check(memory, cpu, attempt), input.hook());
+    // The parser is compiled into each arm, so that a policy of one rule reads no ports.
+    let (kind, packet, size, rule) = if cpu.tick.features.contains(Features::CLASSIFY) {
+        let (kind, packet, size) = parse::parse(cpu, input, true, attempt)?;
+        (kind, packet, size, classify::classify(memory, cpu, (kind, &packet), attempt)?)
+    } else {
+        let (kind, packet, size) = parse::parse(cpu, input, input.is_merged(), attempt)?;
+        (kind, packet, size, if kind == Kind::Ip { RuleId::DEFAULT } else { RuleId::LINK })
+    };
+    if !tick::check_rule(memory, cpu, (tick_key, rule), hook, attempt)? {
+        return Some(Verdict::NotMine);
     }
+    let case = Case { rule, packet: &packet, source: None, size, hook, attempt };
     if kind == Kind::NotIp {
-        core::hint::cold_path();
-        return count::for_rule(memory, cpu, rule, size, Verdict::Pass);
+        count::for_rule(memory, cpu, case, Fate::Passed, Verdict::Pass);
+        return Some(Verdict::Pass);
     }
-
     // Each arm gets its own copy of the last two stages. Joined, they would carry a source that may
     // be missing, and the verifier refuses to move a register that was never written.
-    match look_up::source(memory, cpu, rule) {
-        Some(source) => conclude(memory, cpu, Case { rule, source: Some(source), size, hook }),
-        None => conclude(memory, cpu, Case { rule, source: None, size, hook }),
+    match look_up::source(memory, cpu, rule, &packet, attempt)? {
+        Some(source) => conclude(memory, cpu, Case { source: Some(source), ..case }),
+        None => conclude(memory, cpu, case),
     }
 }
 
 #[inline(always)]
-fn conclude<'m>(memory: impl Subprograms<'m>, cpu: &mut Cpu, case: Case<'m>) -> Verdict {
-    let verdict = judge::judge(memory, cpu, case);
-    if verdict == Verdict::NotMine {
-        return verdict;
-    }
-    let source = case.source.map(|source| source.found);
-    count::for_source(memory, cpu, case.rule, source, case.size, verdict);
-    count::for_rule(memory, cpu, case.rule, case.size, verdict)
+fn conclude<'m>(memory: impl Subprograms<'m>, cpu: &mut Cpu, case: Case<'_>) -> Option<Verdict> {
+    Some(match judge::judge(memory, cpu, case)? {
+        Verdict::NotMine => Verdict::NotMine,
+        verdict => count::count(memory, cpu, case, verdict),
+    })
 }

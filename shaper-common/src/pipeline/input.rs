@@ -19,8 +19,9 @@ pub enum Hook {
 pub trait Input {
     fn hook(&self) -> Hook;
 
-    /// The bytes that can be read in place, if it is known what they start with.
-    fn start(&self) -> Option<(impl Bytes, Framing)>;
+    /// The bytes that can be read in place, if it is known what they start with, and if they are at
+    /// least so many.
+    fn start(&self, shortest: usize) -> Option<(impl Bytes, Framing)>;
 
     /// Runs [`parse_fully`] on all of the frame's bytes, wherever they lie.
     fn parse_fully(&self, packet: &mut Packet) -> Kind;

@@ -4,15 +4,16 @@
 //! The total comes before the subnet: in a flood it refuses nearly every frame from this CPU's own
 //! memory, and the subnet is then never looked up.
 
-use core::hint::cold_path;
-
+use super::attempt::Attempt;
 use super::input::Hook;
 use super::look_up::{self, Source};
 use super::subprograms::Subprograms;
 use crate::abi::{
-    Account, CachedRule, Conditions, Cpu, RuleFlags, RuleId, Scope, Size, Status, Verdict,
+    Account, CachedRule, Conditions, Cpu, Packet, RuleFlags, RuleId, Scope, Share, Size, Status,
+    Verdict,
 };
 use crate::limit::{self, Draw, total};
+use crate::table::Found;
 
 const SOURCE: usize = Scope::Source as usize;
 const SUBNET: usize = Scope::Subnet as usize;
@@ -21,60 +22,70 @@ const TOTAL: usize = Scope::Total as usize;
 #[derive(Clone, Copy)]
 pub(super) struct Case<'m> {
     pub rule: RuleId,
+    /// For [`Attempt::packet`].
+    pub packet: &'m Packet,
     /// A source with no entry meets only its subnet's limit and the total, as a newcomer.
     pub source: Option<Source<'m>>,
     pub size: Size,
     pub hook: Hook,
+    pub attempt: Attempt,
 }
 
 impl Case<'_> {
+    /// A rule with a queue never gets a first attempt.
+    #[inline(always)]
+    fn meets(&self, rule: &CachedRule, queue: RuleFlags) -> bool {
+        self.attempt == Attempt::Final && rule.flags.contains(queue)
+    }
+
     /// What the frame asks of its source's own account.
     #[inline(always)]
     fn own_draw(&self, rule: &CachedRule) -> Draw {
-        let must_leave =
-            self.hook == Hook::TcWithoutQueue && rule.flags.contains(RuleFlags::QUEUED);
-        Draw { may_wait: !must_leave, ..Draw::of(self.size) }
+        let must_leave = self.hook == Hook::TcWithoutQueue && self.meets(rule, RuleFlags::QUEUED);
+        Draw { may_wait: self.attempt == Attempt::Final && !must_leave, ..Draw::of(self.size) }
     }
 }
 
 #[inline(always)]
-pub(super) fn judge<'m>(memory: impl Subprograms<'m>, cpu: &mut Cpu, case: Case<'m>) -> Verdict {
+pub(super) fn judge<'m>(
+    memory: impl Subprograms<'m>,
+    cpu: &mut Cpu,
+    case: Case,
+) -> Option<Verdict> {
     let rule = cpu.rule(case.rule);
     if let Some(source) = case.source {
         if source.is_banned {
-            return Verdict::Banned;
+            return Some(Verdict::Banned);
         }
         if !limit::fits(&rule.limits[SOURCE], &source.found.entry.account, &case.own_draw(rule)) {
             return refuse_source(memory, cpu, case, source);
         }
     }
-    let mut total = None;
-    if rule.flags.contains(RuleFlags::TOTAL) {
-        total = room_in_total(memory, cpu, case);
-        if total.is_none() {
-            if let Some(source) = case.source {
-                source.found.entry.account.note_crowded_out(source.status);
+    let status = case.source.map_or(Status::UNKNOWN, |source| source.status);
+    if case.size[1] > rule.standings[status.rank()].refused_above.into() {
+        return refuse_total(case);
+    }
+    let (mut subnet, mut total) = (None, None);
+    if rule.flags.intersects(RuleFlags::TOTAL.union(RuleFlags::SUBNET).union(RuleFlags::DROP_ALL)) {
+        if rule.flags.contains(RuleFlags::TOTAL) {
+            total = room_in_total(memory, cpu, case)?;
+            if total.is_none() {
+                return refuse_total(case);
             }
-            return Verdict::TotalRate;
+        } else if rule.flags.contains(RuleFlags::DROP_ALL) {
+            return Some(Verdict::Denied);
+        }
+        if cpu.rule(case.rule).flags.contains(RuleFlags::SUBNET) {
+            subnet = look_up::subnet(memory, cpu, case.rule, case.packet, case.attempt)?;
+        }
+        if let Some(account) = subnet
+            && !limit::fits(&cpu.rule(case.rule).limits[SUBNET], account, &Draw::of(case.size))
+        {
+            return refuse_subnet(case, account);
         }
     }
-    let mut subnet = None;
-    if cpu.rule(case.rule).flags.contains(RuleFlags::SUBNET)
-        && let Some(found) = look_up::subnet(memory, cpu, case.rule)
-    {
-        let account = &found.entry.account;
-        if !limit::fits(&cpu.rule(case.rule).limits[SUBNET], account, &Draw::of(case.size)) {
-            account.note_offence();
-            return Verdict::SubnetRate;
-        }
-        subnet = Some(account);
-    }
-    let flags = cpu.rule(case.rule).flags;
-    if flags.contains(RuleFlags::DROP_ALL) {
-        return Verdict::Denied;
-    }
-    if case.hook == Hook::Xdp && flags.contains(RuleFlags::QUEUED) {
-        return Verdict::NotMine;
+    if case.hook == Hook::Xdp && case.meets(cpu.rule(case.rule), RuleFlags::QUEUED) {
+        return Some(Verdict::NotMine);
     }
     charge(memory, cpu, case, subnet, total)
 }
@@ -85,17 +96,34 @@ fn refuse_source<'m>(
     cpu: &mut Cpu,
     case: Case,
     source: Source,
-) -> Verdict {
+) -> Option<Verdict> {
     if !source.status.is_offending() || cpu.rule(case.rule).flags.contains(RuleFlags::BANS) {
-        cold_path();
+        case.attempt.rarely()?;
         memory.note_offence(cpu, source.found.index);
     }
     let rule = cpu.rule(case.rule);
-    if rule.flags.contains(RuleFlags::HAS_QUEUE) && case.own_draw(rule).may_wait {
-        Verdict::QueueFull
-    } else {
-        Verdict::SourceRate
+    let is_full = case.meets(rule, RuleFlags::HAS_QUEUE) && case.own_draw(rule).may_wait;
+    Some(if is_full { Verdict::QueueFull } else { Verdict::SourceRate })
+}
+
+#[inline(always)]
+fn refuse_subnet(case: Case, account: &Account) -> Option<Verdict> {
+    if !Status(account.status.get()).is_offending() {
+        case.attempt.rarely()?;
+        account.note_offence();
     }
+    Some(Verdict::SubnetRate)
+}
+
+#[inline(always)]
+fn refuse_total(case: Case) -> Option<Verdict> {
+    if let Some(Source { found, status, .. }) = case.source
+        && status != status.crowded_out()
+    {
+        case.attempt.rarely()?;
+        found.entry.account.status.replace(status.0, status.crowded_out().0);
+    }
+    Some(Verdict::TotalRate)
 }
 
 /// The total's account, if it has room for a frame of this source.
@@ -104,27 +132,27 @@ fn room_in_total<'m>(
     memory: impl Subprograms<'m>,
     cpu: &mut Cpu,
     case: Case,
-) -> Option<&'m Account> {
+) -> Option<Option<&'m Account>> {
     let rule = cpu.rule(case.rule);
     let status = case.source.map_or(Status::UNKNOWN, |source| source.status);
-    let mut share = rule.shares[status.rank()];
+    let mut share = rule.standings[status.rank()].share;
     if let Some(source) = case.source
-        && rule.conditions.contains(Conditions::CROWDED)
-        && status.is_established()
+        && share == Share::RATIONED
     {
-        cold_path();
+        case.attempt.rarely()?;
         share = total::ration(source.found.entry.usage.get());
     }
-    if share <= rule.refused_share && case.size[1] >= rule.refused_bytes {
-        return None;
+    let Some(state) = memory.rule_state(case.attempt.bound(case.rule)) else { return Some(None) };
+    if limit::fits(
+        &rule.limits[TOTAL],
+        &state.total.account,
+        &Draw { share, ..Draw::of(case.size) },
+    ) {
+        return Some(Some(&state.total.account));
     }
-    let account = &memory.rule_state(case.rule)?.total.account;
-    if limit::fits(&rule.limits[TOTAL], account, &Draw { share, ..Draw::of(case.size) }) {
-        return Some(account);
-    }
-    cold_path();
+    case.attempt.rarely()?;
     memory.note_refusal(cpu, share.0, status.0);
-    None
+    Some(None)
 }
 
 /// Two CPUs can both see room for the last frame. A source's limit is exact all the same: the loser
@@ -136,29 +164,32 @@ fn charge<'m>(
     case: Case,
     subnet: Option<&Account>,
     total: Option<&Account>,
-) -> Verdict {
+) -> Option<Verdict> {
     let mut verdict = Verdict::Pass;
     if let Some(source) = case.source {
         let (rule, entry) = (cpu.rule(case.rule), source.found.entry);
         let Some(spent) = limit::charge(&rule.limits[SOURCE], &entry.account, &case.own_draw(rule))
         else {
-            limit::refund(&rule.limits[SOURCE], &entry.account, case.size);
+            memory.refund(cpu, source.found.index);
+            case.attempt.rarely()?;
             return refuse_source(memory, cpu, case, source);
         };
-        if rule.conditions.contains(Conditions::BUSY) {
-            // Two CPUs may lose one of their updates; a ration need not be exact.
-            entry.usage.set(total::with_frame(entry.usage.get(), rule, case.size));
-        }
-        if case.hook == Hook::Tc && rule.flags.contains(RuleFlags::QUEUED) {
+        if case.hook == Hook::Tc && case.meets(rule, RuleFlags::QUEUED) {
             verdict = memory.enqueue(cpu, source.found.index, spent[0], spent[1]);
         }
     }
-    let limits = &cpu.rule(case.rule).limits;
+    let rule = cpu.rule(case.rule);
     if let Some(account) = subnet {
-        limit::charge(&limits[SUBNET], account, &Draw::of(case.size));
+        limit::charge(&rule.limits[SUBNET], account, &Draw::of(case.size));
     }
     if let Some(account) = total {
-        limit::charge(&limits[TOTAL], account, &Draw::of(case.size));
+        limit::charge(&rule.limits[TOTAL], account, &Draw::of(case.size));
+        if let Some(Source { found: Found { entry, .. }, .. }) = case.source
+            && rule.conditions.contains(Conditions::BUSY)
+        {
+            // Two CPUs may lose one of their updates; a ration need not be exact.
+            entry.usage.set(total::with_frame(entry.usage.get(), rule, case.size));
+        }
     }
-    verdict
+    Some(verdict)
 }

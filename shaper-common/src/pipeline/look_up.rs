@@ -1,9 +1,8 @@
 //! Finds the entries of the frame's source and subnet, and sees that they are up to date.
 
-use core::hint::cold_path;
-
+use super::attempt::Attempt;
 use super::subprograms::Subprograms;
-use crate::abi::{Conditions, Cpu, RuleFlags, RuleId, Scope, Status};
+use crate::abi::{Account, CachedRule, Cpu, Packet, RuleFlags, RuleId, Scope, Status};
 use crate::limit::window;
 use crate::table::{self, Found, Key, Lookup, ban};
 
@@ -14,16 +13,23 @@ pub(super) struct Source<'m> {
     pub is_banned: bool,
 }
 
-/// None if the table is being flooded, and this frame's lot was not drawn.
+/// There is no entry if the table is being flooded, and this frame's lot was not drawn.
 #[inline(always)]
-fn find_or_admit<'m>(memory: impl Subprograms<'m>, cpu: &mut Cpu, key: Key) -> Option<Found<'m>> {
-    match table::find(memory, &cpu.tick.table, key) {
-        Lookup::Found(found) => return Some(found),
-        Lookup::Crowded if !cpu.admission.is_due() => return None,
-        _ => cold_path(),
-    }
-    let index = memory.admit(cpu, key.hash, key.id);
-    Some(Found { index, entry: memory.entry(index)? })
+fn find_or_admit<'m>(
+    memory: impl Subprograms<'m>,
+    cpu: &mut Cpu,
+    key: Key,
+    attempt: Attempt,
+) -> Option<Option<Found<'m>>> {
+    let was_drawn = match table::find(memory, &mut cpu.tick, key) {
+        Lookup::Found(found) => return Some(Some(found)),
+        Lookup::Crowded if cpu.admission.skips() => return Some(None),
+        Lookup::Crowded => true,
+        Lookup::Unsettled => false,
+    };
+    attempt.rarely()?;
+    let index = memory.admit(cpu, key.hash, key.id, was_drawn.into());
+    Some(memory.entry(index).map(|entry| Found { index, entry }))
 }
 
 #[inline(always)]
@@ -31,23 +37,21 @@ pub(super) fn source<'m>(
     memory: impl Subprograms<'m>,
     cpu: &mut Cpu,
     id: RuleId,
-) -> Option<Source<'m>> {
-    let key = cpu.rule(id).grouping.key(&cpu.tick.table, &cpu.frame.packet);
-    let found = find_or_admit(memory, cpu, key)?;
+    own: &Packet,
+    attempt: Attempt,
+) -> Option<Option<Source<'m>>> {
+    let key = cpu.rule(id).grouping.key(&cpu.tick.table, attempt.packet(own, cpu));
+    let Some(found) = find_or_admit(memory, cpu, key, attempt)? else { return Some(None) };
     let (rule, account) = (cpu.rule(id), &found.entry.account);
     let mut status = Status(account.status.get());
-    let is_behind = |unit: usize| {
-        rule.limits[Scope::Source as usize][unit].is_active()
-            && window::is_behind(account.words[unit].get(), rule.subwindow)
-    };
-    let has_expired = rule.flags.contains(RuleFlags::WINDOW) && (is_behind(0) || is_behind(1));
-    // While the total is busy, what a source has taken of it must fade stamp by stamp.
-    let may_lag = || status.is_near(rule.current) && !rule.conditions.contains(Conditions::BUSY);
-    if !has_expired && (status.is(rule.current) || may_lag()) {
-        return Some(Source { found, status, is_banned: false });
+    let (lag, treatment) = (status.lag(rule.current), &rule.standings[status.rank()]);
+    if lag < treatment.ready_below.into()
+        || (lag < treatment.fresh_below.into() && !has_expired(rule, account))
+    {
+        return Some(Some(Source { found, status, is_banned: false }));
     }
-    cold_path();
-    if has_expired || !status.is_fresh(rule.current) {
+    attempt.rarely()?;
+    if !status.is_fresh(rule.current) || has_expired(rule, account) {
         memory.refresh_source(cpu, found.index);
         status = Status(account.status.get());
     }
@@ -55,7 +59,17 @@ pub(super) fn source<'m>(
     if status.is_banned() && !is_banned {
         ban::mark(account, false);
     }
-    Some(Source { found, status, is_banned })
+    Some(Some(Source { found, status, is_banned }))
+}
+
+/// Whether some of what a source has spent has left its window.
+#[inline(always)]
+fn has_expired(rule: &CachedRule, account: &Account) -> bool {
+    let is_behind = |unit: usize| {
+        rule.limits[Scope::Source as usize][unit].is_active()
+            && window::is_behind(account.words[unit].get(), rule.subwindow)
+    };
+    rule.flags.contains(RuleFlags::WINDOW) && (is_behind(0) || is_behind(1))
 }
 
 #[inline(always)]
@@ -63,12 +77,16 @@ pub(super) fn subnet<'m>(
     memory: impl Subprograms<'m>,
     cpu: &mut Cpu,
     id: RuleId,
-) -> Option<Found<'m>> {
-    let key = cpu.rule(id).grouping.subnets().key(&cpu.tick.table, &cpu.frame.packet);
-    let found = find_or_admit(memory, cpu, key)?;
-    if !Status(found.entry.account.status.get()).is(cpu.rule(id).current) {
-        cold_path();
+    own: &Packet,
+    attempt: Attempt,
+) -> Option<Option<&'m Account>> {
+    let key = cpu.rule(id).grouping.subnets().key(&cpu.tick.table, attempt.packet(own, cpu));
+    let Some(found) = find_or_admit(memory, cpu, key, attempt)? else { return Some(None) };
+    let status = Status(found.entry.account.status.get());
+    // A subnet that has come back has nothing left to earn.
+    if status.lag(cpu.rule(id).current) > status.rank() as u64 * u64::from(Status::LONGEST_LAG) {
+        attempt.rarely()?;
         memory.refresh_subnet(cpu, found.index);
     }
-    Some(found)
+    Some(Some(&found.entry.account))
 }

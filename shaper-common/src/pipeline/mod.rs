@@ -10,8 +10,10 @@
 //! | `judge` | Does it fit every limit? Only then is any charged. |
 //! | `count` | Where is the outcome counted? |
 //!
-//! What only some frames need is in [`rare`], behind [`Subprograms`].
+//! What only some frames need is in [`rare`], behind [`Subprograms`]. [`Attempt`] says how the
+//! others are spared even the jumps over it.
 
+mod attempt;
 mod classify;
 mod count;
 mod decide;
@@ -23,6 +25,7 @@ pub mod rare;
 mod subprograms;
 mod tick;
 
+pub use attempt::Attempt;
 pub use decide::decide;
 pub use input::{Hook, Input, parse_fully, size_of_segments};
 pub use subprograms::Subprograms;

@@ -1,26 +1,42 @@
 //! Fills in the frame's packet and size.
 
+use bytemuck::Zeroable;
+
+use super::attempt::Attempt;
 use super::input::Input;
-use crate::abi::{Cpu, Features, Size};
+use crate::abi::{Cpu, Packet, Size};
 use crate::packet::{Depth, Kind, Parser};
 
+/// The packet is for [`Attempt::packet`].
 #[inline(always)]
-pub(super) fn parse(cpu: &mut Cpu, input: &impl Input) -> (Kind, Size) {
-    let packet = &mut cpu.frame.packet;
-    let wants_ports = cpu.tick.features.contains(Features::CLASSIFY) || input.is_merged();
-    let shallow = match input.start() {
+pub(super) fn parse(
+    cpu: &mut Cpu,
+    input: &impl Input,
+    wants_ports: bool,
+    attempt: Attempt,
+) -> Option<(Kind, Packet, Size)> {
+    // Rare work finds the frame in the CPU's state. Without any, it can stay in registers.
+    let mut own = Packet::zeroed();
+    let (packet, depth, shortest) = match attempt {
+        Attempt::First(family) => (&mut own, Depth::Untagged(family), family.shortest_frame()),
+        Attempt::Final => (&mut cpu.frame.packet, Depth::Shallow, 0),
+    };
+    let in_place = match input.start(shortest) {
         Some((bytes, framing)) => {
-            Parser { bytes: &bytes, packet, depth: Depth::Shallow, wants_ports }.parse(framing)
+            Parser { bytes: &bytes, packet, depth, wants_ports }.parse(framing)
         }
         None => None,
     };
-    let (kind, announced) = match shallow {
+    let (kind, announced) = match in_place {
         Some(parsed) => parsed,
         None => {
-            core::hint::cold_path();
+            attempt.rarely()?;
             (input.parse_fully(packet), usize::MAX)
         }
     };
-    cpu.frame.size = input.size(packet, announced);
-    (kind, cpu.frame.size)
+    let size = input.size(packet, announced);
+    if attempt == Attempt::Final {
+        cpu.frame.size = size;
+    }
+    Some((kind, own, size))
 }

@@ -16,9 +16,10 @@ macro_rules! with_subprograms {
             fn begin_tick(cpu; key: u64) -> u32 = 0;
             fn load_rule(cpu;) -> u32 = 0;
             fn match_address(cpu;) -> u32 = 0;
-            fn admit(cpu; hash: u64, id: u64) -> u32 = u32::MAX;
+            fn admit(cpu; hash: u64, id: u64, was_drawn: u32) -> u32 = u32::MAX;
             fn refresh_source(cpu; index: u32) -> u32 = 0;
             fn refresh_subnet(cpu; index: u32) -> u32 = 0;
+            fn refund(cpu; index: u32) -> u32 = 0;
             fn note_offence(cpu; index: u32) -> u32 = 0;
             fn note_refusal(cpu; share: u32, status: u64) -> u32 = 0;
             fn enqueue(cpu; index: u32, spent_packets: i64, spent_bytes: i64) -> Verdict = Verdict::Pass;

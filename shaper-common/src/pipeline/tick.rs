@@ -1,25 +1,42 @@
 //! Keeps the tick cache true: it lapses with each kernel tick, and with each commit.
 
-use core::hint::cold_path;
-
+use super::attempt::Attempt;
+use super::input::Hook;
 use super::subprograms::Subprograms;
-use crate::abi::{Cpu, RuleId};
+use crate::abi::{CACHED_RULES, Conditions, Cpu, RuleId};
 
+/// Gives the tick's key. A first attempt does not check it here: on a stale tick it may find the wrong
+/// rule, but then finds that rule's key stale too.
 #[inline(always)]
-pub(super) fn check<'m>(memory: impl Subprograms<'m>, cpu: &mut Cpu) {
-    let commits = memory.head().map_or(0, |head| head.commits.get());
-    let key = memory.tick().wrapping_add(commits);
-    if key != cpu.tick.key {
-        cold_path();
+pub(super) fn check<'m>(memory: impl Subprograms<'m>, cpu: &mut Cpu, attempt: Attempt) -> u64 {
+    /// Leaves room for any rule's id.
+    const SHIFT: u32 = 18;
+    let key =
+        memory.tick().wrapping_add(memory.head().map_or(0, |head| head.commits.get())) << SHIFT;
+    if attempt == Attempt::Final && key != cpu.tick.key {
         memory.begin_tick(cpu, key);
     }
+    key
 }
 
+/// Sees that the rule is cached, and says whether its frames are decided at this hook.
 #[inline(always)]
-pub(super) fn check_rule<'m>(memory: impl Subprograms<'m>, cpu: &mut Cpu, rule: RuleId) {
+pub(super) fn check_rule<'m>(
+    memory: impl Subprograms<'m>,
+    cpu: &mut Cpu,
+    (tick_key, rule): (u64, RuleId),
+    hook: Hook,
+    attempt: Attempt,
+) -> Option<bool> {
+    let key = tick_key | u64::from(rule.0);
+    if attempt != Attempt::Final {
+        return (cpu.first_attempt_keys[rule.0 as usize % CACHED_RULES] == key).then_some(true);
+    }
     cpu.frame.rule = rule;
-    if cpu.rule(rule).key != cpu.tick.generation + u64::from(rule.0) {
-        cold_path();
+    if cpu.rule(rule).key != key {
         memory.load_rule(cpu);
     }
+    let here =
+        if hook == Hook::Xdp { Conditions::DECIDED_IN_XDP } else { Conditions::DECIDED_IN_TC };
+    Some(cpu.rule(rule).conditions.contains(here))
 }

@@ -12,29 +12,35 @@ const PERIOD_SHIFT: u32 = 22;
 /// A CPU lets about this many unknown sources into full sets in a period, drawn by lot from their
 /// frames. The work does not grow with a flood, and a heavy source, with many lots, is soon in.
 const ADMISSIONS_A_PERIOD: u64 = 1024;
+/// Past two million such frames a second the CPU is short of time, and lets in fewer, down to this.
+const FEWEST_ADMISSIONS: u64 = 256;
+const HURRIED_FROM: u64 = 8192;
 
 /// The claim of a banned source, which no other beats.
 const NEVER_EVICT: u32 = u32::MAX / WAYS;
 
 impl Admission {
-    /// Whether a frame that has missed a full set is the one to be let in.
+    /// Says whether a frame that has missed a full set stays out, and if so counts it.
     #[inline(always)]
-    pub(crate) fn is_due(&mut self) -> bool {
-        let is_due = self.skip == 0;
-        self.skip = self.skip.wrapping_sub(1);
-        is_due
+    pub(crate) fn skips(&mut self) -> bool {
+        let skips = self.skip != 0;
+        if skips {
+            self.skip -= 1;
+        }
+        skips
     }
 
     /// Draws how many frames are to go by before the next.
     #[inline(always)]
-    fn draw(&mut self, secret: u64) {
+    pub(crate) fn draw(&mut self, secret: u64) {
         self.random = self.random.wrapping_add(secret | 1);
         let lot = mix(mix(self.random)) >> 32;
         let misses = self.misses.max(self.earlier_misses);
-        // The greatest skip and one more, in 1024ths. The mean is then one less than the frames that
-        // come to each admission.
-        let range = (2 * misses).saturating_sub(ADMISSIONS_A_PERIOD);
-        self.skip = (lot.wrapping_mul(range) >> 32) / ADMISSIONS_A_PERIOD;
+        let admissions =
+            (ADMISSIONS_A_PERIOD * HURRIED_FROM / misses.max(HURRIED_FROM)).max(FEWEST_ADMISSIONS);
+        // The mean skip is one less than the frames that come to each admission.
+        let range = (2 * misses).saturating_sub(admissions);
+        self.skip = (lot.wrapping_mul(range) >> 32) / admissions;
         self.misses += self.skip + 1;
     }
 
@@ -54,9 +60,6 @@ impl Admission {
 /// one with the least claim. [`NO_ENTRY`] if none can be had.
 #[inline(always)]
 pub fn admit<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, key: Key) -> u32 {
-    if cpu.admission.skip == u64::MAX {
-        cpu.admission.draw(cpu.tick.table.secret[0]);
-    }
     let set = key.set(&cpu.tick.table);
     let Some(tags) = memory.tags(set) else { return NO_ENTRY };
     let mut index = claim_own_or_free(memory, tags, set, key.hash, key.id);

@@ -1,7 +1,7 @@
 //! Looks for a source, reading as little as it can.
 
 use super::key::{Key, index_of};
-use crate::abi::{Entry, Memory, TableShape, Tags, WAYS, Word};
+use crate::abi::{Entry, Memory, Tags, Tick, WAYS, Word};
 
 /// In place of an entry's index.
 pub const NO_ENTRY: u32 = u32::MAX;
@@ -12,18 +12,18 @@ const HIGHEST: u64 = LOWEST << 15;
 
 impl Tags {
     #[inline(always)]
-    fn get(&self, way: u32) -> u16 {
-        Word::quarters(&self.0)[(way % WAYS) as usize].get()
+    fn get(&self, way: u32) -> u32 {
+        Word::quarters(&self.0)[(way % WAYS) as usize].get().into()
     }
 
     #[inline(always)]
-    pub fn set(&self, way: u32, tag: u16) {
-        Word::quarters(&self.0)[(way % WAYS) as usize].set(tag);
+    pub fn set(&self, way: u32, tag: u32) {
+        Word::quarters(&self.0)[(way % WAYS) as usize].set(tag as u16);
     }
 
     /// For each four ways, `test` of their differences from `tag`.
     #[inline(always)]
-    fn compare(&self, tag: u16, test: impl Fn(u64, u64) -> u64) -> [u64; 4] {
+    fn compare(&self, tag: u32, test: impl Fn(u64, u64) -> u64) -> [u64; 4] {
         let wanted = u64::from(tag) * LOWEST;
         let one = |word: usize| test(self.0[word].get() ^ wanted, word as u64);
         [one(0), one(1), one(2), one(3)]
@@ -32,14 +32,14 @@ impl Tags {
     /// Whether every way is taken, and by another tag. A difference's highest bit is set for a free
     /// way, and borrowed for an equal one.
     #[inline(always)]
-    fn is_full_without(&self, tag: u16) -> bool {
+    fn is_full_without(&self, tag: u32) -> bool {
         let [a, b, c, d] = self.compare(tag, |difference, _| difference.wrapping_sub(LOWEST));
         (a | b | c | d) & HIGHEST == 0
     }
 
     /// The way that has this tag, if just one does. Otherwise it is any way.
     #[inline(always)]
-    fn way_of(&self, tag: u16) -> u32 {
+    fn way_of(&self, tag: u32) -> u32 {
         let [a, b, c, d] = self.compare(tag, |difference, word| {
             let equal = (difference.wrapping_sub(LOWEST) & !difference & HIGHEST) >> 15;
             // The product's top quarter is the number of the way whose bit is set.
@@ -63,23 +63,34 @@ pub enum Lookup<'m> {
     Unsettled,
 }
 
+/// While nearly all sources are in their home way, the tags are one more line to fetch for nothing.
+/// In a flood of unknown ones they spare the fetch of an entry, which is further away.
 #[inline(always)]
-pub fn find<'m>(memory: impl Memory<'m>, shape: &TableShape, key: Key) -> Lookup<'m> {
-    let set = key.set(shape);
+pub fn find<'m>(memory: impl Memory<'m>, tick: &mut Tick, key: Key) -> Lookup<'m> {
+    let set = key.set(&tick.table);
+    let in_way = |way| {
+        let index = index_of(set, way);
+        memory
+            .entry(index)
+            .filter(|entry| entry.id.get() == key.id)
+            .map(|entry| Found { index, entry })
+    };
+    if tick.reads_tags_first == 0
+        && let Some(found) = in_way(key.home_way())
+    {
+        return Lookup::Found(found);
+    }
     let Some(tags) = memory.tags(set) else { return Lookup::Crowded };
     // A branch and not a search, so that the entry's address does not have to wait for the tags.
     let mut way = key.home_way();
     if tags.get(way) != key.tag() {
+        tick.strays += 1;
         if tags.is_full_without(key.tag()) {
             return Lookup::Crowded;
         }
         way = tags.way_of(key.tag());
     }
-    let index = index_of(set, way);
-    match memory.entry(index) {
-        Some(entry) if entry.id.get() == key.id => Lookup::Found(Found { index, entry }),
-        _ => Lookup::Unsettled,
-    }
+    in_way(way).map_or(Lookup::Unsettled, Lookup::Found)
 }
 
 /// Says of a way whether it has the key's tag, or is free.
@@ -98,8 +109,8 @@ mod tests {
     proptest! {
         #[test]
         fn comparing_four_tags_at_a_time_agrees_with_one_by_one(
-            ways in prop::array::uniform16(prop_oneof![1 => Just(0), 30 => 0x8002..0x8040u16]),
-            tag in 0x8002..0x8040u16,
+            ways in prop::array::uniform16(prop_oneof![1 => Just(0), 30 => 0x8002..0x8040u32]),
+            tag in 0x8002..0x8040u32,
         ) {
             let tags = Tags::zeroed();
             (0..).zip(ways).for_each(|(way, tag)| tags.set(way, tag));

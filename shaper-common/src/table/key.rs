@@ -1,5 +1,6 @@
 //! From a rule and an address to a place in the table.
 
+use crate::abi::bits::opaque;
 use crate::abi::{Entry, Grouping, Owner, Packet, TableShape, Tags, WAYS};
 
 #[inline(always)]
@@ -39,12 +40,13 @@ impl Grouping {
             let [a, b, c, d] = self.ipv6_mask;
             let sum = (self.salts[1].wrapping_add(term(0, a)).wrapping_add(term(1, b)))
                 .wrapping_add(term(2, c).wrapping_add(term(3, d)));
-            (sum, self.owners[1])
+            (sum, opaque(self.owners[1].0.into()))
         } else {
-            (self.salts[0].wrapping_add(term(0, self.ipv4_mask)), self.owners[0])
+            (self.salts[0].wrapping_add(term(0, self.ipv4_mask)), self.owners[0].0.into())
         };
-        let hash = mix(sum);
-        Key { hash, id: Entry::FINGERPRINT.of(hash) | u64::from(owner.0) }
+        // Hidden, or the compiler would multiply a second time for the id.
+        let hash = opaque(mix(sum));
+        Key { hash, id: Entry::FINGERPRINT.of(hash) | owner }
     }
 }
 
@@ -68,8 +70,8 @@ impl Key {
     }
 
     #[inline(always)]
-    pub const fn tag(self) -> u16 {
-        (self.hash >> 16) as u16 | Tags::TAKEN
+    pub const fn tag(self) -> u32 {
+        self.hash as u32 >> 16 | Tags::TAKEN
     }
 }
 

@@ -48,11 +48,10 @@ impl Status {
         self.banned(false).is(current)
     }
 
-    /// An established source has nothing left to earn, so it may go some stamps without a refresh.
+    /// The stamps since its latest refresh, or a huge number if it is banned or of another revision.
     #[inline(always)]
-    pub(crate) const fn is_near(self, current: Self) -> bool {
-        const LENIENCE: u64 = 7;
-        self.is_established() && current.0.wrapping_sub(self.0 & COMMON) <= LENIENCE
+    pub(crate) const fn lag(self, current: Self) -> u64 {
+        current.0.wrapping_sub(self.0 & COMMON)
     }
 
     /// The low half of the stamp of the latest frame.
@@ -151,6 +150,12 @@ impl Status {
         CLEAN.get(self.0) >= EPISODE
     }
 
+    /// The status once the total has refused a frame.
+    #[inline(always)]
+    pub(crate) const fn crowded_out(self) -> Self {
+        Self(self.0 & !CALM.mask())
+    }
+
     /// How much the entry deserves its place. Zero means that it has lapsed; within a rank, the
     /// fresher entry has the greater claim.
     #[inline(always)]
@@ -181,14 +186,5 @@ impl Account {
         let status = Status(self.status.get());
         let offended = status.0 & !(STANDING.mask() | CALM.mask() | CLEAN.mask());
         !status.is_offending() && self.status.replace(status.0, offended) && status.is_clean()
-    }
-
-    /// Records that the total has refused a frame, given the `status` that it met.
-    #[inline(always)]
-    pub(crate) fn note_crowded_out(&self, status: Status) {
-        if CALM.is_set(status.0) {
-            core::hint::cold_path();
-            self.status.replace(status.0, CALM.with(status.0, 0));
-        }
     }
 }

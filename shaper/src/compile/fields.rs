@@ -24,17 +24,14 @@ pub fn compile(ranked: &[Candidate]) -> Option<Box<FieldTables>> {
     for (place, candidate) in rules.iter().enumerate() {
         let bit = 1 << place;
         tables.rules[FieldTables::place_of_best(bit)] = candidate.id;
-        for (flags, set) in (0..).map(PacketFlags::from_bits_retain).zip(&mut tables.by_flags) {
+        let protocol = candidate.rule.matched_protocol();
+        for (flags, sets) in (0..).map(PacketFlags::from_bits_retain).zip(&mut tables.by_protocol) {
             if flags.contains(candidate.flags())
                 && covers(candidate, flags.contains(PacketFlags::IPV6))
             {
-                *set |= bit;
-            }
-        }
-        for (number, set) in (0..=u8::MAX).zip(&mut tables.by_protocol) {
-            if candidate.rule.matched_protocol().is_none_or(|protocol| protocol.0.contains(&number))
-            {
-                *set |= bit;
+                let numbers =
+                    (0..=u8::MAX).filter(|number| protocol.is_none_or(|it| it.0.contains(number)));
+                numbers.for_each(|number| sets[usize::from(number)] |= bit);
             }
         }
     }

@@ -9,7 +9,7 @@ use shaper_common::abi::{
     Block, Cpu, Detail, Entry, Frame, Head, Memory, Mode, Nanos, PolicySlot, RULES_IN_CHUNK, Rule,
     RuleId, RuleState, StoredMode, TableShape, Tags, Trees, Verdict, WAYS,
 };
-use shaper_common::pipeline::{Subprograms, decide};
+use shaper_common::pipeline::{Attempt, Subprograms, decide};
 use shaper_common::table::mix;
 
 use super::capture::Record;
@@ -196,7 +196,8 @@ impl Engine {
                 .min(LONGEST);
             self.storage.now = self.storage.now.max(Nanos(elapsed.as_nanos() as u64));
         }
-        let verdict = decide(&self.storage, &mut self.cpu, record);
+        let verdict = decide(&self.storage, &mut self.cpu, record, Attempt::Final)
+            .expect("a final attempt ends");
         Judged {
             engine: self,
             verdict,

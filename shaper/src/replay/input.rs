@@ -20,7 +20,7 @@ impl Input for Record<'_> {
         Hook::Tc
     }
 
-    fn start(&self) -> Option<(impl Bytes, Framing)> {
+    fn start(&self, _: usize) -> Option<(impl Bytes, Framing)> {
         Some((self.data, self.framing))
     }
 

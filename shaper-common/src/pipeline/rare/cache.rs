@@ -1,15 +1,15 @@
 //! Fills the tick cache, and reads the policy behind it.
 
 use crate::abi::{
-    ActiveSlot, CachedRule, Conditions, Cpu, Events, Memory, Mode, Nanos, Rule, RuleFlags, Scope,
-    Share, Status, StoredMode, Unit,
+    ActiveSlot, CACHED_RULES, CachedRule, Conditions, Cpu, Events, Memory, Mode, Nanos, Observers,
+    RULES_COUNTED_PER_CPU, Rule, RuleFlags, Scope, Share, Status, StoredMode, Tick, Unit,
 };
 use crate::classify::by_address;
 use crate::limit::Draw;
 use crate::table::refresh::refresh;
 
-/// Leaves room for any rule's id in a cached rule's key.
-const GENERATION_STEP: u64 = 1 << 18;
+/// Past so many lookups in a tick that miss the home way, it pays to read the tags first.
+const MANY_STRAYS: u32 = 1024;
 
 #[inline(always)]
 pub fn begin_tick<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, key: u64) -> u32 {
@@ -17,10 +17,11 @@ pub fn begin_tick<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, key: u64) -> u32 {
     tick.now = memory.now();
     tick.slot = ActiveSlot(head.active.get()).at(tick.now) as u32;
     let Some(policy) = memory.slot(tick.slot).map(|slot| &slot.header) else { return 0 };
-    (tick.key, tick.generation) = (key, tick.generation.wrapping_add(GENERATION_STEP));
+    (tick.key, tick.reads_tags_first, tick.strays) = (key, (tick.strays > MANY_STRAYS).into(), 0);
     (tick.mode, tick.features) = (policy.mode, policy.features);
     (tick.table, tick.rules) = (policy.table, policy.rules.array);
-    tick.is_observed = (tick.now < head.log_lease.get().max(head.capture_lease.get())).into();
+    tick.observers.set(Observers::LOG, tick.now < head.log_lease.get());
+    tick.observers.set(Observers::CAPTURE, tick.now < head.capture_lease.get());
     cpu.frame.events = Events::empty();
     cpu.admission.begin_tick(tick.now, tick.table.secret[0]);
     0
@@ -32,19 +33,25 @@ pub fn load_rule<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
     let id = cpu.frame.rule;
     let Some(rule) = memory.rule(cpu.tick.rules, id) else {
         // New maps have no policy yet.
-        cpu.rule_mut(id).conditions = Conditions::empty();
+        (cpu.rule_mut(id).key, cpu.rule_mut(id).conditions) = (0, Conditions::empty());
+        cpu.first_attempt_keys[id.0 as usize % CACHED_RULES] = 0;
         return 0;
     };
-    let mut key = cpu.tick.generation + u64::from(id.0);
+    let mut key = cpu.tick.key | u64::from(id.0);
     if rule.flags.contains(RuleFlags::FINE_CLOCK) {
         // For this rule, each frame is a tick of its own.
         (cpu.tick.now, key) = (memory.now(), 0);
     }
-    let (now, mode) = (cpu.tick.now, cpu.tick.mode);
+    let Tick { now, mode, observers, .. } = cpu.tick;
     let cached = cpu.rule_mut(id);
     (cached.key, cached.flags, cached.grouping) = (key, rule.flags, rule.grouping);
     cached.conditions = hooks_for(rule, mode) | Conditions::CALM;
     cached.current = Status::current(rule.revision, now.stamp());
+    cached.reset_standings();
+    let is_usual = cached.conditions.contains(Conditions::DECIDED_IN_XDP)
+        && !observers.contains(Observers::CAPTURE)
+        && !rule.flags.contains(RuleFlags::HAS_QUEUE)
+        && (id.0 as usize) < RULES_COUNTED_PER_CPU;
     load_limits(cached, rule, now);
     if rule.flags.contains(RuleFlags::TOTAL)
         && let Some(state) = memory.rule_state(id)
@@ -52,9 +59,9 @@ pub fn load_rule<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
         if !Status(state.total.account.status.get()).is(cached.current) {
             refresh(&state.total.account, rule, cached, Scope::Total);
         }
-        cached.refused_share = Share::NONE;
         state.total.assess(cached, now.stamp());
     }
+    cpu.first_attempt_keys[id.0 as usize % CACHED_RULES] = if is_usual { key } else { 0 };
     0
 }
 
@@ -99,12 +106,17 @@ pub fn note_refusal<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, share: u32, stat
     let rule = cpu.rule_mut(id);
     total.assess(rule, now);
     // That a merged frame does not fit says nothing of a single one.
-    if share >= rule.refused_share && size[Unit::Packets as usize] == 1 {
+    if size[Unit::Packets as usize] == 1 {
         let packets = &rule.limits[Scope::Total as usize][Unit::Packets as usize];
         let lacks_bytes =
             packets.fits(&total.account.words[0], 1, &Draw { share, ..Draw::of(size) });
-        rule.refused_share = share;
-        rule.refused_bytes = if lacks_bytes { size[Unit::Bytes as usize] } else { 0 };
+        let above =
+            if lacks_bytes { (size[Unit::Bytes as usize] as u32).wrapping_sub(1) } else { 0 };
+        for standing in &mut rule.standings {
+            if standing.share <= share {
+                standing.refused_above = standing.refused_above.min(above);
+            }
+        }
     }
     0
 }

@@ -9,4 +9,4 @@ mod sources;
 pub use cache::{begin_tick, load_rule, match_address, note_refusal};
 pub use counting::{add_counts, count_shared};
 pub use queue::enqueue;
-pub use sources::{admit, note_offence, refresh_source, refresh_subnet};
+pub use sources::{admit, note_offence, refresh_source, refresh_subnet, refund};

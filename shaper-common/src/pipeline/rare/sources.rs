@@ -1,13 +1,22 @@
 //! Makes entries, and writes to their status.
 
 use crate::abi::{Cpu, Events, Memory, RuleFlags, Scope, Status};
-use crate::limit::{total, window};
+use crate::limit::{self, total, window};
 use crate::table::refresh::refresh;
 use crate::table::{self, Found, Key, ban};
 
 /// The index of the key's entry, if it has or gets one.
 #[inline(always)]
-pub fn admit<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, hash: u64, id: u64) -> u32 {
+pub fn admit<'m>(
+    memory: impl Memory<'m>,
+    cpu: &mut Cpu,
+    hash: u64,
+    id: u64,
+    was_drawn: u32,
+) -> u32 {
+    if was_drawn != 0 {
+        cpu.admission.draw(cpu.tick.table.secret[0]);
+    }
     table::admit::admit(memory, cpu, Key { hash, id })
 }
 
@@ -67,5 +76,15 @@ pub fn note_offence<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) -> u
         events |= Events::LIMITED;
     }
     cpu.frame.events |= events;
+    0
+}
+
+/// Takes back the frame's charge to its source.
+#[inline(always)]
+pub fn refund<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) -> u32 {
+    if let Some(entry) = memory.entry(index) {
+        let limits = &cpu.rule(cpu.frame.rule).limits[Scope::Source as usize];
+        limit::refund(limits, &entry.account, cpu.frame.size);
+    }
     0
 }

@@ -13,6 +13,7 @@ pub const HEAD: &str = "SHAPER_HEAD";
 pub const SLOTS: &str = "SHAPER_SLOTS";
 pub const BLOCKS: &str = "SHAPER_BLOCKS";
 pub const RULES: &str = "SHAPER_RULES";
+pub const STATES: &str = "SHAPER_STATES";
 pub const TAGS: &str = "SHAPER_TAGS";
 pub const ENTRIES: &str = "SHAPER_ENTRIES";
 pub const DETAILS: &str = "SHAPER_DETAILS";
@@ -21,8 +22,8 @@ pub const SAMPLES: &str = "SHAPER_SAMPLES";
 pub const NOTICES: &str = "SHAPER_NOTICES";
 pub const LOGS: &str = "AYA_LOGS";
 
-pub const ALL: [&str; 11] =
-    [HEAD, SLOTS, BLOCKS, RULES, TAGS, ENTRIES, DETAILS, CPUS, SAMPLES, NOTICES, LOGS];
+pub const ALL: [&str; 12] =
+    [HEAD, SLOTS, BLOCKS, RULES, STATES, TAGS, ENTRIES, DETAILS, CPUS, SAMPLES, NOTICES, LOGS];
 
 pub const BPF_F_MMAPABLE: u32 = 1 << 10;
 pub const BPF_F_INNER_MAP: u32 = 1 << 12;
@@ -80,13 +81,14 @@ impl Maps {
 /// Maps an array, after checking that its values are what we take them for.
 pub fn region<T: Resident>(map: &MapData) -> Result<Region<T>> {
     let info: MapInfo = map.info()?;
+    // One value may be a run of items.
+    let (size, length) = (info.value_size() as usize, info.max_entries() as usize);
     ensure!(
-        info.value_size() as usize == size_of::<T>(),
-        "its values have {} bytes, not {}",
-        info.value_size(),
+        size == size_of::<T>() || (length == 1 && size.is_multiple_of(size_of::<T>())),
+        "its values have {size} bytes, not {}",
         size_of::<T>()
     );
-    Ok(Region::of_map(map.fd().as_fd(), info.max_entries() as usize)?)
+    Ok(Region::of_map(map.fd().as_fd(), length * size / size_of::<T>())?)
 }
 
 /// A new array of values of `SIZE` bytes.

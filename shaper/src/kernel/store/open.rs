@@ -128,7 +128,8 @@ impl Store {
     /// New maps with a table of another size, and with this one's policy and counters. Its sources
     /// follow with [`Self::inherit_sources`] and [`Self::inherit_bans`].
     pub(crate) fn resized(self, options: Options) -> Result<(Programs, Self)> {
-        const KEPT: [&str; 5] = [maps::CPUS, maps::RULES, maps::LOGS, maps::NOTICES, maps::SAMPLES];
+        const KEPT: [&str; 6] =
+            [maps::CPUS, maps::RULES, maps::STATES, maps::LOGS, maps::NOTICES, maps::SAMPLES];
         let kept = |name: &str| self.maps.get(name).ok().filter(|_| KEPT.contains(&name));
         let current = &self.state.current;
         let (programs, mut store) =
@@ -230,8 +231,9 @@ impl Store {
         Ok(array.get(&0, 0)?.iter().map(|cpu| cpu.0).collect())
     }
 
-    pub(crate) fn rule_states(runtime: &Runtime) -> Result<Vec<Region<RuleState>>> {
-        runtime.chunks.iter().map(|&id| maps::region(&MapData::from_id(id)?)).collect()
+    pub(crate) fn rule_states(&self, runtime: &Runtime) -> Result<Vec<Region<RuleState>>> {
+        let later = runtime.chunks.iter().map(|&id| maps::region(&MapData::from_id(id)?));
+        [self.maps.region(maps::STATES)].into_iter().chain(later).collect()
     }
 
     /// The entries of sources and subnets that lie within any of `prefixes`, or around one.
@@ -258,8 +260,8 @@ impl Store {
     pub fn memory(&self) -> Result<u64> {
         let current = &self.state.current;
         let blocks = current.arrays.iter().flatten().map(|array| size_of_val(&*array.blocks));
-        let states = Self::rule_states(&current.runtime)?;
-        let states = states.iter().map(|chunk| size_of_val(&**chunk));
+        let states = self.rule_states(&current.runtime)?;
+        let states = states.iter().skip(1).map(|chunk| size_of_val(&**chunk));
         Ok(self.maps.memory()? + blocks.chain(states).sum::<usize>() as u64)
     }
 
@@ -270,7 +272,7 @@ impl Store {
             rules,
             ids: &runtime.ids,
             table: &self.table,
-            states: &Self::rule_states(runtime)?,
+            states: &self.rule_states(runtime)?,
             cpus: &self.cpus()?,
             now,
         };

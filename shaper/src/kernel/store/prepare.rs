@@ -73,13 +73,14 @@ impl Store {
 
     /// Makes room for the rules' shared state, and starts the new ones from zero.
     fn provide_states(&self, runtime: &mut Runtime, is_new: impl Fn(&str) -> bool) -> Result<()> {
-        while runtime.chunks.len() * RULES_IN_CHUNK < runtime.ids.used as usize {
+        while (1 + runtime.chunks.len()) * RULES_IN_CHUNK < runtime.ids.used as usize {
             let chunk =
                 maps::create_array::<{ size_of::<RuleState>() }>(RULES_IN_CHUNK, BPF_F_MMAPABLE)?;
-            MapOfMaps::new(&self.maps, maps::RULES)?.fill(runtime.chunks.len() as u32, &chunk)?;
+            MapOfMaps::new(&self.maps, maps::RULES)?
+                .fill(1 + runtime.chunks.len() as u32, &chunk)?;
             runtime.chunks.push(chunk.info()?.id());
         }
-        let (states, cpus) = (Self::rule_states(runtime)?, self.cpus()?);
+        let (states, cpus) = (self.rule_states(runtime)?, self.cpus()?);
         for (_, identity) in runtime.ids.rules.iter_mut().filter(|(name, _)| is_new(name)) {
             let counted = counters_of(identity.id(), &states, &cpus);
             identity.baseline = (counted != Counters::default()).then(|| counted.into());

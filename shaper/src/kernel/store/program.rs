@@ -54,20 +54,19 @@ impl Programs {
         let ebpf = loader.load(OBJECT).map_err(|error| {
             anyhow!("cannot create shaper's maps: {:#}; it needs Linux 6.1 or later, and memory for --max-sources", anyhow!(error))
         })?;
+        let own = |name: &str| {
+            descriptor(ebpf.map(name).with_context(|| format!("the object has no map {name}"))?)
+        };
         let maps = maps::ALL.into_iter().map(|name| {
-            let own = descriptor(
-                ebpf.map(name).with_context(|| format!("the object has no map {name}"))?,
-            )?;
-            if let Some(old) = adopted(name) {
-                // The programs name their maps by descriptor, and are not yet loaded.
-                // SAFETY: both descriptors are open. aya's stays open, on another map of its type.
-                nix::errno::Errno::result(unsafe {
-                    libc::dup3(old.fd().as_fd().as_raw_fd(), own.as_raw_fd(), libc::O_CLOEXEC)
-                })?;
-            }
-            Ok((name, MapData::from_fd(own.try_clone_to_owned()?)?))
+            adopted(name).map_or(Ok(()), |old| substitute(old.fd().as_fd(), own(name)?))?;
+            Ok((name, MapData::from_fd(own(name)?.try_clone_to_owned()?)?))
         });
         let maps = maps.collect::<Result<_>>()?;
+        for (name, section) in
+            [(maps::HEAD, ".bss.head"), (maps::SLOTS, ".bss.slots"), (maps::STATES, ".bss.states")]
+        {
+            substitute(own(name)?, own(section)?)?;
+        }
         Ok((Self(ebpf), maps))
     }
 
@@ -93,6 +92,13 @@ impl Programs {
     pub fn fd(&mut self, name: &str) -> Result<BorrowedFd<'_>> {
         Ok(self.get(name)?.fd()?.as_fd())
     }
+}
+
+/// Makes programs that are not yet loaded use `map`. They name their maps by descriptor.
+fn substitute(map: BorrowedFd, in_place_of: BorrowedFd) -> Result<()> {
+    // SAFETY: both descriptors are open. aya's stays open, on another map of its type.
+    let result = unsafe { libc::dup3(map.as_raw_fd(), in_place_of.as_raw_fd(), libc::O_CLOEXEC) };
+    Ok(nix::errno::Errno::result(result).map(drop)?)
 }
 
 fn descriptor(map: &Map) -> Result<BorrowedFd<'_>> {

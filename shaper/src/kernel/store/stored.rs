@@ -52,7 +52,7 @@ struct RulesDocument<R> {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Runtime {
     pub ids: RuleIds,
-    /// The ids of the maps of rule states.
+    /// The ids of the maps of rule states, but for the first.
     pub chunks: Vec<u32>,
     /// What earlier queues of this attachment had dropped.
     pub queue_drops: u64,
