@@ -5,9 +5,8 @@ use std::io;
 
 use ipnet::IpNet;
 use shaper_common::abi::{
-    Cpu, Detail, Entry, Nanos, Owner, Penalty, SOURCE_FATES, Size, Status, Tags, WAYS,
+    Cpu, Detail, Entry, Nanos, Owner, Penalty, RecentCounts, SOURCE_FATES, Size, Status, Tags, WAYS,
 };
-use shaper_common::table::counts;
 
 use crate::policy::prefix::from_words;
 use crate::region::Region;
@@ -51,16 +50,19 @@ impl Tracked<'_> {
     }
 
     pub fn status(&self) -> Status {
-        Status(self.entry.account.status.get())
+        Status(self.entry.status.get())
     }
 
     /// By [`shaper_common::abi::Fate`].
     pub fn counts(&self, pending: &Pending) -> [Size; SOURCE_FATES] {
+        let recent = RecentCounts(self.entry.recent.get()).unpack();
+        let pending = pending.get(&self.index).copied().unwrap_or_default();
         std::array::from_fn(|fate| {
-            let own =
-                counts::unpack(self.entry.counts[fate].get(), self.detail.carries[fate].get());
-            let more = pending.get(&self.index).map_or([0; 2], |sizes| sizes[fate]);
-            [own[0] + more[0], own[1].wrapping_add(more[1])]
+            [0, 1].map(|unit| {
+                self.detail.counts[fate][unit]
+                    .get()
+                    .wrapping_add(recent[fate][unit] + pending[fate][unit])
+            })
         })
     }
 
@@ -76,12 +78,12 @@ impl Tracked<'_> {
     /// Lifts any ban, and refills the allowance.
     pub fn pardon(&self) {
         self.detail.penalty.set(Penalty::NONE.0);
-        self.entry.account.status.set(self.status().pardoned().0);
+        self.entry.status.set(self.status().pardoned().0);
     }
 
     pub fn ban(&self, until: Nanos) {
         self.detail.penalty.set(Penalty::ban(until).0);
-        self.entry.account.status.set(self.status().banned(true).0);
+        self.entry.status.set(self.status().banned(true).0);
     }
 }
 
@@ -111,13 +113,10 @@ impl Table {
     /// The drops that CPUs have yet to add to entries.
     pub fn pending(&self, cpus: &[Cpu]) -> Pending {
         let mut sums = Pending::new();
-        for (drops, fate) in cpus.iter().flat_map(|cpu| cpu.drops.iter().zip(1..)) {
-            for drops in drops {
-                if self.get(drops.index).is_some_and(|tracked| tracked.entry.id.get() == drops.id) {
-                    let sum = &mut sums.entry(drops.index).or_default()[fate];
-                    let [packets, bytes] = counts::unpack(drops.counts, 0);
-                    *sum = [sum[0] + packets, sum[1] + bytes];
-                }
+        for drops in cpus.iter().flat_map(|cpu| &cpu.drops) {
+            if self.get(drops.index).is_some_and(|tracked| tracked.entry.id.get() == drops.id) {
+                let sum = &mut sums.entry(drops.index).or_default()[drops.mark.fate() as usize];
+                *sum = [sum[0] + drops.size[0], sum[1] + drops.size[1]];
             }
         }
         sums

@@ -4,7 +4,6 @@ use bytemuck::Zeroable;
 
 use super::rule::Unit;
 use super::shared::{Shared, Word};
-use super::source::Account;
 use super::verdict::Verdict;
 
 /// What became of a frame, as far as counting goes. Each frame has one.
@@ -59,7 +58,10 @@ pub struct RuleState {
 #[derive(Zeroable)]
 #[repr(C, align(64))]
 pub struct Total {
-    pub account: Account,
+    /// A [`super::Status`].
+    pub status: Word,
+    /// By [`Unit`].
+    pub words: [Word; 2],
     pub refusal: Latest,
     pub established_refusal: Latest,
     pub established_frame: Latest,

@@ -9,12 +9,12 @@ use bitflags::bitflags;
 use bytemuck::{Pod, Zeroable};
 
 use super::bits::opaque_ref;
-use super::counters::Counters;
+use super::counters::{Counters, Fate};
 use super::packet::Packet;
 use super::rule::{Grouping, RuleFlags, RuleId};
 use super::slot::{Features, StoredMode};
 use super::source::{Status, TableShape};
-use super::time::Nanos;
+use super::time::{Nanos, Stamp};
 use super::verdict::Events;
 
 /// Rules with an id below this are counted on each CPU.
@@ -35,8 +35,8 @@ pub struct Cpu {
     pub rules: [CachedRule; CACHED_RULES],
     /// Their keys, where XDP can decide and count their frames with no rare work, and samples none.
     pub first_attempt_keys: [u64; CACHED_RULES],
-    /// For drops, and for those that monitor mode spares; then by the remainder of the entry's index.
-    pub drops: [[PendingDrops; CACHED_DROPS]; 2],
+    /// By the remainder of the entry's index.
+    pub drops: [PendingDrops; CACHED_DROPS],
     pub counters: [Counters; RULES_COUNTED_PER_CPU],
 }
 
@@ -151,7 +151,7 @@ pub struct CachedRule {
     pub key: u64,
     pub flags: RuleFlags,
     pub conditions: Conditions,
-    pub padding: u32,
+    pub drop_mark: DropMark,
     /// What all sources have in common that are up to date and not banned.
     pub current: Status,
     /// By [`super::Standing`].
@@ -199,11 +199,27 @@ pub struct Admission {
 #[repr(C)]
 pub struct PendingDrops {
     pub id: u64,
-    /// Laid out as [`super::Entry::counts`].
-    pub counts: u64,
+    pub size: Size,
     pub index: u32,
-    /// They are added when another source wants their place, or at a frame in a later stamp.
-    pub stamp: u32,
+    /// They are added when a frame with another mark wants their place.
+    pub mark: DropMark,
+}
+
+/// The stamp of some drops, and whether monitor mode spared them.
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct DropMark(pub u32);
+
+impl DropMark {
+    #[inline(always)]
+    pub const fn new(now: Stamp, are_spared: bool) -> Self {
+        Self((now.0 as u32) << 1 | are_spared as u32)
+    }
+
+    #[inline(always)]
+    pub const fn fate(self) -> Fate {
+        if self.0 & 1 == 0 { Fate::Dropped } else { Fate::WouldDrop }
+    }
 }
 
 /// Lets something happen a bounded number of times in each period.

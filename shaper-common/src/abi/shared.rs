@@ -48,11 +48,18 @@ impl Word {
         unsafe { atomic::compare_and_swap(self.0.get(), old, new) }
     }
 
-    /// Stores zero, and returns the value before.
+    /// Stores `new`, and returns the value before.
     #[inline(always)]
-    pub fn take(&self) -> u64 {
+    pub fn swap(&self, new: u64) -> u64 {
         // SAFETY: the pointer comes from a live, aligned cell.
-        unsafe { atomic::swap(self.0.get(), 0) }
+        unsafe { atomic::swap(self.0.get(), new) }
+    }
+
+    /// Adds `amount`, wrapping. Nothing has to wait for the result.
+    #[inline(always)]
+    pub fn raise(&self, amount: u64) {
+        // SAFETY: the pointer comes from a live, aligned cell.
+        unsafe { atomic::add(self.0.get(), amount) }
     }
 
     /// Adds `amount`, wrapping, and returns the value before.
@@ -65,7 +72,14 @@ impl Word {
 
 #[cfg(target_arch = "bpf")]
 mod atomic {
-    use core::intrinsics::{AtomicOrdering::SeqCst, atomic_cxchg, atomic_xadd, atomic_xchg};
+    use core::intrinsics::AtomicOrdering::{Relaxed, SeqCst};
+    use core::intrinsics::{atomic_cxchg, atomic_xadd, atomic_xchg};
+
+    #[inline(always)]
+    pub unsafe fn add(word: *mut u64, amount: u64) {
+        // SAFETY: the caller passes a live, aligned word.
+        unsafe { atomic_xadd::<u64, u64, { Relaxed }>(word, amount) };
+    }
 
     #[inline(always)]
     pub unsafe fn swap(word: *mut u64, new: u64) -> u64 {
@@ -91,6 +105,12 @@ mod atomic {
 #[cfg(not(target_arch = "bpf"))]
 mod atomic {
     use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+    #[inline(always)]
+    pub unsafe fn add(word: *mut u64, amount: u64) {
+        // SAFETY: the caller passes a live, aligned word.
+        unsafe { fetch_add(word, amount) };
+    }
 
     #[inline(always)]
     pub unsafe fn swap(word: *mut u64, new: u64) -> u64 {

@@ -74,9 +74,9 @@ bitflags! {
 #[repr(C)]
 pub struct PolicySlot {
     pub header: SlotHeader,
+    pub fields: FieldTables,
     /// The union of the filters of the three sets of trees in the header.
     pub filter: PrefixFilter,
-    pub fields: FieldTables,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -127,13 +127,17 @@ pub struct PortTable {
     pub classes: [u8; 1 << 16],
 }
 
-/// A bit for each /16 of IPv4, and for each of as many groups of IPv6's /32s. An address whose bit is
+/// A bit for each /18 of IPv4, and then one for each of 65,536 groups of IPv6's /32s. An address whose bit is
 /// clear is in no tree, and so most frames search none.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct PrefixFilter(pub [u64; (2 << 16) / 64]);
+pub struct PrefixFilter(pub [u64; PrefixFilter::BITS / 64]);
 
 impl PrefixFilter {
+    pub const IPV4_BITS: u32 = 18;
+    pub const IPV6_BITS: u32 = 16;
+    const BITS: usize = (1 << Self::IPV4_BITS) + (1 << Self::IPV6_BITS);
+
     pub fn add(&mut self, other: &Self) {
         self.0.iter_mut().zip(&other.0).for_each(|(word, more)| *word |= more);
     }
@@ -142,9 +146,10 @@ impl PrefixFilter {
     #[inline(always)]
     pub const fn bit(start: u32, is_ipv6: bool) -> usize {
         if is_ipv6 {
-            (1 << 16) + ((start >> 16 ^ start) & 0xffff) as usize
+            (1 << Self::IPV4_BITS)
+                + (start >> Self::IPV6_BITS ^ start) as usize % (1 << Self::IPV6_BITS)
         } else {
-            (start >> 16) as usize
+            (start >> (u32::BITS - Self::IPV4_BITS)) as usize
         }
     }
 }

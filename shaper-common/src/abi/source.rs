@@ -31,28 +31,19 @@ impl Tags {
     pub(crate) const TAKEN: u32 = 1 << 15;
 }
 
-/// What a source, a subnet or a total has spent.
+/// What every frame of a source needs. With many sources a frame's cost is that of fetching this, so it
+/// is kept to half a cache line.
 #[derive(Zeroable)]
-#[repr(C)]
-pub struct Account {
-    /// A [`Status`].
-    pub status: Word,
-    /// By [`super::Unit`]. See [`crate::limit`].
-    pub words: [Word; 2],
-}
-
-/// What the frames of a source need, in one cache line.
-#[derive(Zeroable)]
-#[repr(C, align(64))]
+#[repr(C, align(32))]
 pub struct Entry {
     /// Zero in an entry that was never used.
     pub id: Word,
-    pub account: Account,
-    /// The low parts of the source's counts, by [`super::Fate`], so that counting is one addition.
-    pub counts: [Word; SOURCE_FATES],
-    /// What the source has lately taken of its rule's total, while that is busy.
-    pub usage: Shared<u32>,
-    pub spare: Shared<u32>,
+    /// A [`Status`].
+    pub status: Word,
+    /// The word of a packet rate. See [`crate::limit`].
+    pub packets: Word,
+    /// [`RecentCounts`].
+    pub recent: Word,
 }
 
 impl Entry {
@@ -61,9 +52,19 @@ impl Entry {
     pub(crate) const FINGERPRINT: Field = Self::OWNER.then(40);
     /// The id of an entry while it changes hands. It has no owner.
     pub(crate) const CHANGING_HANDS: u64 = 1 << 63;
+}
 
-    pub(crate) const PACKETS: Field = Field::first(24);
-    pub(crate) const BYTES: Field = Self::PACKETS.then(40);
+/// A source's latest passes and refusals in one word, so that counting a frame is one addition.
+#[derive(Clone, Copy)]
+pub struct RecentCounts(pub u64);
+
+impl RecentCounts {
+    pub(crate) const PASSED_PACKETS: Field = Field::first(11);
+    pub(crate) const PASSED_BYTES: Field = Self::PASSED_PACKETS.then(20);
+    pub(crate) const REFUSED_PACKETS: Field = Self::PASSED_BYTES.then(12);
+    pub(crate) const REFUSED_BYTES: Field = Self::REFUSED_PACKETS.then(20);
+    /// Set if monitor mode spared the frames that were refused.
+    pub(crate) const SPARED: Field = Self::REFUSED_BYTES.then(1);
 }
 
 /// What only reports and some rules need.
@@ -72,25 +73,24 @@ impl Entry {
 pub struct Detail {
     /// The address of some frame of the source.
     pub address: Shared<Address>,
-    /// How often each half of [`Entry::counts`] has been half full.
-    pub carries: [Word; SOURCE_FATES],
+    /// The word of a bit rate.
+    pub bytes: Word,
+    /// With [`Entry::recent`], these are its counts: by [`super::Fate`], and then by [`super::Unit`].
+    pub counts: [[Word; 2]; SOURCE_FATES],
     /// A [`Penalty`].
     pub penalty: Word,
     pub rule: Shared<RuleId>,
+    /// What an established source has lately taken of its rule's total, while that is busy.
+    pub usage: Shared<u32>,
     /// The stamp at which its latest frame was due to leave the queue.
     pub last_departure: Shared<u32>,
     /// By [`super::Unit`].
     pub histories: [History; 2],
     pub is_ipv6: Shared<u8>,
-    pub spare: Shared<u8>,
+    pub spare: [Shared<u8>; 5],
 }
 
-impl Detail {
-    pub(crate) const PACKET_CARRIES: Field = Field::first(36);
-    pub(crate) const BYTE_CARRIES: Field = Self::PACKET_CARRIES.then(28);
-}
-
-const _: () = assert!(size_of::<Entry>() == 64 && size_of::<Detail>() == 112);
+const _: () = assert!(size_of::<Entry>() == 32 && size_of::<Detail>() == 152);
 
 /// How long we have known a source, and how it has behaved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]

@@ -1,6 +1,7 @@
 //! The one way to read a limit, and the one way to charge it.
 
-use crate::abi::{Account, CachedLimit, Share, Size, Word};
+use super::account::Account;
+use crate::abi::{CachedLimit, Share, Size, Word};
 
 impl Share {
     /// In place of a share that depends on what the source has lately taken.
@@ -55,8 +56,9 @@ impl CachedLimit {
     }
 
     #[inline(always)]
-    pub(crate) fn fits(&self, word: &Word, amount: u64, draw: &Draw) -> bool {
-        !self.is_active() || self.has_room(self.spent(word.get()), amount, draw)
+    pub(crate) fn fits(&self, account: impl Account, unit: usize, draw: &Draw) -> bool {
+        let has_room = |word: &Word| self.has_room(self.spent(word.get()), draw.size[unit], draw);
+        !self.is_active() || account.word(unit).is_none_or(has_room)
     }
 
     /// Adds the cost of `amount`, and returns what was spent before.
@@ -81,19 +83,20 @@ impl CachedLimit {
 
 /// Whether the frame fits both rates of an account. It writes nothing.
 #[inline(always)]
-pub fn fits(limits: &[CachedLimit; 2], account: &Account, draw: &Draw) -> bool {
-    limits[0].fits(&account.words[0], draw.size[0], draw)
-        && limits[1].fits(&account.words[1], draw.size[1], draw)
+pub fn fits(limits: &[CachedLimit; 2], account: impl Account, draw: &Draw) -> bool {
+    limits[0].fits(account, 0, draw) && limits[1].fits(account, 1, draw)
 }
 
 /// Charges a frame that [`fits`] to both rates, and returns what each had spent before it. `None`
 /// means that another CPU has taken the room since, and that the frame is charged all the same.
 #[inline(always)]
-pub fn charge(limits: &[CachedLimit; 2], account: &Account, draw: &Draw) -> Option<[i64; 2]> {
+pub fn charge(limits: &[CachedLimit; 2], account: impl Account, draw: &Draw) -> Option<[i64; 2]> {
     let (mut spent, mut has_room) = ([0; 2], true);
     for unit in 0..2 {
-        if limits[unit].is_active() {
-            spent[unit] = limits[unit].charge(&account.words[unit], draw.size[unit]);
+        if limits[unit].is_active()
+            && let Some(word) = account.word(unit)
+        {
+            spent[unit] = limits[unit].charge(word, draw.size[unit]);
             if !limits[unit].has_room(spent[unit], draw.size[unit], draw) {
                 core::hint::cold_path();
                 has_room = false;
@@ -105,9 +108,11 @@ pub fn charge(limits: &[CachedLimit; 2], account: &Account, draw: &Draw) -> Opti
 
 /// Takes back a [`charge`] that lost its race.
 #[inline(always)]
-pub fn refund(limits: &[CachedLimit; 2], account: &Account, size: Size) {
+pub fn refund(limits: &[CachedLimit; 2], account: impl Account, size: Size) {
     for unit in 0..2 {
-        account.words[unit].add(size[unit].wrapping_mul(limits[unit].price).wrapping_neg());
+        if let Some(word) = account.word(unit) {
+            word.add(size[unit].wrapping_mul(limits[unit].price).wrapping_neg());
+        }
     }
 }
 
@@ -117,10 +122,11 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::abi::Total;
 
     /// A byte rate alone, whose account is full.
-    fn bucket(floor: u64, depth: u64, queue: u64) -> ([CachedLimit; 2], Account) {
-        let account = Account::zeroed();
+    fn bucket(floor: u64, depth: u64, queue: u64) -> ([CachedLimit; 2], Total) {
+        let account = Total::zeroed();
         account.words[1].set(floor);
         let limit = CachedLimit { price: 1, mask: u64::MAX, floor, depth, queue };
         ([CachedLimit::zeroed(), limit], account)

@@ -11,11 +11,13 @@
 //! Adding is one atomic instruction, so a limit holds on any number of CPUs, with no lock and no
 //! retry. A frame that does not fit only reads.
 
+mod account;
 mod gcra;
 mod refill;
 mod settle;
 pub mod total;
 pub mod window;
 
+pub use account::Account;
 pub use gcra::{Draw, charge, fits, refund};
 pub use settle::FARTHEST;

@@ -58,7 +58,7 @@ impl CachedRule {
 impl Total {
     /// Forgets the rule that had this id before.
     pub fn reset(&self) {
-        self.account.status.set(0);
+        self.status.set(0);
         for latest in [&self.refusal, &self.established_refusal, &self.established_frame] {
             latest.0.set(0);
         }
@@ -85,8 +85,7 @@ impl Total {
 
         let is_low = |unit: usize| {
             let limit = &rule.limits[Scope::Total as usize][unit];
-            limit.is_active()
-                && limit.spent(self.account.words[unit].get()) > limit.depth as i64 >> 2
+            limit.is_active() && limit.spent(self.words[unit].get()) > limit.depth as i64 >> 2
         };
         let is_busy = is_crowded || is_low(0) || is_low(1);
         rule.conditions.set(Conditions::CALM, is_calm);

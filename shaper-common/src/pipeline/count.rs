@@ -6,43 +6,39 @@ use super::attempt::Attempt;
 use super::judge::Case;
 use super::subprograms::Subprograms;
 use crate::abi::bits::opaque;
-use crate::abi::{CACHED_DROPS, Counter, Cpu, Fate, RuleFlags, Unit, Verdict};
-use crate::table::{Found, counts};
+use crate::abi::{CACHED_DROPS, Counter, Cpu, Fate, PendingDrops, RuleFlags, Unit, Verdict};
+use crate::table::Found;
 
 /// Counts the frame for its source and its rule, and returns what is to become of it.
 #[inline(always)]
-pub(super) fn count<'m>(
-    memory: impl Subprograms<'m>,
+pub(super) fn count<'m, M: Subprograms<'m>>(
+    memory: M,
     cpu: &mut Cpu,
-    case: Case,
+    case: Case<'_, 'm, M>,
     verdict: Verdict,
 ) -> Verdict {
+    let mut outcome = verdict;
     if !verdict.is_drop() {
-        for_rule(
-            memory,
-            cpu,
-            case,
-            if verdict == Verdict::Delay { Fate::Delayed } else { Fate::Passed },
-            verdict,
-        );
-        for_source(memory, cpu, case, Fate::Passed);
-        verdict
-    } else if !cpu.rule(case.rule).flags.contains(RuleFlags::MONITOR) {
-        for_rule(memory, cpu, case, Fate::Dropped, verdict);
-        for_source(memory, cpu, case, Fate::Dropped);
-        verdict
-    } else {
-        for_rule(memory, cpu, case, Fate::WouldDrop, verdict);
-        for_source(memory, cpu, case, Fate::WouldDrop);
-        Verdict::Pass
+        let fate = if verdict == Verdict::Delay { Fate::Delayed } else { Fate::Passed };
+        for_rule(memory, cpu, case, fate, verdict);
+        for_source(memory, cpu, case, false);
+        return outcome;
     }
+    if cpu.rule(case.rule).flags.contains(RuleFlags::MONITOR) {
+        for_rule(memory, cpu, case, Fate::WouldDrop, verdict);
+        outcome = Verdict::Pass;
+    } else {
+        for_rule(memory, cpu, case, Fate::Dropped, verdict);
+    }
+    for_source(memory, cpu, case, true);
+    outcome
 }
 
 #[inline(always)]
-pub(super) fn for_rule<'m>(
-    memory: impl Subprograms<'m>,
+pub(super) fn for_rule<'m, M: Subprograms<'m>>(
+    memory: M,
     cpu: &mut Cpu,
-    Case { rule, size, attempt, .. }: Case,
+    Case { rule, size, attempt, .. }: Case<'_, 'm, M>,
     fate: Fate,
     verdict: Verdict,
 ) {
@@ -65,37 +61,33 @@ pub(super) fn for_rule<'m>(
 }
 
 #[inline(always)]
-fn for_source<'m>(memory: impl Subprograms<'m>, cpu: &mut Cpu, case: Case, fate: Fate) {
-    let Some(source) = case.source.map(|source| source.found) else {
-        cpu.admission.untracked += case.size[0];
+fn for_source<'m, M: Subprograms<'m>>(
+    memory: M,
+    cpu: &mut Cpu,
+    case: Case<'_, 'm, M>,
+    is_refused: bool,
+) {
+    let (size, mark) = (case.size, cpu.rule(case.rule).drop_mark);
+    let Some(Found { index, entry, .. }) = case.source.map(|source| source.found) else {
+        cpu.admission.untracked += size[0];
         return;
     };
-    let amount = counts::pack(case.size);
-    if fate == Fate::Passed {
-        return in_entry(memory, source, fate, amount);
+    if is_refused {
+        let (id, pending) = (entry.id.get(), &mut cpu.drops[index as usize % CACHED_DROPS]);
+        if pending.mark != mark {
+            cold_path();
+            memory.flush_drops(cpu, index);
+            cpu.drops[index as usize % CACHED_DROPS] = PendingDrops { id, size, index, mark };
+            return;
+        }
+        // Taking the place of another that is still sending would cost more than it saves.
+        if pending.id == id {
+            pending.size = [pending.size[0] + size[0], pending.size[1] + size[1]];
+            return;
+        }
     }
-    let (id, stamp) = (source.entry.id.get(), cpu.rule(case.rule).current.seen());
-    let pending = &mut cpu.drops[fate as usize - 1][source.index as usize % CACHED_DROPS];
-    // Single frames cannot fill the counts within one stamp.
-    let is_full = case.attempt == Attempt::Final && counts::needs_carry(pending.counts);
-    if pending.stamp == stamp && pending.id == id && !is_full {
-        pending.counts += amount;
-    } else if pending.stamp == stamp && pending.id != id {
-        // Taking the place of a source that is still sending would cost more than it saves.
-        in_entry(memory, source, fate, amount);
-    } else {
+    if !entry.count(is_refused, mark, size) {
         cold_path();
-        let earlier = *pending;
-        (pending.id, pending.index) = (id, source.index);
-        (pending.counts, pending.stamp) = (amount, stamp);
-        memory.add_counts(earlier.index, earlier.id, fate as u32, earlier.counts);
-    }
-}
-
-#[inline(always)]
-fn in_entry<'m>(memory: impl Subprograms<'m>, source: Found, fate: Fate, amount: u64) {
-    if counts::needs_carry(source.entry.counts[fate as usize].add(amount)) {
-        cold_path();
-        memory.add_counts(source.index, source.entry.id.get(), fate as u32, 0);
+        memory.count_in_detail(index, is_refused.into(), mark.0, size[0], size[1]);
     }
 }

@@ -11,8 +11,8 @@ use crate::packet::Kind;
 /// Decides and counts a frame. Only a first attempt gives none, and only a final one leaves
 /// the details in `cpu.frame`.
 #[inline(always)]
-pub fn decide<'m>(
-    memory: impl Subprograms<'m>,
+pub fn decide<'m, M: Subprograms<'m>>(
+    memory: M,
     cpu: &mut Cpu,
     input: &impl Input,
     attempt: Attempt,
@@ -43,7 +43,11 @@ pub fn decide<'m>(
 }
 
 #[inline(always)]
-fn conclude<'m>(memory: impl Subprograms<'m>, cpu: &mut Cpu, case: Case<'_>) -> Option<Verdict> {
+fn conclude<'m, M: Subprograms<'m>>(
+    memory: M,
+    cpu: &mut Cpu,
+    case: Case<'_, 'm, M>,
+) -> Option<Verdict> {
     Some(match judge::judge(memory, cpu, case)? {
         Verdict::NotMine => Verdict::NotMine,
         verdict => count::count(memory, cpu, case, verdict),

@@ -9,8 +9,8 @@ use super::input::Hook;
 use super::look_up::{self, Source};
 use super::subprograms::Subprograms;
 use crate::abi::{
-    Account, CachedRule, Conditions, Cpu, Packet, RuleFlags, RuleId, Scope, Share, Size, Status,
-    Verdict,
+    CachedRule, Conditions, Cpu, Entry, Packet, RuleFlags, RuleId, Scope, Share, Size, Status,
+    Total, Verdict,
 };
 use crate::limit::{self, Draw, total};
 use crate::table::Found;
@@ -20,18 +20,18 @@ const SUBNET: usize = Scope::Subnet as usize;
 const TOTAL: usize = Scope::Total as usize;
 
 #[derive(Clone, Copy)]
-pub(super) struct Case<'m> {
+pub(super) struct Case<'p, 'm, M> {
     pub rule: RuleId,
     /// For [`Attempt::packet`].
-    pub packet: &'m Packet,
+    pub packet: &'p Packet,
     /// A source with no entry meets only its subnet's limit and the total, as a newcomer.
-    pub source: Option<Source<'m>>,
+    pub source: Option<Source<'m, M>>,
     pub size: Size,
     pub hook: Hook,
     pub attempt: Attempt,
 }
 
-impl Case<'_> {
+impl<M> Case<'_, '_, M> {
     /// A rule with a queue never gets a first attempt.
     #[inline(always)]
     fn meets(&self, rule: &CachedRule, queue: RuleFlags) -> bool {
@@ -47,17 +47,17 @@ impl Case<'_> {
 }
 
 #[inline(always)]
-pub(super) fn judge<'m>(
-    memory: impl Subprograms<'m>,
+pub(super) fn judge<'m, M: Subprograms<'m>>(
+    memory: M,
     cpu: &mut Cpu,
-    case: Case,
+    case: Case<'_, 'm, M>,
 ) -> Option<Verdict> {
     let rule = cpu.rule(case.rule);
     if let Some(source) = case.source {
         if source.is_banned {
             return Some(Verdict::Banned);
         }
-        if !limit::fits(&rule.limits[SOURCE], &source.found.entry.account, &case.own_draw(rule)) {
+        if !limit::fits(&rule.limits[SOURCE], source.found, &case.own_draw(rule)) {
             return refuse_source(memory, cpu, case, source);
         }
     }
@@ -65,7 +65,8 @@ pub(super) fn judge<'m>(
     if case.size[1] > rule.standings[status.rank()].refused_above.into() {
         return refuse_total(case);
     }
-    let (mut subnet, mut total) = (None, None);
+    // The verifier refuses to move the unwritten half of a `None`, so the subnet's index is apart.
+    let (mut subnet_index, mut subnet_entry, mut total) = (0, None, None);
     if rule.flags.intersects(RuleFlags::TOTAL.union(RuleFlags::SUBNET).union(RuleFlags::DROP_ALL)) {
         if rule.flags.contains(RuleFlags::TOTAL) {
             total = room_in_total(memory, cpu, case)?;
@@ -75,27 +76,29 @@ pub(super) fn judge<'m>(
         } else if rule.flags.contains(RuleFlags::DROP_ALL) {
             return Some(Verdict::Denied);
         }
-        if cpu.rule(case.rule).flags.contains(RuleFlags::SUBNET) {
-            subnet = look_up::subnet(memory, cpu, case.rule, case.packet, case.attempt)?;
-        }
-        if let Some(account) = subnet
-            && !limit::fits(&cpu.rule(case.rule).limits[SUBNET], account, &Draw::of(case.size))
+        if cpu.rule(case.rule).flags.contains(RuleFlags::SUBNET)
+            && let Some(subnet) =
+                look_up::subnet(memory, cpu, case.rule, case.packet, case.attempt)?
         {
-            return refuse_subnet(case, account);
+            if !limit::fits(&cpu.rule(case.rule).limits[SUBNET], subnet, &Draw::of(case.size)) {
+                return refuse_subnet(case.attempt, subnet.entry);
+            }
+            (subnet_index, subnet_entry) = (subnet.index, Some(subnet.entry));
         }
     }
     if case.hook == Hook::Xdp && case.meets(cpu.rule(case.rule), RuleFlags::QUEUED) {
         return Some(Verdict::NotMine);
     }
+    let subnet = subnet_entry.map(|entry| Found { memory, index: subnet_index, entry });
     charge(memory, cpu, case, subnet, total)
 }
 
 #[inline(always)]
-fn refuse_source<'m>(
-    memory: impl Subprograms<'m>,
+fn refuse_source<'m, M: Subprograms<'m>>(
+    memory: M,
     cpu: &mut Cpu,
-    case: Case,
-    source: Source,
+    case: Case<'_, 'm, M>,
+    source: Source<'m, M>,
 ) -> Option<Verdict> {
     if !source.status.is_offending() || cpu.rule(case.rule).flags.contains(RuleFlags::BANS) {
         case.attempt.rarely()?;
@@ -107,32 +110,32 @@ fn refuse_source<'m>(
 }
 
 #[inline(always)]
-fn refuse_subnet(case: Case, account: &Account) -> Option<Verdict> {
-    if !Status(account.status.get()).is_offending() {
-        case.attempt.rarely()?;
-        account.note_offence();
+fn refuse_subnet(attempt: Attempt, subnet: &Entry) -> Option<Verdict> {
+    if !Status(subnet.status.get()).is_offending() {
+        attempt.rarely()?;
+        subnet.note_offence();
     }
     Some(Verdict::SubnetRate)
 }
 
 #[inline(always)]
-fn refuse_total(case: Case) -> Option<Verdict> {
+fn refuse_total<M>(case: Case<M>) -> Option<Verdict> {
     if let Some(Source { found, status, .. }) = case.source
         && status != status.crowded_out()
     {
         case.attempt.rarely()?;
-        found.entry.account.status.replace(status.0, status.crowded_out().0);
+        found.entry.status.replace(status.0, status.crowded_out().0);
     }
     Some(Verdict::TotalRate)
 }
 
 /// The total's account, if it has room for a frame of this source.
 #[inline(always)]
-fn room_in_total<'m>(
-    memory: impl Subprograms<'m>,
+fn room_in_total<'m, M: Subprograms<'m>>(
+    memory: M,
     cpu: &mut Cpu,
-    case: Case,
-) -> Option<Option<&'m Account>> {
+    case: Case<'_, 'm, M>,
+) -> Option<Option<&'m Total>> {
     let rule = cpu.rule(case.rule);
     let status = case.source.map_or(Status::UNKNOWN, |source| source.status);
     let mut share = rule.standings[status.rank()].share;
@@ -140,15 +143,11 @@ fn room_in_total<'m>(
         && share == Share::RATIONED
     {
         case.attempt.rarely()?;
-        share = total::ration(source.found.entry.usage.get());
+        share = total::ration(source.found.detail().map_or(0, |detail| detail.usage.get()));
     }
     let Some(state) = memory.rule_state(case.attempt.bound(case.rule)) else { return Some(None) };
-    if limit::fits(
-        &rule.limits[TOTAL],
-        &state.total.account,
-        &Draw { share, ..Draw::of(case.size) },
-    ) {
-        return Some(Some(&state.total.account));
+    if limit::fits(&rule.limits[TOTAL], &state.total, &Draw { share, ..Draw::of(case.size) }) {
+        return Some(Some(&state.total));
     }
     case.attempt.rarely()?;
     memory.note_refusal(cpu, share.0, status.0);
@@ -158,17 +157,17 @@ fn room_in_total<'m>(
 /// Two CPUs can both see room for the last frame. A source's limit is exact all the same: the loser
 /// takes its charge back. A subnet or a total passes both, and is in debt for the difference.
 #[inline(always)]
-fn charge<'m>(
-    memory: impl Subprograms<'m>,
+fn charge<'m, M: Subprograms<'m>>(
+    memory: M,
     cpu: &mut Cpu,
-    case: Case,
-    subnet: Option<&Account>,
-    total: Option<&Account>,
+    case: Case<'_, 'm, M>,
+    subnet: Option<Found<'m, M>>,
+    total: Option<&Total>,
 ) -> Option<Verdict> {
     let mut verdict = Verdict::Pass;
     if let Some(source) = case.source {
-        let (rule, entry) = (cpu.rule(case.rule), source.found.entry);
-        let Some(spent) = limit::charge(&rule.limits[SOURCE], &entry.account, &case.own_draw(rule))
+        let rule = cpu.rule(case.rule);
+        let Some(spent) = limit::charge(&rule.limits[SOURCE], source.found, &case.own_draw(rule))
         else {
             memory.refund(cpu, source.found.index);
             case.attempt.rarely()?;
@@ -184,11 +183,13 @@ fn charge<'m>(
     }
     if let Some(account) = total {
         limit::charge(&rule.limits[TOTAL], account, &Draw::of(case.size));
-        if let Some(Source { found: Found { entry, .. }, .. }) = case.source
-            && rule.conditions.contains(Conditions::BUSY)
+        if rule.conditions.contains(Conditions::BUSY)
+            && let Some(source) = case.source
+            && source.status.is_established()
+            && let Some(detail) = source.found.detail()
         {
             // Two CPUs may lose one of their updates; a ration need not be exact.
-            entry.usage.set(total::with_frame(entry.usage.get(), rule, case.size));
+            detail.usage.set(total::with_frame(detail.usage.get(), rule, case.size));
         }
     }
     Some(verdict)

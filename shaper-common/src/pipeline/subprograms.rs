@@ -24,7 +24,8 @@ macro_rules! with_subprograms {
             fn note_refusal(cpu; share: u32, status: u64) -> u32 = 0;
             fn enqueue(cpu; index: u32, spent_packets: i64, spent_bytes: i64) -> Verdict = Verdict::Pass;
             fn count_shared(cpu; packets: u32, bytes: u32) -> u32 = 0;
-            fn add_counts(; index: u32, id: u64, fate: u32, counts: u64) -> u32 = 0;
+            fn flush_drops(cpu; index: u32) -> u32 = 0;
+            fn count_in_detail(; index: u32, is_refused: u32, mark: u32, packets: u64, bytes: u64) -> u32 = 0;
         }
     };
 }

@@ -76,12 +76,13 @@ pub fn admit<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, key: Key) -> u32 {
             return NO_ENTRY;
         }
         cpu.admission.evictions += 1;
-        entry.account.status.set(0);
-        entry.usage.set(0);
-        entry.counts.iter().chain(&detail.carries).for_each(|word| word.set(0));
+        entry.status.set(0);
+        entry.recent.set(0);
+        detail.counts.as_flattened().iter().for_each(|word| word.set(0));
+        detail.usage.set(0);
         detail.penalty.set(0);
         detail.last_departure.set(0);
-    } else if Status(entry.account.status.get()).is_live() {
+    } else if Status(entry.status.get()).is_live() {
         return index;
     }
     detail.address.set(cpu.frame.packet.source);
@@ -136,7 +137,7 @@ fn weakest<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, set: u32, home_way: u32) 
 #[inline(always)]
 fn claim<'m>(memory: impl Memory<'m>, cpu: &Cpu, index: u32) -> u32 {
     let Some(entry) = memory.entry(index) else { return NEVER_EVICT };
-    let status = Status(entry.account.status.get());
+    let status = Status(entry.status.get());
     match status.is_banned() {
         true if ban::is_in_force(memory, &cpu.tick, index) => NEVER_EVICT,
         _ => status.claim(cpu.tick.now.stamp()),

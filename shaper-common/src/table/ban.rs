@@ -7,7 +7,7 @@
 use super::find::Found;
 use super::key::index_of;
 use crate::abi::bits::rolled;
-use crate::abi::{Account, Events, Memory, Nanos, Penalty, Rule, Status, Tick, WAYS};
+use crate::abi::{Entry, Events, Memory, Nanos, Penalty, Rule, Status, Tick, WAYS};
 
 /// Offences are timed in steps of 17 ms.
 const STEP_SHIFT: u32 = 24;
@@ -83,30 +83,29 @@ pub(super) fn is_in_force<'m>(memory: impl Memory<'m>, tick: &Tick, index: u32) 
 
 /// Makes a status say whether its source is banned. If the swap fails, a later frame tries again.
 #[inline(always)]
-pub(crate) fn mark(account: &Account, banned: bool) {
-    let status = Status(account.status.get());
+pub(crate) fn mark(entry: &Entry, banned: bool) {
+    let status = Status(entry.status.get());
     if status.is_banned() != banned {
-        account.status.replace(status.0, status.banned(banned).0);
+        entry.status.replace(status.0, status.banned(banned).0);
     }
 }
 
 /// Counts so many offences, and bans the source at the rule's limit.
 #[inline(always)]
-pub(crate) fn strike<'m>(
-    memory: impl Memory<'m>,
+pub(crate) fn strike<'m, M: Memory<'m>>(
     tick: &Tick,
     rule: &Rule,
-    Found { index, entry }: Found,
+    Found { memory, index, entry }: Found<'m, M>,
     offences: u64,
 ) -> Events {
     let Some(detail) = memory.detail(index) else { return Events::empty() };
     let seen = Penalty(detail.penalty.get());
     if tick.now < seen.banned_until() {
-        mark(&entry.account, true);
+        mark(entry, true);
         return Events::empty();
     }
     // The batches' own clock wraps in half a minute, so an earlier episode is forgotten outright.
-    let earlier = if Status(entry.account.status.get()).is_clean() { Penalty::NONE } else { seen };
+    let earlier = if Status(entry.status.get()).is_clean() { Penalty::NONE } else { seen };
     let aged = earlier.aged(tick.now.0 >> STEP_SHIFT);
     if aged.offences() + offences < rule.ban_after.into() {
         if aged == seen || !detail.penalty.replace(seen.0, aged.0 + offences) {
@@ -120,7 +119,7 @@ pub(crate) fn strike<'m>(
     if !detail.penalty.replace(seen.0, Penalty::ban(tick.now.plus(rule.ban_for_ns)).0) {
         return Events::empty();
     }
-    mark(&entry.account, true);
+    mark(entry, true);
     Events::BANNED
 }
 

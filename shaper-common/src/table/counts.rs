@@ -1,61 +1,84 @@
-//! A source's counts. Packets and bytes share a word, so that counting a frame is one addition.
+//! A source's counts.
 //!
-//! Whoever finds either half of the word half full carries that on to the source's details. The rest
-//! leaves room for the frames of other CPUs in the meantime.
+//! Whoever finds a field of the recent ones half full first moves them all on to the source's details.
+//! The other half leaves room for a frame from each of 256 CPUs in the meantime.
 
-use crate::abi::{Detail, Entry, Size, Word};
+use crate::abi::{Detail, DropMark, Entry, Fate, RecentCounts, SOURCE_FATES, Size};
 
-/// What one carry stands for.
-const HALF: Size = [Entry::PACKETS.max() / 2 + 1, Entry::BYTES.max() / 2 + 1];
-const HALF_FULL: u64 = Entry::PACKETS.top_bit() | Entry::BYTES.top_bit();
+impl RecentCounts {
+    const HALF_FULL: u64 = Self::PASSED_PACKETS.top_bit()
+        | Self::PASSED_BYTES.top_bit()
+        | Self::REFUSED_PACKETS.top_bit()
+        | Self::REFUSED_BYTES.top_bit();
+    /// A frame of more bytes goes straight to the details. A merged one of fewer has few segments.
+    const LARGEST: u64 = 2048;
 
-#[inline(always)]
-pub(crate) const fn pack([packets, bytes]: Size) -> u64 {
-    packets + Entry::BYTES.of(bytes)
-}
-
-#[inline(always)]
-pub(crate) const fn needs_carry(counts: u64) -> bool {
-    counts & HALF_FULL != 0
-}
-
-/// The carries that `counts` holds.
-#[inline(always)]
-fn carries_in(counts: u64) -> u64 {
-    Detail::PACKET_CARRIES.of((counts & Entry::PACKETS.top_bit() != 0).into())
-        | Detail::BYTE_CARRIES.of((counts & Entry::BYTES.top_bit() != 0).into())
-}
-
-pub const fn unpack(counts: u64, carries: u64) -> Size {
-    [
-        Entry::PACKETS.get(counts) + Detail::PACKET_CARRIES.get(carries) * HALF[0],
-        Entry::BYTES
-            .get(counts)
-            .wrapping_add(Detail::BYTE_CARRIES.get(carries).wrapping_mul(HALF[1])),
-    ]
-}
-
-/// Adds packed counts of any size, and carries what is due.
-#[inline(always)]
-pub fn add(counts: &Word, carries: &Word, amount: u64) {
-    let mut due = carries_in(amount);
-    let amount = amount & !HALF_FULL;
-    if needs_carry(counts.add(amount).wrapping_add(amount)) {
-        let all = counts.take();
-        counts.add(all & !HALF_FULL);
-        due += carries_in(all);
+    /// No counts yet, for a rule whose drops have this mark.
+    #[inline(always)]
+    const fn empty(mark: DropMark) -> u64 {
+        Self::SPARED.of(mark.0 as u64)
     }
-    if due != 0 {
-        carries.add(due);
+
+    /// By [`Fate`].
+    #[inline(always)]
+    pub const fn unpack(self) -> [Size; SOURCE_FATES] {
+        let passed = [Self::PASSED_PACKETS.get(self.0), Self::PASSED_BYTES.get(self.0)];
+        let refused = [Self::REFUSED_PACKETS.get(self.0), Self::REFUSED_BYTES.get(self.0)];
+        if Self::SPARED.is_set(self.0) {
+            [passed, [0; 2], refused]
+        } else {
+            [passed, refused, [0; 2]]
+        }
     }
 }
 
-/// Adds counts that may be too large to pack.
-pub fn add_size(counts: &Word, carries: &Word, [packets, bytes]: Size) {
-    carries.add(
-        Detail::PACKET_CARRIES.of(packets / HALF[0]) | Detail::BYTE_CARRIES.of(bytes / HALF[1]),
-    );
-    add(counts, carries, pack([packets % HALF[0], bytes % HALF[1]]));
+impl Entry {
+    /// Counts a frame, and says whether it could. If not, [`Self::make_room`] is due, and the frame
+    /// goes to the details.
+    #[inline(always)]
+    pub(crate) fn count(&self, is_refused: bool, mark: DropMark, [packets, bytes]: Size) -> bool {
+        let (packet, byte, obstacles) = match is_refused {
+            false => (RecentCounts::PASSED_PACKETS, RecentCounts::PASSED_BYTES, self.recent.get()),
+            true => (
+                RecentCounts::REFUSED_PACKETS,
+                RecentCounts::REFUSED_BYTES,
+                self.recent.get() ^ RecentCounts::empty(mark),
+            ),
+        };
+        let mask = RecentCounts::HALF_FULL | RecentCounts::SPARED.of(is_refused.into());
+        let has_room = obstacles & mask == 0 && bytes <= RecentCounts::LARGEST;
+        if has_room {
+            self.recent.raise(packets * packet.of(1) + bytes * byte.of(1));
+        }
+        has_room
+    }
+
+    #[inline(always)]
+    pub(crate) fn make_room(&self, detail: &Detail, mark: DropMark) {
+        let empty = RecentCounts::empty(mark);
+        if self.recent.get() != empty {
+            let recent = RecentCounts(self.recent.swap(empty));
+            let refusal =
+                if RecentCounts::SPARED.is_set(recent.0) { Fate::WouldDrop } else { Fate::Dropped };
+            let [passed, refused, _] =
+                RecentCounts(RecentCounts::SPARED.with(recent.0, 0)).unpack();
+            detail.count(Fate::Passed, passed);
+            detail.count(refusal, refused);
+        }
+    }
+}
+
+impl Detail {
+    #[inline(always)]
+    pub fn count(&self, fate: Fate, size: Size) {
+        let [packets, bytes] = match fate {
+            Fate::Passed | Fate::Delayed => &self.counts[Fate::Passed as usize],
+            Fate::Dropped => &self.counts[Fate::Dropped as usize],
+            Fate::WouldDrop => &self.counts[Fate::WouldDrop as usize],
+        };
+        packets.raise(size[0]);
+        bytes.raise(size[1]);
+    }
 }
 
 #[cfg(test)]
@@ -64,16 +87,28 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::abi::Stamp;
 
     proptest! {
         #[test]
-        fn no_count_is_lost_in_a_carry(
-            sizes in prop::collection::vec([0..1u64 << 24, 0..1u64 << 40], 1..40),
+        fn no_count_is_lost_or_misfiled_as_monitor_mode_comes_and_goes(
+            runs in prop::collection::vec((any::<[bool; 2]>(), [1..40u64, 1..2500u64], 1..400u64), 1..20),
         ) {
-            let (counts, carries) = (Word::zeroed(), Word::zeroed());
-            sizes.iter().for_each(|&size| add(&counts, &carries, pack(size)));
-            let sums = [0, 1].map(|unit| sizes.iter().map(|size| size[unit]).sum::<u64>());
-            prop_assert_eq!(unpack(counts.get(), carries.get()), sums);
+            let (entry, detail, mut sums) = (Entry::zeroed(), Detail::zeroed(), [[0; 2]; SOURCE_FATES]);
+            for ([is_refused, is_spared], size, frames) in runs {
+                let mark = DropMark::new(Stamp(frames), is_spared);
+                let fate = if is_refused { mark.fate() } else { Fate::Passed };
+                for _ in 0..frames {
+                    if !entry.count(is_refused, mark, size) {
+                        entry.make_room(&detail, mark);
+                        detail.count(fate, size);
+                    }
+                }
+                (0..2).for_each(|unit| sums[fate as usize][unit] += frames * size[unit]);
+            }
+            let recent = RecentCounts(entry.recent.get()).unpack();
+            let counted = [0, 1, 2].map(|fate| [0, 1].map(|unit| recent[fate][unit] + detail.counts[fate][unit].get()));
+            prop_assert_eq!(counted, sums);
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Looks for a source, reading as little as it can.
 
 use super::key::{Key, index_of};
-use crate::abi::{Entry, Memory, Tags, Tick, WAYS, Word};
+use crate::abi::{Detail, Entry, Memory, Tags, Tick, Unit, WAYS, Word};
+use crate::limit::Account;
 
 /// In place of an entry's index.
 pub const NO_ENTRY: u32 = u32::MAX;
@@ -49,14 +50,44 @@ impl Tags {
     }
 }
 
+/// An entry, and the way to its details.
 #[derive(Clone, Copy)]
-pub struct Found<'m> {
+pub struct Found<'m, M> {
+    pub memory: M,
     pub index: u32,
     pub entry: &'m Entry,
 }
 
-pub enum Lookup<'m> {
-    Found(Found<'m>),
+impl<'m, M: Memory<'m>> Found<'m, M> {
+    #[inline(always)]
+    pub fn at(memory: M, index: u32) -> Option<Self> {
+        memory.entry(index).map(|entry| Self { memory, index, entry })
+    }
+
+    #[inline(always)]
+    pub fn detail(&self) -> Option<&'m Detail> {
+        self.memory.detail(self.index)
+    }
+}
+
+impl<'m, M: Memory<'m>> Account for Found<'m, M> {
+    #[inline(always)]
+    fn status(&self) -> &Word {
+        &self.entry.status
+    }
+
+    #[inline(always)]
+    fn word(&self, unit: usize) -> Option<&Word> {
+        if unit == Unit::Packets as usize {
+            Some(&self.entry.packets)
+        } else {
+            Some(&self.detail()?.bytes)
+        }
+    }
+}
+
+pub enum Lookup<'m, M> {
+    Found(Found<'m, M>),
     /// It is not there, and its set is full.
     Crowded,
     /// It takes [`super::admit::admit`] to find or make its entry.
@@ -66,15 +97,10 @@ pub enum Lookup<'m> {
 /// While nearly all sources are in their home way, the tags are one more line to fetch for nothing.
 /// In a flood of unknown ones they spare the fetch of an entry, which is further away.
 #[inline(always)]
-pub fn find<'m>(memory: impl Memory<'m>, tick: &mut Tick, key: Key) -> Lookup<'m> {
+pub fn find<'m, M: Memory<'m>>(memory: M, tick: &mut Tick, key: Key) -> Lookup<'m, M> {
     let set = key.set(&tick.table);
-    let in_way = |way| {
-        let index = index_of(set, way);
-        memory
-            .entry(index)
-            .filter(|entry| entry.id.get() == key.id)
-            .map(|entry| Found { index, entry })
-    };
+    let in_way =
+        |way| Found::at(memory, index_of(set, way)).filter(|found| found.entry.id.get() == key.id);
     if tick.reads_tags_first == 0
         && let Some(found) = in_way(key.home_way())
     {

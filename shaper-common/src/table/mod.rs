@@ -8,7 +8,7 @@
 
 pub mod admit;
 pub mod ban;
-pub mod counts;
+mod counts;
 mod find;
 mod key;
 pub(crate) mod refresh;

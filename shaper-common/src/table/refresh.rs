@@ -1,6 +1,7 @@
 //! Brings an account up to date at its first frame in a stamp, or after its rule has changed.
 
-use crate::abi::{Account, CachedRule, Conditions, Rule, Scope, Stamp, Status};
+use crate::abi::{CachedRule, Conditions, Rule, Scope, Stamp, Status};
+use crate::limit::Account;
 
 /// Frames that were under way during a commit still run under a rule this much older.
 const REVISIONS_IN_FLIGHT: u8 = 2;
@@ -11,7 +12,12 @@ const LAPSED: u32 = u32::MAX;
 
 /// Refreshes an account of one of the rule's scopes, and returns the stamps for which it was idle.
 #[inline(never)]
-pub(crate) fn refresh(account: &Account, rule: &Rule, cached: &CachedRule, scope: Scope) -> u64 {
+pub(crate) fn refresh(
+    account: &impl Account,
+    rule: &Rule,
+    cached: &CachedRule,
+    scope: Scope,
+) -> u64 {
     let scope_index = crate::abi::bits::opaque(scope as u64) as usize;
     let (Some(limits), Some(cached_limits)) =
         (rule.limits.get(scope_index), cached.limits.get(scope_index))
@@ -20,8 +26,15 @@ pub(crate) fn refresh(account: &Account, rule: &Rule, cached: &CachedRule, scope
     };
     // The words are read first, and charged only under a current status. So if the status is still
     // stale, swapping these values out cannot erase another CPU's charge.
-    let words = [account.words[0].get(), account.words[1].get()];
-    let (status, now) = (Status(account.status.get()), Stamp(cached.current.seen().into()));
+    let read = |unit: usize| {
+        if limits[unit].is_active == 0 {
+            0
+        } else {
+            account.word(unit).map_or(0, |word| word.get())
+        }
+    };
+    let words = [read(0), read(1)];
+    let (status, now) = (Status(account.status().get()), Stamp(cached.current.seen().into()));
     let (idle, revisions) = (status.idle(now), status.revisions_behind(rule.revision));
     if status.is_live() && idle == 0 && revisions.wrapping_neg() <= REVISIONS_IN_FLIGHT {
         return 0;
@@ -30,12 +43,14 @@ pub(crate) fn refresh(account: &Account, rule: &Rule, cached: &CachedRule, scope
         let is_known = status.is_live() && idle < limit.rest.into();
         let missed = if is_known { revisions.into() } else { LAPSED };
         let settled = limit.settle(&cached_limits[unit], cached.subwindow, words[unit], missed);
-        if settled != words[unit] {
-            account.words[unit].replace(words[unit], settled);
+        if settled != words[unit]
+            && let Some(word) = account.word(unit)
+        {
+            word.replace(words[unit], settled);
         }
     }
     // Sources earn their standing with no total too, for the one that is set in mid-flood.
     let calm = scope == Scope::Source && cached.conditions.contains(Conditions::CALM);
     let visited = status.visited(rule.revision, rule.refill_log2, now, calm);
-    if account.status.replace(status.0, visited.0) { idle } else { 0 }
+    if account.status().replace(status.0, visited.0) { idle } else { 0 }
 }

@@ -1,7 +1,7 @@
 //! How a source earns and loses its standing, and its claim to an entry.
 
 use crate::abi::bits::Field;
-use crate::abi::{Account, Stamp, Standing, Status};
+use crate::abi::{Entry, Stamp, Standing, Status};
 
 const SEEN: Field = Status::SEEN;
 const REVISION: Field = Status::REVISION;
@@ -179,7 +179,7 @@ impl Status {
     }
 }
 
-impl Account {
+impl Entry {
     /// Records that a frame was over the rate, and says whether that starts a new episode.
     #[inline(always)]
     pub(crate) fn note_offence(&self) -> bool {

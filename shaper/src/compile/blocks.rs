@@ -4,7 +4,7 @@ use std::array;
 
 use bytemuck::{Pod, Zeroable, must_cast};
 use shaper_common::abi::{
-    BITS_IN_BLOCK, Block, IPV4_FANOUT, IPV6_FANOUT, Ipv4Node, Ipv6Node, PrefixFilter, Trees,
+    Block, IPV4_FANOUT, IPV6_FANOUT, Ipv4Node, Ipv6Node, PrefixFilter, Trees,
 };
 
 use super::ranges::Ranges;
@@ -41,9 +41,9 @@ impl BlockArray {
     pub fn push_trees(&mut self, ranges: Ranges<u32>) -> Trees {
         let mut trees = Trees { filter: self.push_all(&filter(&ranges).0), ..Trees::zeroed() };
         let [ipv4, ipv6] = ranges;
-        if ipv4.len() > IPV4_FANOUT {
-            trees.summary_bits =
-                (ipv4.len().ilog2() + 4).clamp(BITS_IN_BLOCK.ilog2(), MAX_SUMMARY_BITS);
+        let bits = (ipv4.len().ilog2() + 4).min(MAX_SUMMARY_BITS);
+        if bits > PrefixFilter::IPV4_BITS {
+            trees.summary_bits = bits;
             trees.summary = self.push_all(&summary(&ipv4, trees.summary_bits));
         }
         trees.roots[0] = self.push_tree(ipv4, IPV4_FANOUT, |entries| {
@@ -105,14 +105,14 @@ fn summary(ranges: &Level, bits: u32) -> Vec<u64> {
 }
 
 fn filter([ipv4, ipv6]: &Ranges<u32>) -> PrefixFilter {
-    const BITS_OF_A_FAMILY: usize = 1 << 16;
+    const IPV6_GROUPS: usize = 1 << PrefixFilter::IPV6_BITS;
     let mut filter = PrefixFilter::zeroed();
-    let (for_ipv4, for_ipv6) = filter.0.split_at_mut(BITS_OF_A_FAMILY / 64);
-    for_ipv4.copy_from_slice(&summary(ipv4, 16));
+    let (for_ipv4, for_ipv6) = filter.0.split_at_mut((1 << PrefixFilter::IPV4_BITS) / 64);
+    for_ipv4.copy_from_slice(&summary(ipv4, PrefixFilter::IPV4_BITS));
     // So many /32s can reach every bit, which also bounds the work.
     let mut starts = valued(ipv6, u128::MAX).flat_map(|[a, b]| (a >> 96) as u32..=(b >> 96) as u32);
-    for start in starts.by_ref().take(16 * BITS_OF_A_FAMILY) {
-        let bit = PrefixFilter::bit(start, true) % BITS_OF_A_FAMILY;
+    for start in starts.by_ref().take(16 * IPV6_GROUPS) {
+        let bit = PrefixFilter::bit(start, true) % IPV6_GROUPS;
         for_ipv6[bit / 64] |= 1 << (bit % 64);
     }
     if starts.next().is_some() {

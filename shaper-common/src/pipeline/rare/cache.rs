@@ -1,8 +1,9 @@
 //! Fills the tick cache, and reads the policy behind it.
 
 use crate::abi::{
-    ActiveSlot, CACHED_RULES, CachedRule, Conditions, Cpu, Events, Memory, Mode, Nanos, Observers,
-    RULES_COUNTED_PER_CPU, Rule, RuleFlags, Scope, Share, Status, StoredMode, Tick, Unit,
+    ActiveSlot, CACHED_RULES, CachedRule, Conditions, Cpu, DropMark, Events, Memory, Mode, Nanos,
+    Observers, RULES_COUNTED_PER_CPU, Rule, RuleFlags, Scope, Share, Status, StoredMode, Tick,
+    Unit,
 };
 use crate::classify::by_address;
 use crate::limit::Draw;
@@ -47,6 +48,7 @@ pub fn load_rule<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
     (cached.key, cached.flags, cached.grouping) = (key, rule.flags, rule.grouping);
     cached.conditions = hooks_for(rule, mode) | Conditions::CALM;
     cached.current = Status::current(rule.revision, now.stamp());
+    cached.drop_mark = DropMark::new(now.stamp(), rule.flags.contains(RuleFlags::MONITOR));
     cached.reset_standings();
     let is_usual = cached.conditions.contains(Conditions::DECIDED_IN_XDP)
         && !observers.contains(Observers::CAPTURE)
@@ -56,8 +58,8 @@ pub fn load_rule<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
     if rule.flags.contains(RuleFlags::TOTAL)
         && let Some(state) = memory.rule_state(id)
     {
-        if !Status(state.total.account.status.get()).is(cached.current) {
-            refresh(&state.total.account, rule, cached, Scope::Total);
+        if !Status(state.total.status.get()).is(cached.current) {
+            refresh(&&state.total, rule, cached, Scope::Total);
         }
         state.total.assess(cached, now.stamp());
     }
@@ -109,7 +111,7 @@ pub fn note_refusal<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, share: u32, stat
     if size[Unit::Packets as usize] == 1 {
         let packets = &rule.limits[Scope::Total as usize][Unit::Packets as usize];
         let lacks_bytes =
-            packets.fits(&total.account.words[0], 1, &Draw { share, ..Draw::of(size) });
+            packets.fits(total, Unit::Packets as usize, &Draw { share, ..Draw::of(size) });
         let above =
             if lacks_bytes { (size[Unit::Bytes as usize] as u32).wrapping_sub(1) } else { 0 };
         for standing in &mut rule.standings {

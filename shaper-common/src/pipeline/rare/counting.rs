@@ -1,28 +1,43 @@
 //! The counts that do not fit where most go.
 
-use crate::abi::{Counter, Cpu, Memory};
-use crate::table::counts;
+use crate::abi::{CACHED_DROPS, Counter, Cpu, DropMark, Fate, Memory};
 
 /// Counts the frame, at these two counters, for a rule that has none on each CPU.
 #[inline(always)]
 pub fn count_shared<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, packets: u32, bytes: u32) -> u32 {
     if let Some(state) = memory.rule_state(cpu.frame.rule) {
-        state.counters[packets as usize % Counter::COUNT].add(cpu.frame.size[0]);
-        state.counters[bytes as usize % Counter::COUNT].add(cpu.frame.size[1]);
+        state.counters[packets as usize % Counter::COUNT].raise(cpu.frame.size[0]);
+        state.counters[bytes as usize % Counter::COUNT].raise(cpu.frame.size[1]);
     }
     0
 }
 
-/// Adds packed counts to an entry that still has this id, and carries what is due.
+/// Adds the pending drops that lie in the place of the entry at `index` to their own source.
 #[inline(always)]
-pub fn add_counts<'m>(memory: impl Memory<'m>, index: u32, id: u64, fate: u32, amount: u64) -> u32 {
-    let fate = u64::from(fate);
-    if let (Some(entry), Some(detail)) = (memory.entry(index), memory.detail(index))
-        && entry.id.get() == id
-        && let Some((low, carries)) =
-            entry.counts.iter().zip(&detail.carries).nth(crate::abi::bits::opaque(fate) as usize)
+pub fn flush_drops<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) -> u32 {
+    let pending = &cpu.drops[index as usize % CACHED_DROPS];
+    if let (Some(entry), Some(detail)) = (memory.entry(pending.index), memory.detail(pending.index))
+        && entry.id.get() == pending.id
     {
-        counts::add(low, carries, amount);
+        detail.count(pending.mark.fate(), pending.size);
+    }
+    0
+}
+
+/// Counts a frame that its source's recent counts have no room for.
+#[inline(always)]
+pub fn count_in_detail<'m>(
+    memory: impl Memory<'m>,
+    index: u32,
+    is_refused: u32,
+    mark: u32,
+    packets: u64,
+    bytes: u64,
+) -> u32 {
+    if let (Some(entry), Some(detail)) = (memory.entry(index), memory.detail(index)) {
+        entry.make_room(detail, DropMark(mark));
+        let fate = if is_refused != 0 { DropMark(mark).fate() } else { Fate::Passed };
+        detail.count(fate, [packets, bytes]);
     }
     0
 }

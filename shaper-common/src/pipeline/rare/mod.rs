@@ -7,6 +7,6 @@ mod queue;
 mod sources;
 
 pub use cache::{begin_tick, load_rule, match_address, note_refusal};
-pub use counting::{add_counts, count_shared};
+pub use counting::{count_in_detail, count_shared, flush_drops};
 pub use queue::enqueue;
 pub use sources::{admit, note_offence, refresh_source, refresh_subnet, refund};

@@ -1,7 +1,7 @@
 //! Makes entries, and writes to their status.
 
 use crate::abi::{Cpu, Events, Memory, RuleFlags, Scope, Status};
-use crate::limit::{self, total, window};
+use crate::limit::{self, Account, total, window};
 use crate::table::refresh::refresh;
 use crate::table::{self, Found, Key, ban};
 
@@ -23,25 +23,31 @@ pub fn admit<'m>(
 #[inline(always)]
 pub fn refresh_source<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) -> u32 {
     let id = cpu.frame.rule;
-    let (Some(rule), Some(entry)) = (memory.rule(cpu.tick.rules, id), memory.entry(index)) else {
+    let (Some(rule), Some(found)) = (memory.rule(cpu.tick.rules, id), Found::at(memory, index))
+    else {
         return 0;
     };
-    let idle = refresh(&entry.account, rule, cpu.rule(id), Scope::Source);
-    if rule.flags.contains(RuleFlags::TOTAL) {
-        entry.usage.set(total::faded(entry.usage.get(), idle));
-        if Status(entry.account.status.get()).is_established()
-            && let Some(state) = memory.rule_state(id)
-        {
-            state.total.established_frame.note(cpu.tick.now.stamp());
-        }
+    let idle = refresh(&found, rule, cpu.rule(id), Scope::Source);
+    if rule.flags.contains(RuleFlags::TOTAL)
+        && Status(found.entry.status.get()).is_established()
+        && let (Some(state), Some(detail)) = (memory.rule_state(id), found.detail())
+    {
+        state.total.established_frame.note(cpu.tick.now.stamp());
+        detail.usage.set(total::faded(detail.usage.get(), idle));
     }
     if rule.flags.contains(RuleFlags::WINDOW)
         && let Some(detail) = memory.detail(index)
     {
         for (unit, limit) in rule.limits[Scope::Source as usize].iter().enumerate() {
-            if limit.is_active != 0 {
-                let (word, history) = (&entry.account.words[unit], &detail.histories[unit]);
-                window::advance(&rule.window, word, history, cpu.rule(id).subwindow);
+            if limit.is_active != 0
+                && let Some(word) = found.word(unit)
+            {
+                window::advance(
+                    &rule.window,
+                    word,
+                    &detail.histories[unit],
+                    cpu.rule(id).subwindow,
+                );
             }
         }
     }
@@ -51,8 +57,8 @@ pub fn refresh_source<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) ->
 #[inline(always)]
 pub fn refresh_subnet<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) -> u32 {
     let id = cpu.frame.rule;
-    if let (Some(rule), Some(entry)) = (memory.rule(cpu.tick.rules, id), memory.entry(index)) {
-        refresh(&entry.account, rule, cpu.rule(id), Scope::Subnet);
+    if let (Some(rule), Some(found)) = (memory.rule(cpu.tick.rules, id), Found::at(memory, index)) {
+        refresh(&found, rule, cpu.rule(id), Scope::Subnet);
     }
     0
 }
@@ -61,18 +67,19 @@ pub fn refresh_subnet<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) ->
 #[inline(always)]
 pub fn note_offence<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) -> u32 {
     let id = cpu.frame.rule;
-    let (Some(rule), Some(entry)) = (memory.rule(cpu.tick.rules, id), memory.entry(index)) else {
+    let (Some(rule), Some(found)) = (memory.rule(cpu.tick.rules, id), Found::at(memory, index))
+    else {
         return 0;
     };
     // An established source's status may lag, and the offence is of now.
-    if !Status(entry.account.status.get()).is_fresh(cpu.rule(id).current) {
-        refresh(&entry.account, rule, cpu.rule(id), Scope::Source);
+    if !Status(found.entry.status.get()).is_fresh(cpu.rule(id).current) {
+        refresh(&found, rule, cpu.rule(id), Scope::Source);
     }
     let mut events = Events::empty();
     if rule.flags.contains(RuleFlags::BANS) {
-        events = ban::strike(memory, &cpu.tick, rule, Found { index, entry }, cpu.frame.size[0]);
+        events = ban::strike(&cpu.tick, rule, found, cpu.frame.size[0]);
     }
-    if entry.account.note_offence() && events != Events::BANNED {
+    if found.entry.note_offence() && events != Events::BANNED {
         events |= Events::LIMITED;
     }
     cpu.frame.events |= events;
@@ -82,9 +89,9 @@ pub fn note_offence<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) -> u
 /// Takes back the frame's charge to its source.
 #[inline(always)]
 pub fn refund<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) -> u32 {
-    if let Some(entry) = memory.entry(index) {
+    if let Some(found) = Found::at(memory, index) {
         let limits = &cpu.rule(cpu.frame.rule).limits[Scope::Source as usize];
-        limit::refund(limits, &entry.account, cpu.frame.size);
+        limit::refund(limits, found, cpu.frame.size);
     }
     0
 }

@@ -2,10 +2,10 @@
 
 use bytemuck::{Zeroable, must_cast_ref};
 use shaper_common::abi::{
-    Block, Cpu, Detail, Entry, Head, Memory, Nanos, Packet, PacketFlags, PolicySlot, Rule, RuleId,
-    RuleState, TableShape, Tags,
+    Block, Cpu, Detail, Entry, Fate, Head, Memory, Nanos, Packet, PacketFlags, PolicySlot, Rule,
+    RuleId, RuleState, TableShape, Tags,
 };
-use shaper_common::table::{admit, counts};
+use shaper_common::table::admit;
 
 use crate::table::{Pending, Table, Tracked};
 
@@ -34,9 +34,9 @@ impl<'a> Migration<'a> {
             self.to.entries.write(to, &self.from.entries.read_bytes(from, size_of::<Entry>()));
             self.to.details.write(to, &self.from.details.read_bytes(from, size_of::<Detail>()));
             // The CPUs' pending drops name the old index, and will be thrown away.
-            for (fate, &size) in pending.get(&old.index).into_iter().flatten().enumerate() {
-                if from != to {
-                    counts::add_size(&new.entry.counts[fate], &new.detail.carries[fate], size);
+            if let Some(sizes) = pending.get(&old.index).filter(|_| from != to) {
+                for fate in [Fate::Dropped, Fate::WouldDrop] {
+                    new.detail.count(fate, sizes[fate as usize]);
                 }
             }
         }
