@@ -119,7 +119,7 @@ impl Status {
 }
 
 /// A source's rank when its rule's total is reached.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Standing {
     /// Unknown, just arrived, or over its own rate.
     New,
@@ -127,6 +127,12 @@ pub enum Standing {
     Returning,
     /// It was getting through, within its rate, while the total was not being reached.
     Established,
+}
+
+impl Standing {
+    pub const fn name(self) -> &'static str {
+        ["new", "returning", "established"][self as usize]
+    }
 }
 
 /// A source's recent offences, or its ban.

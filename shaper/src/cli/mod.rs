@@ -27,6 +27,7 @@ mod show;
 mod stats;
 mod trial;
 mod unban;
+mod why;
 
 use std::process::ExitCode;
 
@@ -64,6 +65,7 @@ enum Command {
     Confirm(trial::Confirm),
     Show(show::Show),
     Stats(stats::Stats),
+    Why(why::Why),
     /// Watch traffic, rules and sources live
     Top(flags::Interface),
     /// Follow events: a source starts being limited, is banned, or a total is reached
@@ -94,6 +96,7 @@ impl Command {
             Self::Confirm(command) => command.run().map(Answer::tell),
             Self::Show(command) => command.run(),
             Self::Stats(command) => command.run(),
+            Self::Why(command) => command.run(),
             Self::Top(interface) => crate::top::run(&interface.name),
             Self::Log(interface) => log::run(&interface.name),
             Self::Capture(command) => command.run(),

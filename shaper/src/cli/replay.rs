@@ -7,8 +7,8 @@ use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::flags::{PolicyFlags, ReportFlags};
-use crate::policy::name_of;
 use crate::policy::prefix::{Prefixes, from_words};
+use crate::policy::{Rule, counted, name_of};
 use crate::replay::plot::Plot;
 use crate::replay::suggest::Peaks;
 use crate::replay::verdicts::Verdicts;
@@ -51,18 +51,25 @@ impl Replay {
             self.verdicts.then(|| Verdicts::new(BufWriter::new(stdout().lock()))).transpose()?;
         let (mut peaks, mut plot) =
             (self.suggest.then(Peaks::default), self.plot.as_ref().map(|_| Plot::default()));
-        let mut number = 0;
+        let (mut number, mut merged) = (0, 0);
         read_capture(input, |record| {
             number += 1;
             if !local.is_empty() && is_from(&local, &record) {
                 return Ok(());
             }
-            let judged = engine.judge(&record);
-            peaks.iter_mut().for_each(|peaks| peaks.note(&judged));
+            let (judged, segments) = (engine.judge(&record), record.segments());
+            merged += usize::from(segments.is_some());
+            peaks.iter_mut().for_each(|peaks| peaks.note(&judged, segments));
             plot.iter_mut().for_each(|plot| plot.note(&judged));
             Ok(verdicts.as_mut().map_or(Ok(()), |verdicts| verdicts.write(number, &judged))?)
         })
         .with_context(|| name.clone())?;
+        if merged > 0 && !self.suggest && policy.rules.values().any(Rule::is_limited) {
+            log::warn!(
+                "{} over 1,600 bytes: each counts as one packet here, but if it was merged, a live limit counts its segments; capture after `ethtool -K IFACE gro off lro off`",
+                counted(merged, "frame is", "frames are")
+            );
+        }
 
         if let Some((plot, path)) = plot.zip(self.plot.as_ref()) {
             let title = self.file.file_name().map_or(name, |file| name_of(file.as_ref()));

@@ -1,5 +1,8 @@
 //! The order in which rules take frames.
 
+use std::cmp::Reverse;
+use std::net::IpAddr;
+
 use ipnet::IpNet;
 use shaper_common::abi::{PacketFlags, RuleId};
 
@@ -45,4 +48,17 @@ pub fn ranked(rules: &Rules, id: impl Fn(&str) -> RuleId) -> Vec<Candidate<'_>> 
         (*name == DEFAULT, unnamed, rule.port.count(), rule.source_port.count())
     });
     ranked
+}
+
+/// The rules that can take a frame from `address`, in the order in which they are tried.
+pub fn rules_for(rules: &Rules, address: IpAddr) -> Vec<(&str, &Rule)> {
+    let longest = |candidate: &Candidate| {
+        let covering = candidate.sources().filter(|prefix| prefix.contains(&address));
+        covering.map(|prefix| prefix.prefix_len()).max()
+    };
+    let mut tried = ranked(rules, |_| RuleId::DEFAULT);
+    tried.retain(|candidate| longest(candidate).is_some());
+    tried.sort_by_cached_key(|candidate| Reverse(longest(candidate)));
+    let reached = tried.iter().position(Candidate::takes_all).map_or(tried.len(), |last| last + 1);
+    tried[..reached].iter().map(|candidate| (candidate.name, candidate.rule)).collect()
 }

@@ -13,4 +13,5 @@ mod rules;
 mod warnings;
 
 pub use blocks::BlockArray;
+pub use candidate::rules_for;
 pub use rules::{check, compile, features_of};

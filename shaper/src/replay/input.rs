@@ -1,17 +1,35 @@
 //! A captured frame, as the decision core takes it.
 
+use std::num::NonZeroU32;
+
 use bytemuck::Zeroable;
-use shaper_common::abi::{Packet, Size};
+use shaper_common::abi::{Packet, PacketFlags, Size};
 use shaper_common::packet::{Bytes, Framing, Kind};
-use shaper_common::pipeline::{Hook, Input, parse_fully};
+use shaper_common::pipeline::{Hook, Input, parse_fully, size_of_segments};
 
 use super::capture::Record;
+
+/// An Ethernet frame at the usual MTU.
+const FULL_FRAME: u32 = 1514;
+
+/// The same with room for tags, a checksum, or a capture's own link header.
+const LONGEST_FRAME: u32 = 1600;
 
 impl Record<'_> {
     /// None for a frame that is not IP.
     pub fn packet(&self) -> Option<Packet> {
         let mut packet = Packet::zeroed();
         (Input::parse_fully(self, &mut packet) != Kind::NotIp).then_some(packet)
+    }
+
+    /// The packets and bytes that an IP frame was on the wire, if it is too long to have been one.
+    /// A capture does not say how long the segments were, so they are taken to be full.
+    pub fn segments(&self) -> Option<Size> {
+        let packet = (self.length > LONGEST_FRAME).then(|| self.packet())??;
+        let has_ports = packet.flags.contains(PacketFlags::PORTS);
+        let headers = if has_ports { packet.header_length.into() } else { 0 };
+        let segment_size = NonZeroU32::new(FULL_FRAME.saturating_sub(headers))?;
+        Some(size_of_segments(&packet, self.length, segment_size, None))
     }
 }
 

@@ -9,7 +9,7 @@ use super::model::{BanReport, Report, RuleReport, SourceReport, TableReport, Tal
 use crate::compile::ids::RuleIds;
 use crate::policy::{BUILT_IN, DEFAULT, Rule, Rules};
 use crate::region::Region;
-use crate::table::Table;
+use crate::table::{Table, Tracked};
 
 /// All that a report is made from.
 pub struct Snapshot<'a> {
@@ -47,6 +47,11 @@ pub fn source_name(rule: Option<&Rule>, prefix: IpNet) -> IpNet {
 impl Snapshot<'_> {
     /// The report, with up to `top` sources.
     pub fn report(&self, top: usize) -> Report {
+        self.report_on(self.table.all(), top)
+    }
+
+    /// The same, with only these among its sources and bans.
+    pub fn report_on<'t>(&self, sources: impl Iterator<Item = Tracked<'t>>, top: usize) -> Report {
         let by_id: Vec<_> =
             (0..self.ids.used).map(|id| counters_of(RuleId(id), self.states, self.cpus)).collect();
         let names = self.rules.keys().map(String::as_str).filter(|name| *name != DEFAULT);
@@ -67,7 +72,7 @@ impl Snapshot<'_> {
             },
             ..Report::default()
         };
-        self.add_sources(&mut report, top);
+        self.add_sources(&mut report, sources, top);
         report
     }
 
@@ -89,10 +94,15 @@ impl Snapshot<'_> {
         }
     }
 
-    fn add_sources(&self, report: &mut Report, top: usize) {
+    fn add_sources<'t>(
+        &self,
+        report: &mut Report,
+        sources: impl Iterator<Item = Tracked<'t>>,
+        top: usize,
+    ) {
         let (owners, pending) = (self.ids.by_owner(), self.table.pending(self.cpus));
         let mut ranked = Vec::new();
-        for tracked in self.table.all() {
+        for tracked in sources {
             let is_banned = tracked.is_banned(self.now);
             let owner = (is_banned || top > 0).then(|| owners.get(&tracked.entry.owner()));
             let Some(&(name, identity)) = owner.flatten() else { continue };
@@ -107,7 +117,13 @@ impl Snapshot<'_> {
             // Neighbours are worth a line only if their discovery is being limited.
             if identity.id() != RuleId::LINK || refused > 0 {
                 let rank = (Reverse(refused), Reverse(passed.packets + dropped.packets));
-                ranked.push((rank, source, name, [passed, dropped, would_drop]));
+                ranked.push((
+                    rank,
+                    source,
+                    name,
+                    [passed, dropped, would_drop],
+                    tracked.status().standing(),
+                ));
             }
         }
         if ranked.len() > top {
@@ -117,12 +133,13 @@ impl Snapshot<'_> {
         ranked.sort_unstable();
         report.sources = ranked
             .into_iter()
-            .map(|(_, source, rule, [passed, dropped, would_drop])| SourceReport {
+            .map(|(_, source, rule, [passed, dropped, would_drop], standing)| SourceReport {
                 source,
                 rule: rule.into(),
                 passed,
                 dropped,
                 would_drop,
+                standing,
             })
             .collect();
         report

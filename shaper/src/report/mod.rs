@@ -7,4 +7,4 @@ mod model;
 pub mod text;
 
 pub use collect::{Snapshot, counters_of, source_name, state_of};
-pub use model::{Counts, QueueReport, Report, SourceReport, Tally, seconds};
+pub use model::{BanReport, Counts, QueueReport, Report, SourceReport, Tally, seconds};

@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
-use shaper_common::abi::{Counter, Counters, Fate, RuleId, Unit, Verdict};
+use shaper_common::abi::{Counter, Counters, Fate, RuleId, Standing, Unit, Verdict};
 
 use crate::policy::prefix::Shown;
 
@@ -93,6 +93,8 @@ pub struct SourceReport {
     pub passed: Tally,
     pub dropped: Tally,
     pub would_drop: Tally,
+    #[serde(skip)]
+    pub standing: Standing,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -11,7 +11,7 @@ use pcap_file::pcapng::blocks::interface_description::InterfaceDescriptionBlock;
 use pcap_file::pcapng::blocks::simple_packet::SimplePacketBlock;
 use serde_json::Value;
 
-use crate::support::frames::{pcap, plain, udp};
+use crate::support::frames::{ACK, pcap, plain, tcp, udp};
 use crate::support::*;
 
 /// Thirty sources at up to 20 pps, and one that floods for two seconds.
@@ -108,6 +108,23 @@ fn a_suggestion_limits_the_flood_and_nobody_else() {
         packets(&report)[1] > 5800
             && report["dropped"] == entry(&report["sources"], "source", OFFENDER)["dropped"]
     );
+}
+
+#[test]
+fn a_suggestion_from_merged_frames_passes_their_segments() {
+    let download = |frames: u64, payload: usize| {
+        let frame = tcp(443, 50_000, ACK).padded(20 + payload).from("198.51.100.1").ethernet();
+        pcap((0..frames).map(|index| (index * 2_000_000_000 / frames, frame.clone())))
+    };
+    let (merged, on_the_wire) = (download(100, 40 * 1460), download(4000, 1460));
+    let suggestion = feed("shaper replay - --suggest", &merged).ok();
+    assert_says(&suggestion, &["100 over-long frames", "4000 segments", "rate = \"5000pps\""]);
+    let folder = Folder::new();
+    let replay = format!("shaper replay - --json --config {}", folder.write("p.toml", suggestion));
+    assert_says(&feed(&replay, merged).err, &["100 frames are over 1,600 bytes"]);
+    let replayed = feed(&replay, on_the_wire);
+    assert_eq!(replayed.err, "");
+    assert_eq!(packets(&replayed.json()), [4000, 0]);
 }
 
 #[test]

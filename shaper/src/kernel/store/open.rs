@@ -267,6 +267,16 @@ impl Store {
 
     /// The counters, with up to `top` sources.
     pub fn report(&self, top: usize) -> Result<Report> {
+        self.report_by(|snapshot| snapshot.report(top))
+    }
+
+    /// The counters, with the sources that lie within any of `prefixes`, or around one.
+    pub fn report_within(&self, prefixes: &Prefixes) -> Result<Report> {
+        let sources = self.tracked_within(prefixes).into_iter();
+        self.report_by(|snapshot| snapshot.report_on(sources, usize::MAX))
+    }
+
+    fn report_by(&self, make: impl FnOnce(&Snapshot) -> Report) -> Result<Report> {
         let (StoredPolicy { rules, runtime, .. }, now) = (&*self.state.current, clock::now());
         let snapshot = Snapshot {
             rules,
@@ -278,10 +288,6 @@ impl Store {
         };
         let trial_ends_in =
             self.state.trial.as_ref().map(|trial| seconds(trial.deadline.0.saturating_sub(now.0)));
-        Ok(Report {
-            mode: self.mode().map_or("off", Mode::name),
-            trial_ends_in,
-            ..snapshot.report(top)
-        })
+        Ok(Report { mode: self.mode().map_or("off", Mode::name), trial_ends_in, ..make(&snapshot) })
     }
 }

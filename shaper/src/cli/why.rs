@@ -1,0 +1,200 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::IpAddr;
+
+use anyhow::Result;
+use clap::Args;
+use ipnet::IpNet;
+use serde::Serialize;
+
+use super::flags::Interface;
+use super::overlaps::{Cover, covers};
+use crate::compile::rules_for;
+use crate::kernel::{Attachment, clock};
+use crate::policy::lists::Action;
+use crate::policy::prefix::{Prefixes, Shown};
+use crate::policy::{Rule, describe};
+use crate::report::text::time_left;
+use crate::report::{BanReport, SourceReport, seconds};
+
+/// Say what happens to one address now, and how to free it
+#[derive(Args)]
+pub struct Why {
+    #[command(flatten)]
+    interface: Interface,
+    /// An IPv4 or IPv6 address
+    address: IpAddr,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum State {
+    Allowed,
+    Denied,
+    Banned,
+    Limited,
+    Unlimited,
+}
+
+#[derive(Serialize)]
+struct Explanation<'a> {
+    interface: &'a str,
+    address: IpAddr,
+    state: State,
+    lists: Vec<Listing>,
+    bans: Vec<BanReport>,
+    rules: Vec<Taker<'a>>,
+    sources: Vec<Account>,
+    /// The command that frees the address.
+    free: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Listing {
+    action: String,
+    /// Empty for the nameless list of commands, and null for the policy's own.
+    list: Option<String>,
+    entry: String,
+    expires_in: Option<f64>,
+    #[serde(skip)]
+    place: String,
+}
+
+#[derive(Serialize)]
+struct Taker<'a> {
+    name: &'a str,
+    fields: BTreeMap<&'static str, Vec<String>>,
+    total_reached: bool,
+    #[serde(skip)]
+    rule: &'a Rule,
+}
+
+#[derive(Serialize)]
+struct Account {
+    #[serde(flatten)]
+    counts: SourceReport,
+    standing: &'static str,
+}
+
+impl Why {
+    pub fn run(self) -> Result<()> {
+        let attachment = Attachment::open_deciding(&self.interface.name)?;
+        let explanation = explain(&attachment, self.address.to_canonical())?;
+        match self.json {
+            true => Ok(out!("{}\n", serde_json::to_string(&explanation)?)?),
+            false => Ok(out!("{explanation}")?),
+        }
+    }
+}
+
+fn explain(attachment: &Attachment, address: IpAddr) -> Result<Explanation<'_>> {
+    let (stored, now) = (attachment.current(), clock::now());
+    let host: Prefixes = [IpNet::from(address)].into_iter().collect();
+    let allowing = covers(stored, &host, Action::Allow)?;
+    let denying = covers(stored, &host, Action::Deny)?;
+    let report = attachment.store.report_within(&host)?;
+    let taker = |(name, rule): (_, _)| Taker {
+        name,
+        rule,
+        fields: Rule::fields(rule).map(|(key, texts)| (key.name(), texts)).collect(),
+        total_reached: report
+            .rules
+            .iter()
+            .any(|counted| counted.name == name && counted.total_reached == Some(true)),
+    };
+    let rules: Vec<_> = rules_for(&stored.rules, address).into_iter().map(taker).collect();
+    let state = match () {
+        () if attachment.store.mode().is_none() => State::Unlimited,
+        () if !allowing.is_empty() => State::Allowed,
+        () if !denying.is_empty() => State::Denied,
+        () if !report.bans.is_empty() => State::Banned,
+        () if rules.iter().any(|taker| taker.rule.is_limited()) => State::Limited,
+        () => State::Unlimited,
+    };
+    let link = &attachment.link;
+    let exempt = || format!("shaper allow {link} {address}");
+    let free = match (state, &denying[..]) {
+        (State::Allowed | State::Unlimited, _) => None,
+        (State::Banned, _) => Some(format!("shaper unban {link} {address}")),
+        (_, [only]) if report.bans.is_empty() => Some(removal(only, link).unwrap_or_else(exempt)),
+        _ => Some(exempt()),
+    };
+    let listing = |cover: Cover| Listing {
+        place: cover.place(),
+        action: cover.action.to_string(),
+        entry: Shown(cover.entry).to_string(),
+        expires_in: cover.until.map(|until| seconds(until.0.saturating_sub(now.0))),
+        list: cover.list,
+    };
+    let account = |counts: SourceReport| Account { standing: counts.standing.name(), counts };
+    Ok(Explanation {
+        interface: &link.name,
+        address,
+        state,
+        lists: allowing.into_iter().chain(denying).map(listing).collect(),
+        bans: report.bans,
+        rules,
+        sources: report.sources.into_iter().map(account).collect(),
+        free,
+    })
+}
+
+/// The command that removes an entry, if that frees no other address and no file brings it back.
+fn removal(cover: &Cover, link: impl fmt::Display) -> Option<String> {
+    let list = cover.list.as_deref()?;
+    let flag = if list.is_empty() { String::new() } else { format!(" --list {list}") };
+    (cover.entry.prefix_len() == cover.entry.max_prefix_len())
+        .then(|| format!("shaper deny {link} {}{flag} --remove", Shown(cover.entry)))
+}
+
+impl fmt::Display for Explanation<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let state = match self.state {
+            State::Allowed => "is allowed: no list, ban or limit holds it back",
+            State::Denied => "is denied: all its frames are dropped",
+            State::Banned => "is banned",
+            State::Limited => "passes within the limits below",
+            State::Unlimited => "meets no limit",
+        };
+        writeln!(f, "On {}, {} {state}.\n", self.interface.escape_debug(), self.address)?;
+        for Listing { entry, place, expires_in, .. } in &self.lists {
+            match expires_in {
+                Some(left) => writeln!(f, "{entry} is in {place} for {} more", time_left(*left))?,
+                None => writeln!(f, "{entry} is in {place} until it is removed")?,
+            }
+        }
+        for BanReport { source, rule, expires_in } in &self.bans {
+            let (source, left) = (Shown(*source), time_left(*expires_in));
+            writeln!(f, "{source} is banned by rule {rule} for {left} more")?;
+        }
+        for Account { counts, standing } in &self.sources {
+            let SourceReport { source, rule, passed, dropped, would_drop, .. } = counts;
+            let (source, passed, dropped) = (Shown(*source), passed.packets, dropped.packets);
+            write!(
+                f,
+                "{source} is {standing} under {rule}: {passed} packets passed, {dropped} dropped"
+            )?;
+            match would_drop.packets {
+                0 => writeln!(f)?,
+                spared => writeln!(f, ", {spared} would have been")?,
+            }
+        }
+        if self.sources.is_empty() {
+            writeln!(f, "No frame from it is on record, so its standing is new")?;
+        }
+        writeln!(f, "\nA frame that no list holds goes to the first of these that matches it:")?;
+        for Taker { name, rule, total_reached, .. } in &self.rules {
+            write!(f, "\n{}", describe(name, rule))?;
+            if *total_reached {
+                writeln!(f, "# its total is being reached: established sources come first")?;
+            }
+        }
+        match &self.free {
+            Some(command) => writeln!(f, "\nTo free it:\n  {command}"),
+            None => writeln!(f, "\nIt needs no freeing."),
+        }
+    }
+}
