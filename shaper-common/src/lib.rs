@@ -29,3 +29,10 @@ pub mod limit;
 pub mod packet;
 pub mod pipeline;
 pub mod table;
+
+/// Makes a property test try the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, cases: 2000, ..Default::default() }
+}

@@ -14,19 +14,26 @@ use crate::maps::{Maps, this_cpu};
 use crate::observe::observe;
 
 #[xdp(frags)]
+#[inline(always)]
 pub fn shaper_xdp(context: XdpContext) -> u32 {
     // SAFETY: this is the run's only call.
     let Some(cpu) = (unsafe { this_cpu() }) else { return XDP_PASS };
-    match decide(Maps, cpu, &Buffer(context.ctx), Attempt::First(Family::Ipv4)) {
-        Some(verdict) => action(verdict),
-        None if Buffer(context.ctx).linear().read(ETHERNET_LENGTH - 2) == Some(EtherType::IPV6) => {
-            match decide_ipv6(context.ctx, cpu) {
-                XDP_ABORTED => decide_xdp(context.ctx, cpu),
-                action => action,
-            }
-        }
-        None => decide_xdp(context.ctx, cpu),
+    let buffer = Buffer(context.ctx);
+    if let Some(verdict) = decide(Maps, cpu, &buffer, Attempt::First(Family::Ipv4)) {
+        return action(verdict);
     }
+    if buffer.linear().read(ETHERNET_LENGTH - 2) == Some(EtherType::IPV6) {
+        match decide_ipv6(context.ctx, cpu) {
+            XDP_ABORTED => {}
+            action => return action,
+        }
+    }
+    // Were this a call, its deep subprograms would come on top of two large stack frames.
+    let verdict = decide(Maps, cpu, &buffer, Attempt::Final).unwrap_or(Verdict::Pass);
+    if !cpu.tick.observers.is_empty() {
+        observe_xdp(context.ctx, cpu, verdict);
+    }
+    action(verdict)
 }
 
 #[inline(always)]
@@ -102,18 +109,6 @@ fn decide_ipv6(context: *mut xdp_md, cpu: *mut Cpu) -> u32 {
     // SAFETY: the only caller passes a reference.
     let Some(cpu) = (unsafe { cpu.as_mut() }) else { return XDP_PASS };
     decide(Maps, cpu, &Buffer(context), Attempt::First(Family::Ipv6)).map_or(XDP_ABORTED, action)
-}
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-fn decide_xdp(context: *mut xdp_md, cpu: *mut Cpu) -> u32 {
-    // SAFETY: the only caller passes a reference.
-    let Some(cpu) = (unsafe { cpu.as_mut() }) else { return XDP_PASS };
-    let verdict = decide(Maps, cpu, &Buffer(context), Attempt::Final).unwrap_or(Verdict::Pass);
-    if !cpu.tick.observers.is_empty() {
-        observe_xdp(context, cpu, verdict);
-    }
-    action(verdict)
 }
 
 #[unsafe(no_mangle)]

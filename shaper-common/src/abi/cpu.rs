@@ -33,8 +33,7 @@ pub struct Cpu {
     pub capture_quota: Quota,
     /// By the remainder of the rule's id.
     pub rules: [CachedRule; CACHED_RULES],
-    /// Their keys, where XDP can decide and count their frames with no rare work, and samples none.
-    pub first_attempt_keys: [u64; CACHED_RULES],
+
     /// By the remainder of the entry's index.
     pub drops: [PendingDrops; CACHED_DROPS],
     pub counters: [Counters; RULES_COUNTED_PER_CPU],
@@ -47,7 +46,7 @@ impl Cpu {
     /// The cache's line for a rule. It holds that rule from the end of classifying.
     #[inline(always)]
     pub fn rule(&self, id: RuleId) -> &CachedRule {
-        opaque_ref(&self.rules[id.0 as usize % CACHED_RULES])
+        opaque_ref(&self.rules[(id.0 % CACHED_RULES as u32) as usize])
     }
 
     #[inline(always)]
@@ -160,6 +159,12 @@ pub struct CachedRule {
     /// By [`super::Scope`], then by [`super::Unit`].
     pub limits: [[CachedLimit; 2]; 3],
     pub subwindow: u64,
+}
+
+impl CachedRule {
+    /// Added to the key, above any id, unless XDP can decide and count the rule's frames with no rare
+    /// work, and samples none.
+    pub const UNUSUAL: u64 = 1 << 18;
 }
 
 /// A limit as it stands in this tick. See [`crate::limit`].

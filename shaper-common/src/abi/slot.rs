@@ -3,6 +3,7 @@
 use bitflags::bitflags;
 use bytemuck::{Pod, Zeroable};
 
+use super::bits::opaque;
 use super::block::Trees;
 use super::packet::PacketFlags;
 use super::rule::RuleId;
@@ -144,10 +145,11 @@ impl PrefixFilter {
 
     /// The bit of the addresses whose first 32 bits are `start`.
     #[inline(always)]
-    pub const fn bit(start: u32, is_ipv6: bool) -> usize {
+    pub fn bit(start: u32, is_ipv6: bool) -> usize {
         if is_ipv6 {
-            (1 << Self::IPV4_BITS)
-                + (start >> Self::IPV6_BITS ^ start) as usize % (1 << Self::IPV6_BITS)
+            // Linux 6.1 loses a number's bounds in an exclusive or, so the remainder must come last.
+            let folded = opaque((start >> Self::IPV6_BITS ^ start).into()) as usize;
+            (1 << Self::IPV4_BITS) + folded % (1 << Self::IPV6_BITS)
         } else {
             (start >> (u32::BITS - Self::IPV4_BITS)) as usize
         }

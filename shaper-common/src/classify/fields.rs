@@ -1,5 +1,6 @@
 //! The rules that name no source. No branch here depends on the traffic.
 
+use crate::abi::bits::opaque;
 use crate::abi::{Features, FieldTables, Packet, PacketFlags, PortTable, RuleId, RuleSet};
 
 #[inline(always)]
@@ -15,5 +16,7 @@ pub fn by_fields(tables: &FieldTables, features: Features, packet: &Packet) -> R
 
 #[inline(always)]
 fn by_port(table: &PortTable, port: u16) -> RuleSet {
-    table.by_class[usize::from(table.classes[usize::from(port)])]
+    // Linux 6.1 loses a number's bounds when its bytes are swapped.
+    let port = opaque(port.into()) as usize % table.classes.len();
+    table.by_class[usize::from(table.classes[port])]
 }

@@ -133,6 +133,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn an_account_is_a_leaking_bucket_wherever_its_word_wraps(
             floor in prop_oneof![any::<u64>(), u64::MAX - 9999..], depth in 1..3000u64,

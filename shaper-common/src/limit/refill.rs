@@ -64,6 +64,8 @@ mod tests {
     use super::*;
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn a_product_is_the_exact_one_rounded_either_way(
             numerator in 1..1u128 << 60, denominator in 1..1u128 << 90, factor: u64,

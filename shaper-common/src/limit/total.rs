@@ -142,6 +142,8 @@ mod tests {
     use super::*;
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn a_heavier_source_never_has_the_larger_ration(usage: u32, shift in 0..32u32, more: u16) {
             let usage = usage >> shift;

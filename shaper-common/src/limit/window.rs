@@ -115,6 +115,8 @@ mod tests {
     use super::*;
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn a_word_holds_what_was_spent_in_the_latest_subwindows(
             subwindows in 1..=MAX_SUBWINDOWS as u64, mut now in 65_500..65_600u64,

@@ -3,14 +3,13 @@
 use super::attempt::Attempt;
 use super::input::Hook;
 use super::subprograms::Subprograms;
-use crate::abi::{CACHED_RULES, Conditions, Cpu, RuleId};
+use crate::abi::{CachedRule, Conditions, Cpu, RuleId};
 
 /// Gives the tick's key. A first attempt does not check it here: on a stale tick it may find the wrong
 /// rule, but then finds that rule's key stale too.
 #[inline(always)]
 pub(super) fn check<'m>(memory: impl Subprograms<'m>, cpu: &mut Cpu, attempt: Attempt) -> u64 {
-    /// Leaves room for any rule's id.
-    const SHIFT: u32 = 18;
+    const SHIFT: u32 = CachedRule::UNUSUAL.ilog2() + 1;
     let key =
         memory.tick().wrapping_add(memory.head().map_or(0, |head| head.commits.get())) << SHIFT;
     if attempt == Attempt::Final && key != cpu.tick.key {
@@ -30,10 +29,10 @@ pub(super) fn check_rule<'m>(
 ) -> Option<bool> {
     let key = tick_key | u64::from(rule.0);
     if attempt != Attempt::Final {
-        return (cpu.first_attempt_keys[rule.0 as usize % CACHED_RULES] == key).then_some(true);
+        return (cpu.rule(rule).key == key).then_some(true);
     }
     cpu.frame.rule = rule;
-    if cpu.rule(rule).key != key {
+    if cpu.rule(rule).key & !CachedRule::UNUSUAL != key {
         memory.load_rule(cpu);
     }
     let here =

@@ -90,6 +90,8 @@ mod tests {
     use crate::abi::Stamp;
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn no_count_is_lost_or_misfiled_as_monitor_mode_comes_and_goes(
             runs in prop::collection::vec((any::<[bool; 2]>(), [1..40u64, 1..2500u64], 1..400u64), 1..20),

@@ -133,6 +133,8 @@ mod tests {
     use super::*;
 
     proptest! {
+        #![proptest_config(crate::seeded())]
+
         #[test]
         fn comparing_four_tags_at_a_time_agrees_with_one_by_one(
             ways in prop::array::uniform16(prop_oneof![1 => Just(0), 30 => 0x8002..0x8040u32]),

@@ -36,16 +36,22 @@ impl Grouping {
         let term = |word: usize, mask: u32| {
             u64::from(packet.source[word] & mask).wrapping_mul(shape.secret[word])
         };
-        let (sum, owner) = if packet.is_ipv6() {
+        let (sum, salt, owner) = if packet.is_ipv6() {
             let [a, b, c, d] = self.ipv6_mask;
-            let sum = (self.salts[1].wrapping_add(term(0, a)).wrapping_add(term(1, b)))
+            let sum = term(0, a)
+                .wrapping_add(term(1, b))
                 .wrapping_add(term(2, c).wrapping_add(term(3, d)));
-            (sum, opaque(self.owners[1].0.into()))
+            (sum, self.salts[1], opaque(self.owners[1].0.into()))
         } else {
-            (self.salts[0].wrapping_add(term(0, self.ipv4_mask)), self.owners[0].0.into())
+            // With a branch for the usual mask, the CPU hashes while it is still finding the rule.
+            let mut address = u64::from(packet.source[0]);
+            if self.ipv4_mask != u32::MAX {
+                address = opaque(address & u64::from(self.ipv4_mask));
+            }
+            (address.wrapping_mul(shape.secret[0]), self.salts[0], self.owners[0].0.into())
         };
         // Hidden, or the compiler would multiply a second time for the id.
-        let hash = opaque(mix(sum));
+        let hash = opaque(mix(sum)).wrapping_add(salt);
         Key { hash, id: Entry::FINGERPRINT.of(hash) | owner }
     }
 }

@@ -33,6 +33,8 @@ struct Storage {
     table: Table,
     states: Vec<Region<RuleState>>,
     now: Nanos,
+    /// Each moment is a tick of its own. A new CPU's cache is that of tick zero.
+    tick: u64,
 }
 
 impl<'m> Memory<'m> for &'m Storage {
@@ -64,9 +66,8 @@ impl<'m> Memory<'m> for &'m Storage {
         self.table.details.get(index as usize)
     }
 
-    /// Each moment is a tick of its own. A new CPU's cache is that of tick zero.
     fn tick(self) -> u64 {
-        self.now.0 + 1
+        self.tick
     }
 
     fn now(self) -> Nanos {
@@ -171,6 +172,7 @@ impl Engine {
             slot,
             arrays: [compiled.blocks, lists],
             now: Nanos(0),
+            tick: 1,
             table: Table::private(capacity)?,
             states,
         };
@@ -194,7 +196,10 @@ impl Engine {
             let elapsed = time
                 .saturating_sub(self.origin.unwrap_or_else(|| self.start_at(time)))
                 .min(LONGEST);
-            self.storage.now = self.storage.now.max(Nanos(elapsed.as_nanos() as u64));
+            let now = Nanos(elapsed.as_nanos() as u64);
+            if now > self.storage.now {
+                (self.storage.now, self.storage.tick) = (now, self.storage.tick + 1);
+            }
         }
         let verdict = decide(&self.storage, &mut self.cpu, record, Attempt::Final)
             .expect("a final attempt ends");

@@ -1,9 +1,8 @@
 //! Fills the tick cache, and reads the policy behind it.
 
 use crate::abi::{
-    ActiveSlot, CACHED_RULES, CachedRule, Conditions, Cpu, DropMark, Events, Memory, Mode, Nanos,
-    Observers, RULES_COUNTED_PER_CPU, Rule, RuleFlags, Scope, Share, Status, StoredMode, Tick,
-    Unit,
+    ActiveSlot, CachedRule, Conditions, Cpu, DropMark, Events, Memory, Mode, Nanos, Observers,
+    RULES_COUNTED_PER_CPU, Rule, RuleFlags, Scope, Share, Status, StoredMode, Tick, Unit,
 };
 use crate::classify::by_address;
 use crate::limit::Draw;
@@ -35,7 +34,7 @@ pub fn load_rule<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
     let Some(rule) = memory.rule(cpu.tick.rules, id) else {
         // New maps have no policy yet.
         (cpu.rule_mut(id).key, cpu.rule_mut(id).conditions) = (0, Conditions::empty());
-        cpu.first_attempt_keys[id.0 as usize % CACHED_RULES] = 0;
+
         return 0;
     };
     let mut key = cpu.tick.key | u64::from(id.0);
@@ -45,7 +44,7 @@ pub fn load_rule<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
     }
     let Tick { now, mode, observers, .. } = cpu.tick;
     let cached = cpu.rule_mut(id);
-    (cached.key, cached.flags, cached.grouping) = (key, rule.flags, rule.grouping);
+    (cached.flags, cached.grouping) = (rule.flags, rule.grouping);
     cached.conditions = hooks_for(rule, mode) | Conditions::CALM;
     cached.current = Status::current(rule.revision, now.stamp());
     cached.drop_mark = DropMark::new(now.stamp(), rule.flags.contains(RuleFlags::MONITOR));
@@ -54,6 +53,7 @@ pub fn load_rule<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
         && !observers.contains(Observers::CAPTURE)
         && !rule.flags.contains(RuleFlags::HAS_QUEUE)
         && (id.0 as usize) < RULES_COUNTED_PER_CPU;
+    cached.key = if is_usual { key } else { key | CachedRule::UNUSUAL };
     load_limits(cached, rule, now);
     if rule.flags.contains(RuleFlags::TOTAL)
         && let Some(state) = memory.rule_state(id)
@@ -63,7 +63,7 @@ pub fn load_rule<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
         }
         state.total.assess(cached, now.stamp());
     }
-    cpu.first_attempt_keys[id.0 as usize % CACHED_RULES] = if is_usual { key } else { 0 };
+
     0
 }
 
