@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::{setup, test};
+use crate::{cargo, setup};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -31,7 +31,7 @@ const COMPLETIONS: [(&str, &str); 3] = [
 /// Returns the path of the `.deb`.
 pub fn package(sh: &Shell) -> Result<PathBuf> {
     setup::packages(sh, &["dpkg-dev"])?;
-    let binary = &test::build(sh, &["build", "--release"])?["shaper"];
+    let binary = &cargo::build(sh, &["build", "--release"])?["shaper"];
     let dist = sh.current_dir().join("target/dist");
     sh.remove_path(&dist)?;
     let root = &sh.create_dir(dist.join("root"))?;

@@ -7,6 +7,7 @@ use object::{Object, ObjectSection};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::setup::{self, succeeds};
+use crate::stack;
 
 const RUST: &str = "1.95.0";
 const LINKER: &str = "0.13.0";
@@ -18,7 +19,7 @@ const COMMITTED: &str = "shaper/src/kernel/store/limiter.bpf.o";
 pub fn update(sh: &Shell) -> Result<()> {
     sh.copy_file(build(sh, "limiter")?, COMMITTED)?;
     eprintln!("wrote {COMMITTED}");
-    Ok(())
+    stack::check(sh, COMMITTED.as_ref())
 }
 
 pub fn check(sh: &Shell) -> Result<()> {
@@ -29,7 +30,7 @@ pub fn check(sh: &Shell) -> Result<()> {
         "{COMMITTED} is not what the source builds to: run `cargo xtask build-ebpf` and commit it"
     );
     eprintln!("{COMMITTED} is what the source builds to");
-    Ok(())
+    stack::check(sh, COMMITTED.as_ref())
 }
 
 pub fn clippy(sh: &Shell) -> Result<()> {

@@ -1,8 +1,11 @@
 //! `cargo xtask`: each task installs what it needs, with sudo where it must.
 
+mod cargo;
 mod dist;
 mod ebpf;
+mod layout;
 mod setup;
+mod stack;
 mod test;
 mod vm;
 
@@ -20,7 +23,7 @@ enum Task {
     BuildEbpf,
     /// Build shaper, and run its demo as root
     Demo,
-    /// Run rustfmt and clippy, and check that the committed object is what the source builds to
+    /// Run rustfmt and clippy, and check the committed object, its stack and the maps' layout
     Lint,
     /// Run the lints, the tests, and kernel tests again on Linux 6.1 and 6.12
     Test {
@@ -52,7 +55,7 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::BuildEbpf => ebpf::update(sh),
         Task::Demo => {
-            Ok(setup::as_root(sh, &[], &test::build(sh, &["build", "--release"])?["shaper"])?
+            Ok(setup::as_root(sh, &[], &cargo::build(sh, &["build", "--release"])?["shaper"])?
                 .arg("demo")
                 .run()?)
         }
@@ -76,6 +79,6 @@ fn bench(sh: &Shell, parts: &[String]) -> Result<()> {
         format!("SHAPER_BENCH_RIG={}", ebpf::build(sh, "bench-rig")?.display()),
         format!("SHAPER_BENCH_CHART={}", sh.current_dir().join("target/cost.svg").display()),
     ];
-    let built = test::build(sh, &["bench", "--no-run", "--bench", "bench"])?;
+    let built = cargo::build(sh, &["bench", "--no-run", "--bench", "bench"])?;
     Ok(setup::as_root(sh, &variables, &built["bench"])?.args(parts).run()?)
 }

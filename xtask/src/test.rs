@@ -1,13 +1,11 @@
 //! Lints and tests: here, and then in a virtual machine for each of Debian's kernels.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
+use crate::cargo::{Built, build};
 use crate::vm::Kernel;
-use crate::{dist, ebpf, setup, vm};
+use crate::{dist, ebpf, layout, setup, vm};
 
 /// What the tests run beside shaper.
 const PACKAGES: [&str; 9] = [
@@ -23,8 +21,9 @@ const PACKAGES: [&str; 9] = [
 ];
 
 /// The kernel tests that mostly wait for the verifier, which needs one core.
-const LIGHT_TESTS: [&str; 8] = [
+const LIGHT_TESTS: [&str; 11] = [
     "attaching::",
+    "bans::",
     "changes::",
     "clocked::",
     "frames::",
@@ -32,27 +31,9 @@ const LIGHT_TESTS: [&str; 8] = [
     "lists::",
     "observing::",
     "serving::",
+    "takeover::",
+    "ticks::",
 ];
-
-/// Executables by the name of their target.
-pub type Built = BTreeMap<String, PathBuf>;
-
-/// Runs a cargo command that builds, and returns what it built.
-pub fn build(sh: &Shell, arguments: &[&str]) -> Result<Built> {
-    let messages = cmd!(
-        sh,
-        "cargo {arguments...} --locked -p shaper --message-format json-render-diagnostics"
-    )
-    .read()?;
-    let executable = |line| {
-        let message: serde_json::Value = serde_json::from_str(line).ok()?;
-        Some((
-            message["target"]["name"].as_str()?.to_owned(),
-            message["executable"].as_str()?.into(),
-        ))
-    };
-    Ok(messages.lines().filter_map(executable).collect())
-}
 
 fn build_tests(sh: &Shell) -> Result<Built> {
     build(
@@ -71,6 +52,7 @@ pub fn lint(sh: &Shell) -> Result<()> {
     )
     .run()?;
     ebpf::clippy(sh)?;
+    layout::check(sh)?;
     ebpf::check(sh)
 }
 
@@ -88,6 +70,7 @@ pub fn here(sh: &Shell) -> Result<()> {
         format!("SHAPER_TOOLS={}", std::env::join_paths(tools)?.display()),
         format!("SHAPER_DEB={}", dist::package(sh)?.display()),
     ];
+    cmd!(sh, "cargo test --locked -p shaper-common -p xtask").run()?;
     let built = build_tests(sh)?;
     for suite in ["offline", "kernel", "production"] {
         let threads = (suite != "offline").then_some("--test-threads=1");

@@ -20,7 +20,7 @@ pub enum Kernel {
     Recent,
 }
 
-const MODULES: [&str; 14] = [
+const MODULES: [&str; 15] = [
     "veth",
     "tun",
     "ifb",
@@ -32,6 +32,7 @@ const MODULES: [&str; 14] = [
     "act_gact",
     "bonding",
     "8021q",
+    "ip_gre",
     "nf_tables",
     "virtio_pci",
     "virtio_net",
