@@ -10,9 +10,9 @@ use aya_ebpf::macros::{map, xdp};
 use aya_ebpf::maps::{Array, LruHashMap, PerCpuArray, ProgramArray};
 use aya_ebpf::programs::XdpContext;
 
-/// The first address, and how many follow it.
+/// The first address, how many there are, and the distance between them.
 #[map]
-static SOURCES: Array<[u32; 2]> = Array::with_max_entries(1, 0);
+static SOURCES: Array<[u32; 3]> = Array::with_max_entries(1, 0);
 #[map]
 static RUNS: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 #[map]
@@ -35,7 +35,7 @@ fn source(context: &XdpContext) -> Option<*mut u32> {
 /// Gives the frame a random one of the sources, and hands it to the program being timed.
 #[xdp(frags)]
 pub fn drive(context: XdpContext) -> u32 {
-    let (Some(&[first, count]), Some(runs), Some(source)) =
+    let (Some(&[first, count, stride]), Some(runs), Some(source)) =
         (SOURCES.get(0), RUNS.get_ptr_mut(0), source(&context))
     else {
         return XDP_ABORTED;
@@ -44,7 +44,8 @@ pub fn drive(context: XdpContext) -> u32 {
     unsafe {
         *runs += 1;
         let lot = shaper_common::table::mix(shaper_common::table::mix(*runs)) >> 32;
-        source.write_unaligned((first + ((lot * u64::from(count)) >> 32) as u32).to_be());
+        let number = ((lot * u64::from(count)) >> 32) as u32;
+        source.write_unaligned(first.wrapping_add(number.wrapping_mul(stride)).to_be());
         TARGET.tail_call(&context, 0);
     }
     XDP_ABORTED

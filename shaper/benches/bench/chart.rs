@@ -25,8 +25,8 @@ pub fn draw(path: &str, costs: &[[f64; 2]]) -> anyhow::Result<()> {
         .y_label_formatter(&|row| WORKLOADS[costs.len() - 1 - row.round() as usize].0.into())
         .draw()?;
     for (program, name, colour, offset) in [
-        (1, "textbook LRU limiter", RGBColor(213, 94, 0), 0.02),
-        (0, "shaper", RGBColor(0, 114, 178), -0.38),
+        (1, "textbook LRU limiter, one bucket", RGBColor(213, 94, 0), 0.02),
+        (0, "shaper, guarded policy", RGBColor(0, 114, 178), -0.38),
     ] {
         let bars =
             || costs.iter().enumerate().map(|(place, cost)| (cost[program], row(place) + offset));

@@ -1,5 +1,6 @@
 //! Nanoseconds a frame above a bare drop, through `BPF_PROG_TEST_RUN`.
 
+use std::net::Ipv4Addr;
 use std::time::Instant;
 
 use shaper::internals::Attachment;
@@ -20,6 +21,27 @@ pub const WORKLOADS: [(&str, u32, usize); 5] = [
     ("random", RANDOM, 1),
 ];
 
+/// What a server runs in a flood: a blocklist, a rule for each service, and three limits in each.
+fn guarded(folder: &Folder) -> String {
+    let listed =
+        (0..1024u32).map(|n| format!("{}/24\n", Ipv4Addr::from_bits(0xc400_0000 + (n << 13))));
+    let mut text =
+        format!("deny-files = '{}'\n", folder.write("listed", listed.collect::<String>()));
+    for (name, matches) in [
+        ("default", ""),
+        ("dns", "protocol = 'udp'\nport = 53"),
+        ("game", "protocol = 'udp'\nport = 9"),
+        ("sip", "protocol = 'udp'\nport = 5060"),
+        ("ssh", "protocol = 'tcp'\nport = 22"),
+        ("web", "protocol = 'tcp'\nport = 443"),
+    ] {
+        let limits =
+            "rate = '1000pps'\nburst = 100\nsubnet-rate = '20kpps'\ntotal-rate = '200kpps'";
+        text += &format!("[rules.{name}]\n{matches}\n{limits}\n");
+    }
+    text
+}
+
 /// Every policy holds a source to 1000 pps, with at most a second's worth at once.
 fn policies(folder: &Folder) -> Vec<(&'static str, String)> {
     let rule = |name: &str, more: &str| format!("[rules.{name}]\nrate = '1000pps'\n{more}\n");
@@ -30,6 +52,7 @@ fn policies(folder: &Folder) -> Vec<(&'static str, String)> {
         .map(|port| rule(&format!("r{:02}", 72 - port), &format!("port = {port}\nburst = 100")))
         .collect();
     vec![
+        ("guarded", guarded(folder)),
         ("token bucket", plain.clone()),
         ("token bucket, IPv6", plain.clone()),
         ("leaky bucket", rule("default", "algorithm = 'leaky-bucket'")),
@@ -50,19 +73,15 @@ fn check_verdicts(
     frames: u64,
     sources: u32,
     seconds: f64,
-    has_total: bool,
+    total: Option<f64>,
 ) {
-    let rate = if has_total {
-        5000f64.min(1000.0 * f64::from(sources))
-    } else {
-        1000.0 * f64::from(sources)
-    };
+    let rate = total.unwrap_or(f64::MAX).min(1000.0 * f64::from(sources));
     assert_eq!(passed + dropped, frames);
     assert!(
         passed >= 100 && passed as f64 <= rate * (seconds + 2.0),
         "{passed} of {frames} passed in {seconds} s"
     );
-    assert!(has_total || sources < RANDOM || passed > frames / 100 * 99);
+    assert!(total.is_some() || sources < RANDOM || passed > frames / 100 * 99);
 }
 
 pub fn run() {
@@ -99,7 +118,10 @@ pub fn run() {
                 frames,
                 sources,
                 seconds,
-                name.contains("total"),
+                [("total rate", 5e3), ("guarded", 2e5)]
+                    .iter()
+                    .find(|it| it.0 == name)
+                    .map(|it| it.1),
             );
             // On two CPUs the textbook's races let more through, so only its count is checked.
             let after = rig.textbook_verdicts();

@@ -43,9 +43,11 @@ impl Rig {
 
     /// The nanoseconds that a frame takes, over one run on each CPU.
     pub fn time(&mut self, target: &ProgramFd, frame: &[u8], sources: u32, cpus: usize) -> f64 {
-        Array::<_, [u32; 2]>::try_from(self.0.map_mut("SOURCES").unwrap())
+        // Each source has a subnet of its own, where there are enough, and none is on a list.
+        let stride = if sources <= 100_000 { 4099 } else { 1 };
+        Array::<_, [u32; 3]>::try_from(self.0.map_mut("SOURCES").unwrap())
             .unwrap()
-            .set(0, [0x0b00_0000, sources], 0)
+            .set(0, [0x0b00_0000, sources, stride], 0)
             .unwrap();
         ProgramArray::try_from(self.0.map_mut("TARGET").unwrap())
             .unwrap()
