@@ -32,6 +32,7 @@ pub use cli::main;
 #[doc(hidden)]
 pub mod internals {
     pub use crate::kernel::Store;
+    pub use crate::kernel::link::Link;
     pub use crate::kernel::program::{DECIDER, Options, Programs, XDP};
     pub use crate::kernel::{Attachment, Change, Mode, clock, read_rules};
     pub use crate::lab::{Flow, Outcome, Tap, Wire, isolate, pin_to_cpu, udp_frame};

@@ -102,7 +102,7 @@ impl Attachment {
         &self.store.state.current
     }
 
-    /// Makes the change that `edit` gives. During a trial it is asked about both policys.
+    /// Makes the change that `edit` gives. During a trial it is asked about both policies.
     pub fn commit(
         &mut self,
         trial: Option<Duration>,

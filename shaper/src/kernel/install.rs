@@ -131,7 +131,7 @@ fn provide_store(
         .and_then(|entries| Ok(entries.info()?.max_entries()))
         .unwrap_or(DEFAULT_CAPACITY);
     let (programs, mut store) = Store::create(options(capacity))?;
-    store.commit(|_| {
+    store.commit(None, |_| {
         Ok(Change {
             rules: Some(old.rules.clone()),
             lists: Some(old.lists()?),

@@ -1,72 +1,17 @@
-//! The kernel's programs on a clock that the test sets, through `BPF_PROG_TEST_RUN`.
+//! The kernel's programs, frame by frame, at times that the test chooses.
 
 use std::time::Duration;
 
-use aya::programs::{Program, TestRun, TestRunOptions};
-use shaper::internals::{
-    Change, DECIDER, Engine, Mode, Options, Policy, Programs, Record, Store, XDP, clock,
-    parse_policy, pin_to_cpu,
-};
-use shaper_common::abi::Nanos;
+use aya::programs::TestRunOptions;
+use shaper::internals::{Engine, Mode, Record, clock};
 use shaper_common::packet::Framing;
 
 use crate::support::frames::*;
+use crate::support::rig::Rig;
 use crate::support::rounds;
 
 const MILLISECOND: u64 = 1_000_000;
 const DAY: u64 = 86_400_000 * MILLISECOND;
-
-struct Rig {
-    programs: Programs,
-    store: Store,
-    mode: Mode,
-}
-
-impl Rig {
-    fn new(mode: Mode) -> Self {
-        pin_to_cpu(0).unwrap();
-        let (programs, store) = Store::create(Options {
-            capacity: 1 << 14,
-            has_ethernet_header: true,
-            test_tick_ns: 1,
-        })
-        .unwrap();
-        Self { programs, store, mode }
-    }
-
-    fn apply(&mut self, text: &str) -> Policy {
-        let policy = parse_policy(text, "test", |_, _| unreachable!()).unwrap();
-        self.store
-            .commit(|edition| {
-                Ok(Change {
-                    mode: Some(Some(self.mode)),
-                    rules: Some(policy.rules.clone()),
-                    ..Change::to_policy(edition, &policy)?
-                })
-            })
-            .unwrap();
-        policy
-    }
-
-    fn run(&mut self, time_ns: u64, options: TestRunOptions) -> bool {
-        const XDP_PASS: u32 = 2;
-        const TC_GO_ON: u32 = u32::MAX;
-        self.store.head().test_time.set(Nanos(time_ns));
-        let (result, pass, drop) =
-            match self.programs.get(if self.mode == Mode::Tc { DECIDER } else { XDP }).unwrap() {
-                Program::Xdp(program) => (program.test_run(options), XDP_PASS, 1),
-                Program::SchedClassifier(program) => (program.test_run(options), TC_GO_ON, 2),
-                _ => unreachable!(),
-            };
-        let verdict = result.unwrap().return_value;
-        assert!(verdict == pass || verdict == drop, "the program returned {verdict}");
-        verdict == pass
-    }
-
-    fn passes(&mut self, time_ns: u64, frame: &[u8]) -> bool {
-        self.run(time_ns, TestRunOptions { data_in: Some(frame), ..Default::default() })
-    }
-}
 
 fn random_rule(random: &mut fastrand::Rng, may_queue: bool) -> String {
     let rate = random.choice(["'20pps'", "'300/min'", "'30kbit'", "['50pps', '100kbit']"]).unwrap();
@@ -239,4 +184,18 @@ fn every_buffer_of_a_frame_counts_whatever_its_header_says() {
     rig.apply("");
     rig.passes(1 << 40, &udp(1, 9).from("10.0.0.1").padded(8986).ethernet());
     assert_eq!(rig.store.report(0).unwrap().counts.passed.bytes, 9000);
+}
+
+#[test]
+fn a_frame_with_no_entry_is_untracked_once() {
+    let _lab = lab!();
+    let mut rig = Rig::new(Mode::Native);
+    rig.apply("[rules.default]\nrate = '1/day'\nsubnet-rate = '1/day'");
+    let frames = 30_000;
+    for n in 0..frames {
+        rig.passes(1 << 40, &plain(std::net::Ipv4Addr::from_bits(0x0b00_0000 + (n << 8))));
+    }
+    let report = rig.store.report(usize::MAX).unwrap();
+    let (untracked, tracked) = (report.table.untracked as u32, report.sources.len() as u32);
+    assert!((frames / 2..=frames - tracked).contains(&untracked), "{untracked}, {tracked}");
 }

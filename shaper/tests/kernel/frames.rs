@@ -1,11 +1,15 @@
 //! Frames of every shape are charged to the right source under the right rule, in every mode.
 
+use std::net::Ipv6Addr;
+use std::time::Instant;
+
 use crate::support::frames::*;
 use crate::support::lab::{Lab, MODES};
 use crate::support::*;
 
 const V4: &str = "198.51.100.1";
 const V6: &str = "2001:db8:1::1";
+const ROUTER: &str = "2001:db8:1::ffff";
 
 fn in_every_mode(policy: &str, test: impl Fn(&Lab)) {
     for mode in MODES {
@@ -65,26 +69,52 @@ fn no_header_gives_a_source_a_second_bucket() {
     });
 }
 
+/// A neighbour solicitation of some length, for the address [`ROUTER`].
+fn solicitation(length: usize) -> Layer {
+    let target = ROUTER.parse::<Ipv6Addr>().unwrap().octets();
+    other(58, &[&[135, 0, 0, 0, 0, 0, 0, 0][..], &target].concat()).padded(length)
+}
+
 #[test]
-fn arp_and_on_link_discovery_are_never_limited() {
-    in_every_mode("deny = ['::/128']\n[rules.default]\nrate = '1/day'\nburst = 1", |lab| {
-        assert_eq!(lab.passes([plain(V6), plain(V6), plain("fe80::1"), plain("fe80::1")]), 2);
+fn arp_and_real_discovery_pass_a_list_and_its_imitations_do_not() {
+    in_every_mode(&format!("deny = ['::/128', 'fe80::/10', '{V6}']"), |lab| {
+        const GROUP: &str = "ff02::1:ff00:1";
         let spared = [
             other(0x0806, &[0; 46]),
             other(0x8847, &udp(1, 9).from(V4).bytes),
-            icmpv6(135).ip(V6, 255, 0, 0),
-            icmpv6(135).ip("::", 255, 0, 0),
-            icmpv6(143).extension(0).ip("fe80::1", 1, 0, 0),
+            solicitation(32).ip(V6, 255, 0, 0).to(GROUP),
+            solicitation(32).ip(V6, 255, 0, 0).to(ROUTER),
+            solicitation(24).ip("::", 255, 0, 0).to(GROUP),
+            icmpv6(136).ip(V6, 255, 0, 0).to(ROUTER),
+            icmpv6(133).ip("fe80::1", 255, 0, 0).to("ff02::2"),
+            icmpv6(134).padded(600).ip("fe80::1", 255, 0, 0).to("ff02::1"),
+            icmpv6(143).extension(0).ip("fe80::1", 1, 0, 0).to("ff02::16"),
         ];
-        assert_eq!(lab.passes(spared.map(Layer::ethernet)), 5);
-        let limited = [
-            icmpv6(135).ip(V6, 64, 0, 0),
-            icmpv6(128).ip(V6, 255, 0, 0),
-            icmpv6(143).extension(0).ip(V6, 1, 0, 0),
+        assert_eq!(lab.passes(spared.map(Layer::ethernet)), 9);
+        let imitations = [
+            solicitation(32).ip(V6, 64, 0, 0).to(GROUP),
+            solicitation(1400).ip(V6, 255, 0, 0).to(ROUTER),
+            solicitation(32).ip(V6, 255, 0, 0).to("2001:db8:9::9"),
+            solicitation(32).ipv6_fragment(0).ip(V6, 255, 0, 0).to(GROUP),
+            icmpv6(136).padded(1400).ip(V6, 255, 0, 0).to(ROUTER),
+            icmpv6(134).ip(V6, 255, 0, 0).to("ff02::1"),
+            icmpv6(128).ip(V6, 255, 0, 0).to(GROUP),
+            icmpv6(143).extension(0).ip(V6, 1, 0, 0).to("ff02::16"),
         ];
-        assert_eq!(lab.passes(limited.map(Layer::ethernet)), 0);
-        assert_eq!(packets(entry(&lab.stats()["rules"], "name", "link")), [5, 0]);
+        assert_eq!(lab.passes(imitations.map(Layer::ethernet)), 0);
+        assert_eq!(packets(entry(&lab.stats()["rules"], "name", "link")), [9, 0]);
     });
+}
+
+#[test]
+fn discovery_is_no_free_flood_and_its_limit_spares_other_neighbours() {
+    let lab = lab!();
+    ok("shaper attach lab0");
+    let from = |source| solicitation(32).ip(source, 255, 0, 0).to(ROUTER).ethernet();
+    let start = Instant::now();
+    let passed = lab.passes_of(5000, from(V6)) as f64;
+    assert!((100.0..=102.0 + 200.0 * start.elapsed().as_secs_f64()).contains(&passed), "{passed}");
+    assert_eq!(lab.passes([from("2001:db8:1::2")]), 1);
 }
 
 #[test]
@@ -197,7 +227,7 @@ fn sources_are_grouped_as_their_rule_says() {
 }
 
 #[test]
-fn rules_beyond_those_in_a_bank_work_alike() {
+fn rules_beyond_the_first_thousand_work_alike() {
     let lab = lab!();
     let policy: String = (0..1500)
         .map(|n| {

@@ -2,6 +2,9 @@
 
 use std::net::Ipv4Addr;
 
+use shaper::internals::{Attachment, clock};
+use shaper_common::abi::ActiveSlot;
+
 use crate::support::frames::plain;
 use crate::support::*;
 
@@ -78,4 +81,30 @@ fn long_lists_match_exactly_their_prefixes() {
         [plain(Ipv4Addr::from_bits(ipv4(n).to_bits() + 1)), plain(format!("2001:db8:{n:x}::4"))]
     });
     assert_eq!(lab.passes(neighbours), 2 * sample().count());
+}
+
+#[test]
+fn one_more_entry_leaves_long_lists_as_they_are_compiled_and_is_a_lasting_entry_like_any() {
+    let lab = lab!();
+    ok("shaper attach lab0");
+    let list: String =
+        (0..20_000).map(|n| format!("{}\n", Ipv4Addr::from_bits(n * 4099))).collect();
+    feed("shaper deny lab0 --list feed --file -", list).ok();
+    let long_lists = || {
+        let attachment = Attachment::open("lab0").unwrap();
+        let head = attachment.store.head();
+        head.documents[ActiveSlot(head.active.get()).at(clock::now())].get()[1].map_id
+    };
+    let before = long_lists();
+    ok("shaper deny lab0 192.0.2.1 192.0.2.2 --list jail");
+    assert_eq!(long_lists(), before);
+    let passes = || ["192.0.2.1", "192.0.2.2", "0.0.16.3"].map(|from| lab.passes([plain(from)]));
+    assert_eq!(passes(), [0, 0, 0]);
+    assert_says(&ok("shaper show lab0"), &["# deny 192.0.2.1 in list jail\n"]);
+    ok("shaper deny lab0 192.0.2.1 --list jail --remove");
+    assert_eq!((passes(), long_lists()), ([1, 0, 0], before));
+    ok("shaper deny lab0 --list feed --replace");
+    assert_eq!(passes(), [1, 0, 1]);
+    ok("shaper deny lab0 --list jail --replace");
+    assert_eq!(passes(), [1, 1, 1]);
 }

@@ -7,6 +7,7 @@ mod support;
 
 mod accuracy;
 mod attaching;
+mod bans;
 mod changes;
 mod clocked;
 mod faults;
@@ -18,4 +19,6 @@ mod observing;
 mod queues;
 mod serving;
 mod stacks;
+mod takeover;
+mod ticks;
 mod trials;

@@ -1,5 +1,9 @@
 //! Bonds, VLANs and firewalls, which the test machines have and the host may lack.
 
+use std::net::UdpSocket;
+use std::time::Duration;
+
+use crate::support::lab::on_new_host;
 use crate::support::*;
 
 #[test]
@@ -50,4 +54,34 @@ fn a_queue_is_said_to_skip_an_ingress_chain_and_to_hide_no_lost_program() {
     eventually("the program is back", || ok("ip link show lab0").contains("xdp"));
     server.signal(nix::sys::signal::SIGTERM);
     assert_says(&server.wait().err, &["netdev wall in"]);
+}
+
+#[test]
+#[ignore = "needs GRE"]
+fn a_gre_device_with_no_remote_limits_the_inner_sender() {
+    let _lab = lab!();
+    let receiver = UdpSocket::bind("0.0.0.0:7000").unwrap();
+    receiver.set_read_timeout(Some(Duration::from_secs(2))).unwrap();
+    let hub = || {
+        ok("ip link add hub type gre local 10.0.1.1 key 7");
+        ok("ip address add 10.9.0.1/24 dev hub");
+        ok("ip link set hub up");
+        ok("shaper attach hub --rate 1/day --burst 3");
+        ok("shaper deny hub 10.9.0.2");
+    };
+    on_new_host(1, hub, || {
+        ok("ip link add spoke type gre local 10.0.1.2 remote 10.0.1.1 key 7");
+        ok("ip link set spoke up");
+        for source in ["10.9.0.2", "10.9.0.3"] {
+            ok(&format!("ip address add {source}/24 dev spoke"));
+            let sender = UdpSocket::bind((source, 0)).unwrap();
+            (0..5).for_each(|_| assert_eq!(sender.send_to(b"x", "10.9.0.1:7000").unwrap(), 1));
+        }
+        sleep(0.5);
+    });
+    let senders =
+        std::iter::from_fn(|| Some(receiver.recv_from(&mut [0]).ok()?.1.ip().to_string()));
+    assert_eq!(senders.collect::<Vec<_>>(), ["10.9.0.3"; 3]);
+    let stats = run("shaper stats hub --json").json();
+    assert_eq!(packets(entry(&stats["sources"], "source", "10.9.0.3")), [3, 2]);
 }

@@ -1,6 +1,6 @@
 //! Rates, policy files and lists, as people write and save them.
 
-use shaper::internals::{ListReader, Lists, Policy, Rate, Timed, read_rules};
+use shaper::internals::{Engine, ListReader, Lists, Policy, Rate, Timed, read_rules};
 
 use crate::policy;
 use crate::support::frames::{pcap, plain};
@@ -229,4 +229,16 @@ fn a_policy_stored_in_format_1_opens_whole() {
         Policy { rules, allow: lists.policy.allow, deny: lists.policy.deny },
         policy(EVERY_KEY).unwrap()
     );
+}
+
+#[test]
+fn only_a_rule_without_a_total_is_told_that_it_needs_one() {
+    let total = "total-rate = '200kpps'";
+    let warnings = |dns: &str| {
+        let text =
+            format!("[rules.default]\n{total}\n[rules.dns]\nport = 53\nrate = '9pps'\n{dns}");
+        Engine::new(&policy(&text).unwrap()).unwrap().warnings
+    };
+    assert_eq!(warnings(total), [""; 0]);
+    assert_says(&warnings("").concat(), &["rule dns", "a total of its own"]);
 }

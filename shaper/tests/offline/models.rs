@@ -194,7 +194,7 @@ fn random_prefix(random: &mut Rng) -> IpNet {
 fn the_choice_of_rule_matches_a_search_through_all() {
     let mut random = Rng::with_seed(3);
     let port = |random: &mut Rng| random.choice([0, 1, 2, 53, 4096, 65_535]).unwrap();
-    for _ in 0..150 {
+    for round in 0..150 {
         let prefixes = |random: &mut Rng, most| {
             (0..random.usize(..most)).map(|_| random_prefix(random)).collect::<Vec<_>>()
         };
@@ -215,7 +215,12 @@ fn the_choice_of_rule_matches_a_search_through_all() {
                 syn,
             }
         };
-        let rules: Vec<_> = (0..40).map(rule).collect();
+        // Rules for a whole family go in the tables of bits; past 64, those give way to the trees.
+        let count = [40, 40, 40, 64, 90][round % 5];
+        let mut rules: Vec<_> = (0..count).map(rule).collect();
+        for (number, rule) in rules.iter_mut().enumerate().filter(|_| count > 40) {
+            rule.sources = vec![["0.0.0.0/0", "::/0"][number % 2].parse().unwrap()];
+        }
 
         let quoted = |prefixes: &[IpNet]| {
             format!("{:?}", prefixes.iter().map(ToString::to_string).collect::<Vec<_>>())

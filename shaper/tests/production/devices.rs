@@ -2,10 +2,13 @@
 
 use std::net::UdpSocket;
 
-use aya::programs::{SchedClassifier, TcAttachType};
+use aya::programs::{SchedClassifier, TcAttachType, TestRunOptions};
 use nix::sys::socket::{setsockopt, sockopt};
+use shaper::internals::Mode;
 
+use crate::support::frames::{plain, udp};
 use crate::support::lab::on_new_host;
+use crate::support::rig::Rig;
 use crate::support::*;
 
 /// What `attach` says on standard error, given that it succeeds.
@@ -171,4 +174,38 @@ fn devices_that_come_and_go_cost_no_live_queue() {
     run("shaper detach lab0");
     let devices = ok("ip -o link show");
     assert!(devices.contains("shaper1199") && !devices.contains("shaper999"));
+}
+
+#[test]
+fn headers_are_read_in_whichever_buffer_they_lie() {
+    let _lab = lab!();
+    let mut rig = Rig::new(Mode::Native);
+    rig.apply(
+        "deny = ['10.0.0.1', '2001:db8::1']\n[rules.dns]\nport = 53\nrate = '1/day'\nburst = 1",
+    );
+    let mut passes = |first_buffer: u32, frame: &[u8]| {
+        // Of an `xdp_md`, only `data_end` is set.
+        let context = [0, first_buffer, 0, 0, 0, 0].map(u32::to_ne_bytes);
+        let (data_in, ctx_in) = (Some(frame), Some(context.as_flattened()));
+        rig.try_run(1 << 40, TestRunOptions { data_in, ctx_in, ..Default::default() })
+    };
+    skip_unless!(
+        passes(14, &plain("10.0.0.9")).is_some(),
+        "needs test runs with a short first buffer"
+    );
+    for (host, first_buffer) in (2..).zip([14, 18, 33, 36, 54, 57]) {
+        for [denied, limited] in [
+            ["10.0.0.1".into(), format!("10.0.0.{host}")],
+            ["2001:db8::1".into(), format!("2001:db8:{host}::1")],
+        ] {
+            let query = |source: &str| udp(1, 53).padded(1000).from(source).ethernet();
+            let verdicts =
+                [&denied, &limited, &limited].map(|from| passes(first_buffer, &query(from)));
+            assert_eq!(
+                verdicts,
+                [false, true, false].map(Some),
+                "{limited} in {first_buffer} bytes"
+            );
+        }
+    }
 }

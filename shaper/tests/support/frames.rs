@@ -1,6 +1,6 @@
 //! Frames of every shape, built from the inside out, and captures of them.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
@@ -85,6 +85,12 @@ impl Layer {
                 self.behind(0x86dd, &[start.as_flattened(), &source.octets(), &[0xff; 16]].concat())
             }
         }
+    }
+
+    /// Gives an IPv6 packet its destination.
+    pub fn to(mut self, destination: &str) -> Self {
+        self.bytes[24..40].copy_from_slice(&destination.parse::<Ipv6Addr>().unwrap().octets());
+        self
     }
 
     /// An IPv6 extension header of 16 bytes.

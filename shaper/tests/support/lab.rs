@@ -13,6 +13,9 @@ use super::{ok, run};
 
 pub const MODES: [&str; 3] = ["native", "generic", "tc"];
 
+/// What [`Lab::passes`] counts with.
+pub const TO_SINK: &str = "tc filter add dev lab0 ingress pref 100 protocol all u32 match u32 0 0 action mirred egress redirect dev sink";
+
 /// Tests that count frames against the clock would disturb each other.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
@@ -45,7 +48,7 @@ impl Lab {
             fcntl(&sink.queues[0], FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).unwrap();
             ok("ip link set sink mtu 16000");
             run("tc qdisc add dev lab0 clsact");
-            ok("tc filter add dev lab0 ingress pref 100 protocol all u32 match u32 0 0 action mirred egress redirect dev sink");
+            ok(TO_SINK);
             sink
         });
         while (&sink.queues[0]).read(&mut [0; 16384]).is_ok() {}

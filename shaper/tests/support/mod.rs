@@ -9,6 +9,7 @@
 
 pub mod frames;
 pub mod lab;
+pub mod rig;
 pub mod tcp;
 
 use std::io::Write;

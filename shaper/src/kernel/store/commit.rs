@@ -35,8 +35,12 @@ enum Deadline {
 
 impl Store {
     /// Changes the policy where no hook has to change with it. The caller holds the lock.
-    pub fn commit(&mut self, edit: impl Fn(&StoredPolicy) -> Result<Change>) -> Result<()> {
-        self.prepare(None, edit)?.map_or(Ok(()), |prepared| self.switch_to(prepared))?;
+    pub fn commit(
+        &mut self,
+        trial: Option<Duration>,
+        edit: impl Fn(&StoredPolicy) -> Result<Change>,
+    ) -> Result<()> {
+        self.prepare(trial, edit)?.map_or(Ok(()), |prepared| self.switch_to(prepared))?;
         self.sweep()
     }
 

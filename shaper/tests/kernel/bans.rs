@@ -1,0 +1,96 @@
+//! Bans as their rules and their table change, and what `why` says of an address.
+
+use std::net::Ipv4Addr;
+
+use crate::support::frames::{plain, udp};
+use crate::support::lab::Lab;
+use crate::support::*;
+
+const BANNING: &str = "rate = '1/day'\nburst = 1\nban-after = 1\nban-for = '1h'";
+
+/// Makes each of some sources earn a ban, slowly enough for the table to admit them all.
+fn offend(lab: &Lab, first: u32, count: u32) {
+    lab.passes((first..first + count).flat_map(|n| vec![plain(Ipv4Addr::from_bits(n)); 3]));
+}
+
+fn bans(lab: &Lab) -> usize {
+    lab.stats()["bans"].as_array().unwrap().len()
+}
+
+#[test]
+fn bans_end_with_their_rule_however_it_ends() {
+    let lab = lab!();
+    feed("shaper attach lab0 --max-sources 1024 --config -", format!("[rules.a]\n{BANNING}")).ok();
+    offend(&lab, 0x0b00_0000, 2000);
+    assert_eq!(bans(&lab), 768);
+    let endings = [
+        format!("[rules.b]\n{BANNING}"),
+        format!("[rules.b]\n{BANNING}\nipv4-prefix = 31"),
+        format!("[rules.default]\n{BANNING}"),
+    ];
+    for (round, policy) in (1..).zip(endings) {
+        feed("shaper apply lab0 -", &policy).ok();
+        assert_eq!(bans(&lab), 0, "{policy}");
+        assert_eq!(lab.passes([plain("11.0.0.1")]), 1, "{policy}");
+        offend(&lab, 0x0b00_0000 + (round << 16), 4000);
+        assert_eq!(bans(&lab), 768, "{policy}");
+    }
+}
+
+#[test]
+fn bans_made_while_the_table_is_resized_stay() {
+    let lab = lab!();
+    let policy = format!("[rules.default]\n{BANNING}");
+    feed("shaper attach lab0 --max-sources 65536 --config -", policy).ok();
+    offend(&lab, 0x0b00_0000, 1);
+    let mut resizing = Background::quiet("shaper attach lab0 --max-sources 131072");
+    let mut count = 1;
+    while resizing.0.try_wait().unwrap().is_none() && count < 10_000 {
+        // An offence that straddles the switch is split between the two tables.
+        lab.passes_of(6, plain(Ipv4Addr::from_bits(0x0b00_0000 + count)));
+        count += 1;
+        sleep(if is_emulated() { 0.02 } else { 0.001 });
+    }
+    assert!(resizing.0.wait().unwrap().success());
+    assert_eq!(lab.stats()["table"]["capacity"], 131_072);
+    assert!(count > 20);
+    assert_eq!(bans(&lab), count as usize);
+}
+
+#[test]
+fn why_names_what_holds_an_address_and_its_last_line_frees_it() {
+    let lab = lab!();
+    let policy = format!(
+        "deny = ['10.3.0.0/16']\n[rules.default]\nrate = '1kpps'\n[rules.dns]\nport = 53\n{BANNING}
+        [rules.near]\nsource = '10.0.0.0/8'\nport = 22\nrate = '7pps'
+        [rules.far]\nsource = '172.16.0.0/12'\nrate = '9pps'"
+    );
+    feed("shaper attach lab0 --config -", policy).ok();
+    ok("shaper deny lab0 10.1.0.1 --list feed --for 1h");
+    ok("shaper deny lab0 10.2.0.1 2001:db8::/32");
+    let query = |source| udp(1, 53).from(source).ethernet();
+    assert_eq!(lab.passes_of(5, query("10.0.0.1")), 1);
+
+    let why = run("shaper why lab0 10.0.0.1 --json").json();
+    let names: Vec<_> = why["rules"].as_array().unwrap().iter().map(|rule| &rule["name"]).collect();
+    assert_eq!(names, ["near", "dns", "default"]);
+    assert_eq!([&why["state"], &why["sources"][0]["standing"]], ["banned", "new"]);
+    assert_eq!(packets(&why["sources"][0]), [1, 4]);
+    assert_eq!(run("shaper why lab0 172.16.0.1 --json").json()["rules"][0]["name"], "far");
+
+    for (address, words) in [
+        ("10.0.0.1", ["is banned by rule dns for", "rate = \"7pps\"", "shaper unban"]),
+        ("10.1.0.1", ["is denied", "in deny list feed for", "--list feed --remove"]),
+        ("10.2.0.1", ["is denied", "in deny until it is removed", "10.2.0.1 --remove"]),
+        ("10.3.0.1", ["is denied", "10.3.0.0/16 is in the policy's deny", "shaper allow"]),
+        ("2001:db8::1", ["is denied", "2001:db8::/32 is in deny", "shaper allow"]),
+    ] {
+        assert_eq!(lab.passes([query(address)]), 0);
+        let answer = ok(&format!("shaper why lab0 {address}"));
+        assert_says(&answer, &words);
+        ok(answer.lines().last().unwrap());
+        assert_eq!(lab.passes([query(address)]), 1, "{answer}");
+    }
+    assert_says(&ok("shaper why lab0 ::ffff:10.3.0.1"), &["is allowed", "needs no freeing"]);
+    run("shaper why lab0 10.0.0.0/8").fails(2, &["invalid IP address"]);
+}

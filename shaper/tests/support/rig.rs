@@ -1,0 +1,72 @@
+//! The kernel's programs on a clock that the test sets, through `BPF_PROG_TEST_RUN`.
+
+use std::time::Duration;
+
+use aya::programs::{Program, TestRun, TestRunOptions};
+use shaper::internals::{
+    Change, DECIDER, Mode, Options, Policy, Programs, Store, XDP, parse_policy, pin_to_cpu,
+};
+use shaper_common::abi::Nanos;
+
+pub struct Rig {
+    programs: Programs,
+    pub store: Store,
+    mode: Mode,
+}
+
+impl Rig {
+    /// With ticks of about a microsecond. Were they a power of two, long gaps could wrap their count.
+    pub fn new(mode: Mode) -> Self {
+        Self::with_tick(mode, 997)
+    }
+
+    pub fn with_tick(mode: Mode, test_tick_ns: u32) -> Self {
+        pin_to_cpu(0).unwrap();
+        let (programs, store) =
+            Store::create(Options { capacity: 1 << 14, has_ethernet_header: true, test_tick_ns })
+                .unwrap();
+        Self { programs, store, mode }
+    }
+
+    pub fn apply(&mut self, text: &str) -> Policy {
+        self.apply_for(None, text)
+    }
+
+    pub fn apply_for(&mut self, trial: Option<Duration>, text: &str) -> Policy {
+        let policy = parse_policy(text, "test", |_, _| unreachable!()).unwrap();
+        self.store
+            .commit(trial, |stored| {
+                Ok(Change {
+                    mode: Some(Some(self.mode)),
+                    rules: Some(policy.rules.clone()),
+                    ..Change::to_policy(stored, &policy)?
+                })
+            })
+            .unwrap();
+        policy
+    }
+
+    pub fn run(&mut self, time_ns: u64, options: TestRunOptions) -> bool {
+        self.try_run(time_ns, options).expect("the kernel refused the run")
+    }
+
+    /// Whether the frame passes, unless the kernel refuses the options.
+    pub fn try_run(&mut self, time_ns: u64, options: TestRunOptions) -> Option<bool> {
+        const XDP_PASS: u32 = 2;
+        const TC_GO_ON: u32 = u32::MAX;
+        self.store.head().test_time.set(Nanos(time_ns));
+        let (result, pass, drop) =
+            match self.programs.get(if self.mode == Mode::Tc { DECIDER } else { XDP }).unwrap() {
+                Program::Xdp(program) => (program.test_run(options), XDP_PASS, 1),
+                Program::SchedClassifier(program) => (program.test_run(options), TC_GO_ON, 2),
+                _ => unreachable!(),
+            };
+        let verdict = result.ok()?.return_value;
+        assert!(verdict == pass || verdict == drop, "the program returned {verdict}");
+        Some(verdict == pass)
+    }
+
+    pub fn passes(&mut self, time_ns: u64, frame: &[u8]) -> bool {
+        self.run(time_ns, TestRunOptions { data_in: Some(frame), ..Default::default() })
+    }
+}
