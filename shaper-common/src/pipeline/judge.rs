@@ -169,6 +169,8 @@ fn charge<'m, M: Subprograms<'m>>(
         let rule = cpu.rule(case.rule);
         let Some(spent) = limit::charge(&rule.limits[SOURCE], source.found, &case.own_draw(rule))
         else {
+            // A first attempt has not put these where a subprogram looks for them.
+            (cpu.frame.rule, cpu.frame.size) = (case.rule, case.size);
             memory.refund(cpu, source.found.index);
             case.attempt.rarely()?;
             return refuse_source(memory, cpu, case, source);

@@ -18,7 +18,7 @@ pub const MAX_BAN_AFTER: u32 = 1_000_000;
 
 /// A ban is never evicted, so bans may hold only so many ways of a set. Otherwise forged offenders
 /// could fill the table, and leave no room to limit anyone else.
-const MAX_BANS_IN_SET: u32 = 12;
+pub const MAX_BANS_IN_SET: u32 = 12;
 
 impl Penalty {
     pub const NONE: Self = Self(0);

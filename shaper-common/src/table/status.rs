@@ -114,7 +114,7 @@ impl Status {
         let (old, idle) = if self.is_live() {
             (self.0, self.idle(now))
         } else {
-            (SEEN.of(now.0) | CLEAN.mask() | (self.0 & ESTABLISHED), 0)
+            (SEEN.of(now.0) | CLEAN.mask() | (self.0 & (ESTABLISHED | BANNED.mask())), 0)
         };
         let calm_for = match CALM.get(old) {
             _ if !calm => 0,

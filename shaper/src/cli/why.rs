@@ -106,11 +106,15 @@ fn explain(attachment: &Attachment, address: IpAddr) -> Result<Explanation<'_>> 
             .any(|counted| counted.name == name && counted.total_reached == Some(true)),
     };
     let rules: Vec<_> = rules_for(&stored.rules, address).into_iter().map(taker).collect();
+    // A wider source may be banned by a rule that this address never meets, or by one that only counts.
+    let is_enforced =
+        |ban: &BanReport| rules.iter().any(|it| it.name == ban.rule && !it.rule.monitor);
+    let is_banned = report.bans.iter().any(is_enforced);
     let state = match () {
         () if attachment.store.mode().is_none() => State::Unlimited,
         () if !allowing.is_empty() => State::Allowed,
         () if !denying.is_empty() => State::Denied,
-        () if !report.bans.is_empty() => State::Banned,
+        () if is_banned => State::Banned,
         () if rules.iter().any(|taker| taker.rule.is_limited()) => State::Limited,
         () => State::Unlimited,
     };
@@ -119,7 +123,7 @@ fn explain(attachment: &Attachment, address: IpAddr) -> Result<Explanation<'_>> 
     let free = match (state, &denying[..]) {
         (State::Allowed | State::Unlimited, _) => None,
         (State::Banned, _) => Some(format!("shaper unban {link} {address}")),
-        (_, [only]) if report.bans.is_empty() => Some(removal(only, link).unwrap_or_else(exempt)),
+        (_, [only]) if !is_banned => Some(removal(only, link).unwrap_or_else(exempt)),
         _ => Some(exempt()),
     };
     let listing = |cover: Cover| Listing {

@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use crate::support::frames::{plain, udp};
 use crate::support::lab::Lab;
 use crate::support::*;
+use crate::trials::trial;
 
 const BANNING: &str = "rate = '1/day'\nburst = 1\nban-after = 1\nban-for = '1h'";
 
@@ -21,7 +22,7 @@ fn bans(lab: &Lab) -> usize {
 fn bans_end_with_their_rule_however_it_ends() {
     let lab = lab!();
     feed("shaper attach lab0 --max-sources 1024 --config -", format!("[rules.a]\n{BANNING}")).ok();
-    offend(&lab, 0x0b00_0000, 2000);
+    offend(&lab, 0x0b00_0000, 4000);
     assert_eq!(bans(&lab), 768);
     let endings = [
         format!("[rules.b]\n{BANNING}"),
@@ -55,6 +56,30 @@ fn bans_made_while_the_table_is_resized_stay() {
     assert_eq!(lab.stats()["table"]["capacity"], 131_072);
     assert!(count > 20);
     assert_eq!(bans(&lab), count as usize);
+}
+
+#[test]
+fn a_smaller_table_keeps_room_for_others_and_says_how_many_bans_it_lost() {
+    let lab = lab!();
+    let policy = format!("[rules.default]\n{BANNING}");
+    feed("shaper attach lab0 --max-sources 16384 --config -", policy).ok();
+    offend(&lab, 0x0b00_0000, 1000);
+    assert_says(&run("shaper attach lab0 --max-sources 256").err, &["no room for 808 bans"]);
+    assert_eq!((bans(&lab), lab.passes_of(5, plain(OFFENDER))), (192, 1));
+}
+
+#[test]
+fn a_ban_comes_back_from_a_trial_in_which_its_source_was_silent() {
+    let lab = lab!();
+    ok("shaper attach lab0 --max-sources 1024 --rate 1/day --burst 3 --ban-after 1 --ban-for 1h");
+    assert_eq!(lab.passes_of(5, plain(OFFENDER)), 3);
+    ok(&format!("shaper unban lab0 {OFFENDER} {}", trial()));
+    eventually("the ban is back", || bans(&lab) == 1);
+    assert_eq!(lab.passes_of(3, plain(OFFENDER)), 0);
+
+    // Its ban is of no account to an address that another rule takes.
+    ok(&format!("shaper set lab0 --source {OFFENDER} --rate 5pps"));
+    assert_eq!(run(&format!("shaper why lab0 {OFFENDER} --json")).json()["state"], "limited");
 }
 
 #[test]

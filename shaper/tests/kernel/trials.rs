@@ -3,7 +3,7 @@
 use crate::support::frames::plain;
 use crate::support::*;
 
-fn trial() -> String {
+pub fn trial() -> String {
     format!("--trial {}s", if is_emulated() { 6 } else { 2 })
 }
 

@@ -3,10 +3,12 @@
 use bytemuck::{Zeroable, must_cast_ref};
 use shaper_common::abi::{
     Block, Cpu, Detail, Entry, Fate, Head, Memory, Nanos, Packet, PacketFlags, PolicySlot, Rule,
-    RuleId, RuleState, TableShape, Tags,
+    RuleId, RuleState, TableShape, Tags, WAYS,
 };
 use shaper_common::table::admit;
+use shaper_common::table::ban::MAX_BANS_IN_SET;
 
+use crate::policy::counted;
 use crate::table::{Pending, Table, Tracked};
 
 #[derive(Clone, Copy)]
@@ -30,9 +32,13 @@ impl<'a> Migration<'a> {
         let mut cpu: Box<Cpu> = bytemuck::zeroed_box();
         for old in sources {
             let Some(new) = self.admit(&mut cpu, old) else { continue };
+            let loses_ban = old.is_banned(self.now) && !self.has_room_for_ban(new);
             let [from, to] = [old.index, new.index].map(|index| index as usize);
             self.to.entries.write(to, &self.from.entries.read_bytes(from, size_of::<Entry>()));
             self.to.details.write(to, &self.from.details.read_bytes(from, size_of::<Detail>()));
+            if loses_ban {
+                new.pardon();
+            }
             // The CPUs' pending drops name the old index, and will be thrown away.
             if let Some(sizes) = pending.get(&old.index).filter(|_| from != to) {
                 for fate in [Fate::Dropped, Fate::WouldDrop] {
@@ -45,10 +51,27 @@ impl<'a> Migration<'a> {
     /// Brings over the bans that were made since. Frames may be using the new table.
     pub fn copy_bans(self) {
         let mut cpu: Box<Cpu> = bytemuck::zeroed_box();
+        let mut lost = 0;
         for old in self.from.all().filter(|source| source.is_banned(self.now)) {
-            self.admit(&mut cpu, old)
-                .inspect(|new| new.ban(old.banned_until().max(new.banned_until())));
+            match self.admit(&mut cpu, old).filter(|&new| self.has_room_for_ban(new)) {
+                Some(new) => new.ban(old.banned_until().max(new.banned_until())),
+                None => lost += 1,
+            }
         }
+        if lost > 0 {
+            log::warn!(
+                "the new table has no room for {}, as bans may fill three quarters of it: raise --max-sources",
+                counted(lost, "ban", "bans")
+            );
+        }
+    }
+
+    fn has_room_for_ban(self, new: Tracked) -> bool {
+        let first = new.index / WAYS * WAYS;
+        let others = (first..first + WAYS).filter(|&index| index != new.index);
+        let bans =
+            others.filter_map(|index| self.to.get(index)).filter(|it| it.is_banned(self.now));
+        bans.count() < MAX_BANS_IN_SET as usize
     }
 
     fn admit(self, cpu: &mut Cpu, old: Tracked) -> Option<Tracked<'a>> {
