@@ -100,11 +100,11 @@ impl Memory<'static> for Maps {
     }
 
     #[inline(always)]
-    fn rule_state(self, RuleId(rule): RuleId) -> Option<&'static RuleState> {
+    fn rule_state(self, id @ RuleId(rule): RuleId) -> Option<&'static RuleState> {
         // SAFETY: any bytes are valid states, and they are cells throughout.
         let first: &[RuleState; RULES_IN_CHUNK] = unsafe { &*(&raw const STATES).cast() };
-        if let Some(state) = first.get(rule as usize) {
-            return Some(state);
+        if let Some(place) = id.among_first(RULES_IN_CHUNK) {
+            return first.get(place);
         }
         let words = SHAPER_RULES
             .get_value_ptr_mut(rule / RULES_IN_CHUNK as u32, &(rule % RULES_IN_CHUNK as u32))?;

@@ -11,6 +11,13 @@ use super::time::Nanos;
 pub struct RuleId(pub u32);
 
 impl RuleId {
+    /// Its place in an array of the first `count` rules, a power of two.
+    #[inline(always)]
+    pub fn among_first(self, count: usize) -> Option<usize> {
+        // The compiler may test one copy of the id and use another, which the verifier cannot follow.
+        ((self.0 as usize) < count).then(|| super::bits::opaque(self.0.into()) as usize % count)
+    }
+
     pub const DEFAULT: Self = Self(0);
     pub const ALLOW: Self = Self(1);
     pub const DENY: Self = Self(2);

@@ -6,7 +6,9 @@ use super::attempt::Attempt;
 use super::judge::Case;
 use super::subprograms::Subprograms;
 use crate::abi::bits::opaque;
-use crate::abi::{CACHED_DROPS, Counter, Cpu, Fate, PendingDrops, RuleFlags, Unit, Verdict};
+use crate::abi::{
+    CACHED_DROPS, Counter, Cpu, Fate, PendingDrops, RULES_COUNTED_PER_CPU, RuleFlags, Unit, Verdict,
+};
 use crate::table::Found;
 
 /// Counts the frame for its source and its rule, and returns what is to become of it.
@@ -51,7 +53,11 @@ pub(super) fn for_rule<'m, M: Subprograms<'m>>(
             packets = opaque(packets as u64) as usize;
         }
     }
-    let Some(counters) = cpu.counters.get_mut(attempt.bound(rule).0 as usize) else {
+    let place = match attempt {
+        Attempt::First(_) => Some(attempt.bound(rule).0 as usize),
+        Attempt::Final => rule.among_first(RULES_COUNTED_PER_CPU),
+    };
+    let Some(counters) = place.and_then(|place| cpu.counters.get_mut(place)) else {
         cold_path();
         memory.count_shared(cpu, packets as u32, bytes as u32);
         return;
