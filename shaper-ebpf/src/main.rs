@@ -2,7 +2,8 @@
 //!
 //! | Module | Job |
 //! | --- | --- |
-//! | [`xdp`], [`tc`] | The programs |
+//! | [`xdp`], [`tc`] | The programs that decide |
+//! | [`wait`] | Those that take a frame through the queue |
 //! | [`maps`] | The maps, as the core's memory, and the clock |
 //! | [`subprograms`] | The core's rare work, as global functions |
 //! | [`frame`], [`skb`] | Reading a frame's bytes |
@@ -19,6 +20,7 @@ mod observe;
 mod skb;
 mod subprograms;
 mod tc;
+mod wait;
 mod xdp;
 
 #[unsafe(link_section = "license")]

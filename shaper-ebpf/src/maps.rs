@@ -9,8 +9,8 @@ use aya_ebpf::helpers::{bpf_jiffies64, bpf_ktime_get_ns};
 use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::RingBuf;
 use shaper_common::abi::{
-    BLOCK_ARRAYS, Block, Cpu, Detail, Entry, Head, MAX_CHUNKS, Memory, Nanos, POLICY_SLOTS,
-    PolicySlot, RULES_IN_CHUNK, RuleId, RuleState, Tags,
+    BLOCK_ARRAYS, Block, Cpu, Detail, Direction, Entry, FLOWS, Flow, Head, MAX_CHUNKS, Memory,
+    Nanos, POLICY_SLOTS, PolicySlot, RULES_IN_CHUNK, RuleId, RuleState, RuleStates, Tags,
 };
 
 /// The loader maps these arrays into its own memory. That also aligns their values to a page.
@@ -33,12 +33,13 @@ static SHAPER_BLOCKS: ArrayOfMaps<
 > = ArrayOfMaps::new();
 #[btf_map]
 static SHAPER_RULES: ArrayOfMaps<
-    Array<Words<{ size_of::<RuleState>() / 8 }>, RULES_IN_CHUNK, MAPPED>,
+    Array<Words<{ size_of::<RuleStates>() / 8 }>, RULES_IN_CHUNK, MAPPED>,
     MAX_CHUNKS,
 > = ArrayOfMaps::new();
-/// The first chunk of those.
+/// The first chunk of those. The linker gets the size of an array of arrays wrong.
 #[btf_map]
-static SHAPER_STATES: Array<[RuleState; RULES_IN_CHUNK], 1, MAPPED> = Array::new();
+static SHAPER_STATES: Array<Words<{ RULES_IN_CHUNK * size_of::<RuleStates>() / 8 }>, 1, MAPPED> =
+    Array::new();
 #[btf_map]
 static SHAPER_TAGS: Array<Tags, SET_BY_LOADER, MAPPED> = Array::new();
 #[btf_map]
@@ -46,7 +47,11 @@ static SHAPER_ENTRIES: Array<Entry, SET_BY_LOADER, MAPPED> = Array::new();
 #[btf_map]
 static SHAPER_DETAILS: Array<Detail, SET_BY_LOADER, MAPPED> = Array::new();
 #[btf_map]
-static SHAPER_CPUS: PerCpuArray<Cpu, 1> = PerCpuArray::new();
+static SHAPER_FLOWS: Array<Flow, { FLOWS as usize }> = Array::new();
+
+/// By [`Direction`].
+#[btf_map]
+static SHAPER_CPUS: PerCpuArray<Cpu, 2> = PerCpuArray::new();
 #[map]
 pub static SHAPER_NOTICES: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 #[map]
@@ -62,7 +67,7 @@ static mut HEAD: MaybeUninit<Head> = MaybeUninit::zeroed();
 static mut SLOTS: MaybeUninit<[PolicySlot; POLICY_SLOTS]> = MaybeUninit::zeroed();
 #[unsafe(link_section = ".bss.states")]
 #[unsafe(no_mangle)]
-static mut STATES: MaybeUninit<[RuleState; RULES_IN_CHUNK]> = MaybeUninit::zeroed();
+static mut STATES: MaybeUninit<[RuleState; 2 * RULES_IN_CHUNK]> = MaybeUninit::zeroed();
 
 /// Set by tests that dictate the time. Otherwise the verifier removes the code behind it.
 #[unsafe(no_mangle)]
@@ -72,9 +77,9 @@ static TEST_TICK_NS: Global<u32> = Global::new(0);
 ///
 /// Call it once in a run of a program.
 #[inline(always)]
-pub unsafe fn this_cpu() -> Option<&'static mut Cpu> {
-    // SAFETY: both hooks run with soft interrupts off, so nothing else on this CPU holds the value.
-    Some(unsafe { &mut *SHAPER_CPUS.get_ptr_mut(0)? })
+pub unsafe fn this_cpu(direction: Direction) -> Option<&'static mut Cpu> {
+    // SAFETY: all hooks run with soft interrupts off, so nothing else on this CPU holds the value.
+    Some(unsafe { &mut *SHAPER_CPUS.get_ptr_mut(direction as u32)? })
 }
 
 #[derive(Clone, Copy)]
@@ -100,9 +105,9 @@ impl Memory<'static> for Maps {
     }
 
     #[inline(always)]
-    fn rule_state(self, id @ RuleId(rule): RuleId) -> Option<&'static RuleState> {
+    fn rule_states(self, id @ RuleId(rule): RuleId) -> Option<&'static RuleStates> {
         // SAFETY: any bytes are valid states, and they are cells throughout.
-        let first: &[RuleState; RULES_IN_CHUNK] = unsafe { &*(&raw const STATES).cast() };
+        let first: &[RuleStates; RULES_IN_CHUNK] = unsafe { &*(&raw const STATES).cast() };
         if let Some(place) = id.among_first(RULES_IN_CHUNK) {
             return first.get(place);
         }
@@ -125,6 +130,11 @@ impl Memory<'static> for Maps {
     #[inline(always)]
     fn detail(self, index: u32) -> Option<&'static Detail> {
         SHAPER_DETAILS.get(index)
+    }
+
+    #[inline(always)]
+    fn flow(self, index: u32) -> Option<&'static Flow> {
+        SHAPER_FLOWS.get(index)
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! Events and samples. Each is sent only while a reader renews its lease, and at a capped rate.
 
 use aya_log_ebpf::warn;
-use shaper_common::abi::{Cpu, Events, Notice, Observers, SAMPLE_BYTES, Sample, Verdict};
+use shaper_common::abi::{Cpu, Events, Frame, Notice, Observers, SAMPLE_BYTES, Sample, Verdict};
 
 use crate::frame::Load;
 use crate::maps::{SHAPER_NOTICES, SHAPER_SAMPLES};
@@ -39,7 +39,8 @@ pub fn observe(frame: impl Load, cpu: &mut Cpu, verdict: Verdict) {
         && cpu.log_quota.take(now.0 >> PERIOD_SHIFT, quota)
         && let Some(mut reserved) = SHAPER_NOTICES.reserve::<Notice>(0)
     {
-        reserved.write(Notice { packet: cpu.frame.packet, rule: cpu.frame.rule, events });
+        let (Frame { packet, rule, .. }, direction) = (cpu.frame, cpu.tick.direction);
+        reserved.write(Notice { packet, rule, events, direction, padding: 0 });
         reserved.submit(0);
     }
 }
@@ -62,7 +63,8 @@ fn sample(frame: impl Load, cpu: &Cpu, verdict: Verdict) {
     let copied = unsafe {
         (*sample).time = cpu.tick.now;
         (*sample).rule = cpu.frame.rule;
-        (*sample).reason = verdict.reason() as u32;
+        (*sample).reason = verdict.reason() as u16;
+        (*sample).is_outgoing = cpu.tick.direction.0 as u16;
         (*sample).length = length;
         (*sample).captured = captured;
         frame.load(0, (&raw mut (*sample).data).cast(), captured)

@@ -8,7 +8,9 @@ use core::num::NonZeroU32;
 use aya_ebpf::Global;
 use aya_ebpf::bindings::__sk_buff;
 use aya_ebpf::bindings::bpf_hdr_start_off::BPF_HDR_START_NET;
-use aya_ebpf::helpers::{bpf_skb_load_bytes, bpf_skb_load_bytes_relative, bpf_skb_pull_data};
+use aya_ebpf::helpers::{
+    bpf_skb_ecn_set_ce, bpf_skb_load_bytes, bpf_skb_load_bytes_relative, bpf_skb_pull_data,
+};
 use shaper_common::abi::{Packet, PacketFlags, Size};
 use shaper_common::packet::{Bytes, ETHERNET_LENGTH, EtherType, Framing, Kind};
 use shaper_common::pipeline::{Hook, Input, parse_fully, size_of_segments};
@@ -46,16 +48,45 @@ impl Skb {
     fn ether_type(self) -> EtherType {
         EtherType(self.field(|skb| skb.protocol) as u16)
     }
+
+    /// The kernel's helpers mark and stamp only such a frame, and none in PPPoE or in a second tag.
+    #[inline(always)]
+    pub fn is_plain_ip(self) -> bool {
+        matches!(self.ether_type(), EtherType::IPV4 | EtherType::IPV6)
+    }
+
+    /// Tells the frame's sender of congestion.
+    #[inline(always)]
+    pub fn mark(self) {
+        // SAFETY: the buffer is the program's own. Pulling makes its headers ours to write.
+        unsafe {
+            bpf_skb_pull_data(self.0, self.field(|skb| skb.len).min(LONGEST_LINK_HEADER));
+            bpf_skb_ecn_set_ce(self.0);
+        }
+    }
 }
 
-impl Input for Skb {
+/// A frame at one of tc's two hooks.
+pub struct Caught(pub Skb, pub Hook);
+
+impl core::ops::Deref for Caught {
+    type Target = Skb;
+
+    #[inline(always)]
+    fn deref(&self) -> &Skb {
+        &self.0
+    }
+}
+
+impl Input for Caught {
     #[inline(always)]
     fn hook(&self) -> Hook {
-        // The kernel gives a departure time only to plain IP.
-        match self.ether_type() {
-            EtherType::IPV4 | EtherType::IPV6 => Hook::Tc,
-            _ => Hook::TcWithoutQueue,
-        }
+        self.1
+    }
+
+    #[inline(always)]
+    fn can_mark(&self) -> bool {
+        self.is_plain_ip()
     }
 
     #[inline(always)]
@@ -71,7 +102,11 @@ impl Input for Skb {
 
     #[inline(always)]
     fn parse_fully(&self, packet: &mut Packet) -> Kind {
-        parse_tc(self.0, packet)
+        // On the way out, tags that were put in have left the network header where it was.
+        match self.1 == Hook::Egress && BARE_IP.load() == 0 {
+            true => parse_ethernet(self.0.0, packet),
+            false => parse_tc(self.0.0, packet),
+        }
     }
 
     #[inline(always)]
@@ -159,7 +194,16 @@ impl Load for Skb {
     }
 }
 
-/// A global function, as the core's subprograms are.
+// These are global functions, as the core's subprograms are.
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+fn parse_ethernet(skb: *mut __sk_buff, packet: *mut Packet) -> Kind {
+    // SAFETY: the only caller passes a reference.
+    let Some(packet) = (unsafe { packet.as_mut() }) else { return Kind::NotIp };
+    parse_fully(&Scattered(Skb(skb)), Framing::Ethernet, packet)
+}
+
 #[unsafe(no_mangle)]
 #[inline(never)]
 fn parse_tc(skb: *mut __sk_buff, packet: *mut Packet) -> Kind {

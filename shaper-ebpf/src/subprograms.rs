@@ -1,7 +1,8 @@
 //! Makes each of the core's subprograms a global function, which the verifier checks only once.
 
 use shaper_common::abi::{Cpu, Verdict};
-use shaper_common::pipeline::{Subprograms, rare};
+use shaper_common::pipeline::Subprograms;
+use shaper_common::pipeline::rare::{self, Ruling};
 
 use crate::maps::Maps;
 

@@ -5,7 +5,7 @@ use aya_ebpf::bindings::xdp_md;
 use aya_ebpf::helpers::{bpf_xdp_get_buff_len, bpf_xdp_load_bytes};
 use aya_ebpf::macros::xdp;
 use aya_ebpf::programs::XdpContext;
-use shaper_common::abi::{Cpu, Packet, Size, Verdict};
+use shaper_common::abi::{Cpu, Direction, Packet, Size, Verdict};
 use shaper_common::packet::{Bytes, ETHERNET_LENGTH, EtherType, Family, Framing, Kind};
 use shaper_common::pipeline::{Attempt, Hook, Input, decide, parse_fully};
 
@@ -17,7 +17,7 @@ use crate::observe::observe;
 #[inline(always)]
 pub fn shaper_xdp(context: XdpContext) -> u32 {
     // SAFETY: this is the run's only call.
-    let Some(cpu) = (unsafe { this_cpu() }) else { return XDP_PASS };
+    let Some(cpu) = (unsafe { this_cpu(Direction::In) }) else { return XDP_PASS };
     let buffer = Buffer(context.ctx);
     if let Some(verdict) = decide(Maps, cpu, &buffer, Attempt::First(Family::Ipv4)) {
         return action(verdict);
@@ -72,6 +72,11 @@ impl Input for Buffer {
 
     #[inline(always)]
     fn is_merged(&self) -> bool {
+        false
+    }
+
+    #[inline(always)]
+    fn can_mark(&self) -> bool {
         false
     }
 

@@ -1,6 +1,6 @@
 //! What must hold for any input. The fuzzers search for a breach, and the tests try seeded ones.
 
-use shaper::internals::{Engine, Key, ListReader, Rule, parse_policy, read_capture};
+use shaper::internals::{Engine, Included, Key, ListReader, Rule, parse_policy, read_capture};
 use shaper_common::abi::{Packet, PacketFlags};
 use shaper_common::packet::{Depth, Framing, Kind, Parser};
 
@@ -70,6 +70,18 @@ pub fn policy(bytes: &[u8]) {
             assert_eq!(parse(&policy.to_string()).unwrap(), policy);
             assert!(Engine::with_capacity(&policy, 16).is_ok() || policy.rules.len() > 64);
         }
+        Err(error) => assert!(!format!("{error:#}").contains(char::is_control), "{error:#?}"),
+    }
+}
+
+/// The same for a table of rules.
+pub fn table(bytes: &[u8]) {
+    let read = parse_policy("rule-files = 'table'", "policy", |name, included| match included {
+        Included::Table(rules) => rules.add_table(&String::from_utf8_lossy(bytes), name),
+        Included::List(_) => Ok(()),
+    });
+    match read {
+        Ok(read) => policy(read.to_string().as_bytes()),
         Err(error) => assert!(!format!("{error:#}").contains(char::is_control), "{error:#?}"),
     }
 }

@@ -9,7 +9,9 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use bytemuck::{Pod, Zeroable};
 use memmap2::{MmapOptions, MmapRaw};
-use shaper_common::abi::{Block, Detail, Entry, Head, PolicySlot, RuleState, Shared, Tags, Word};
+use shaper_common::abi::{
+    Block, Detail, Entry, Flow, Head, PolicySlot, RuleStates, Shared, Tags, Word,
+};
 
 /// A type that may live in a [`Region`].
 ///
@@ -26,7 +28,7 @@ macro_rules! residents {
     )*};
 }
 
-residents!(Head, Tags, Entry, Detail, RuleState, Shared<Block>, Shared<PolicySlot>);
+residents!(Head, Tags, Entry, Detail, Flow, RuleStates, Shared<Block>, Shared<PolicySlot>);
 
 pub struct Region<T> {
     memory: MmapRaw,

@@ -5,7 +5,8 @@ use std::io;
 
 use ipnet::IpNet;
 use shaper_common::abi::{
-    Cpu, Detail, Entry, Nanos, Owner, Penalty, RecentCounts, SOURCE_FATES, Size, Status, Tags, WAYS,
+    Cpu, Detail, Direction, Entry, Nanos, Owner, Penalty, RecentCounts, SOURCE_FATES, Size, Status,
+    Tags, WAYS,
 };
 
 use crate::policy::prefix::from_words;
@@ -27,6 +28,9 @@ pub struct Tracked<'a> {
     pub detail: &'a Detail,
 }
 
+/// The state of every CPU, by [`Direction`].
+pub type Cpus = [Vec<Cpu>; 2];
+
 /// By an entry's index, and then by [`shaper_common::abi::Fate`].
 pub type Pending = HashMap<u32, [Size; SOURCE_FATES]>;
 
@@ -39,9 +43,13 @@ impl Tracked<'_> {
         self.entry.owner().0 & Owner::SUBNET != 0
     }
 
-    /// Its owner, or that of the sources in its subnet.
+    pub fn direction(&self) -> Direction {
+        if self.entry.owner().0 & Owner::OUT == 0 { Direction::In } else { Direction::Out }
+    }
+
+    /// The owner of its source's incoming frames, or of those of the sources in its subnet.
     pub fn source_owner(&self) -> Owner {
-        Owner(self.entry.owner().0 & !Owner::SUBNET)
+        Owner(self.entry.owner().0 & !(Owner::SUBNET | Owner::OUT))
     }
 
     pub fn prefix(&self, length: u8) -> IpNet {
@@ -111,9 +119,9 @@ impl Table {
     }
 
     /// The drops that CPUs have yet to add to entries.
-    pub fn pending(&self, cpus: &[Cpu]) -> Pending {
+    pub fn pending(&self, cpus: &Cpus) -> Pending {
         let mut sums = Pending::new();
-        for drops in cpus.iter().flat_map(|cpu| &cpu.drops) {
+        for drops in cpus.iter().flatten().flat_map(|cpu| &cpu.drops) {
             if self.get(drops.index).is_some_and(|tracked| tracked.entry.id.get() == drops.id) {
                 let sum = &mut sums.entry(drops.index).or_default()[drops.mark.fate() as usize];
                 *sum = [sum[0] + drops.size[0], sum[1] + drops.size[1]];

@@ -1,5 +1,6 @@
 //! `cargo xtask`: each task installs what it needs, with sudo where it must.
 
+mod bench;
 mod cargo;
 mod dist;
 mod ebpf;
@@ -40,8 +41,8 @@ enum Task {
     },
     /// Measure shaper beside other limiters
     Bench {
-        /// Only these parts: cost, live, control
-        parts: Vec<String>,
+        /// Only these parts
+        parts: Vec<bench::Part>,
     },
     /// Make a .deb and a tarball in target/dist
     Dist,
@@ -68,17 +69,7 @@ fn main() -> Result<()> {
         Task::Vm { kernel, filters } => kernel
             .into_iter()
             .try_for_each(|kernel| test::in_machines(sh, &[kernel], &filters.join(" "))),
-        Task::Bench { parts } => bench(sh, &parts),
+        Task::Bench { parts } => bench::run(sh, &parts),
         Task::Dist => dist::package(sh).map(drop),
     }
-}
-
-fn bench(sh: &Shell, parts: &[String]) -> Result<()> {
-    setup::packages(sh, &["iproute2", "nftables", "iptables", "time"])?;
-    let variables = [
-        format!("SHAPER_BENCH_RIG={}", ebpf::build(sh, "bench-rig")?.display()),
-        format!("SHAPER_BENCH_CHART={}", sh.current_dir().join("target/cost.svg").display()),
-    ];
-    let built = cargo::build(sh, &["bench", "--no-run", "--bench", "bench"])?;
-    Ok(setup::as_root(sh, &variables, &built["bench"])?.args(parts).run()?)
 }

@@ -21,7 +21,7 @@ const PACKAGES: [&str; 9] = [
 ];
 
 /// The kernel tests that mostly wait for the verifier, which needs one core.
-const LIGHT_TESTS: [&str; 11] = [
+const LIGHT_TESTS: [&str; 12] = [
     "attaching::",
     "bans::",
     "changes::",
@@ -30,6 +30,7 @@ const LIGHT_TESTS: [&str; 11] = [
     "hooks::",
     "lists::",
     "observing::",
+    "outgoing::",
     "serving::",
     "takeover::",
     "ticks::",
@@ -84,7 +85,7 @@ pub fn here(sh: &Shell) -> Result<()> {
 pub fn on_both_kernels(sh: &Shell) -> Result<()> {
     in_machines(sh, &Kernel::ALL, &LIGHT_TESTS.join(" "))?;
     in_machines(sh, &[Kernel::Floor], &format!("--skip {}", LIGHT_TESTS.join(" --skip ")))?;
-    in_machines(sh, &[Kernel::Recent], "queues::")
+    in_machines(sh, &[Kernel::Recent], "queues:: routing::")
 }
 
 /// Runs the kernel tests that `filters` select, on all of `kernels` at once.
@@ -100,5 +101,5 @@ pub fn in_machines(sh: &Shell, kernels: &[Kernel], filters: &str) -> Result<()> 
         mv /tmp/sch_fq.ko $fq
         {tests} --include-ignored --skip without_fq {filters}"
     );
-    vm::run(sh, kernels, &programs, &script)
+    vm::run(sh, kernels, &programs, &script).map(drop)
 }

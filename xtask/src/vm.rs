@@ -20,24 +20,29 @@ pub enum Kernel {
     Recent,
 }
 
-const MODULES: [&str; 15] = [
+const MODULES: [&str; 20] = [
     "veth",
     "tun",
     "ifb",
     "sch_fq",
+    "sch_fq_codel",
+    "sch_cake",
+    "sch_htb",
+    "wireguard",
     "sch_ingress",
     "cls_bpf",
     "cls_u32",
     "act_mirred",
     "act_gact",
     "bonding",
+    "bridge",
     "8021q",
     "ip_gre",
     "nf_tables",
     "virtio_pci",
     "virtio_net",
 ];
-const TOOLS: [&str; 5] = ["ip", "tc", "mount", "setpriv", "nft"];
+const TOOLS: [&str; 6] = ["ip", "tc", "mount", "setpriv", "nft", "wg"];
 /// Ends a machine that hangs. On a slow host, all the kernel tests take some 40 minutes.
 const TIME_LIMIT: &str = "60m";
 const PASSED: &str = "the script passed";
@@ -51,8 +56,9 @@ struct Machine {
     _scratch: TempDir,
 }
 
-/// Runs a shell script as root on each kernel, all at once, and fails if it does on any.
-pub fn run(sh: &Shell, kernels: &[Kernel], programs: &[PathBuf], script: &str) -> Result<()> {
+/// Runs a shell script as root on each kernel, all at once, and fails if it does on any. Returns
+/// what it printed.
+pub fn run(sh: &Shell, kernels: &[Kernel], programs: &[PathBuf], script: &str) -> Result<String> {
     let machines = kernels.iter().map(|kernel| kernel.pack(sh, programs, script));
     let machines = machines.collect::<Result<Vec<_>>>()?;
     let qemu = emulator(sh)?;
@@ -65,7 +71,7 @@ pub fn run(sh: &Shell, kernels: &[Kernel], programs: &[PathBuf], script: &str) -
                 })
             })
             .collect();
-        running.into_iter().try_for_each(|thread| thread.join().expect("booting does not panic"))
+        running.into_iter().map(|thread| thread.join().expect("booting does not panic")).collect()
     })
 }
 
@@ -96,7 +102,16 @@ impl Kernel {
     fn pack(self, sh: &Shell, programs: &[PathBuf], script: &str) -> Result<Machine> {
         setup::packages(
             sh,
-            &["busybox-static", "cpio", "kmod", "iproute2", "ethtool", "nftables", "xz-utils"],
+            &[
+                "busybox-static",
+                "cpio",
+                "kmod",
+                "iproute2",
+                "ethtool",
+                "nftables",
+                "wireguard-tools",
+                "xz-utils",
+            ],
         )?;
         let kernel = self.unpack(sh)?;
         let modules = ["lib/modules", "usr/lib/modules"].map(|path| kernel.join(path));
@@ -179,7 +194,7 @@ fn add_program(sh: &Shell, root: &Path, program: &Path, to: &Path) -> Result<()>
     Ok(())
 }
 
-fn boot(emulator: &Path, Machine { release, kernel, initramfs, .. }: &Machine) -> Result<()> {
+fn boot(emulator: &Path, Machine { release, kernel, initramfs, .. }: &Machine) -> Result<String> {
     let mut qemu = Command::new("timeout");
     qemu.arg(TIME_LIMIT).arg(emulator).args(["-L", "/usr/share/qemu", "-L", "/usr/share/seabios"]);
     qemu.args(["-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "3G"]);
@@ -191,14 +206,14 @@ fn boot(emulator: &Path, Machine { release, kernel, initramfs, .. }: &Machine) -
     qemu.arg("-kernel").arg(kernel).arg("-initrd").arg(initramfs);
     qemu.args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable"]);
     let mut machine = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
-    let mut passed = false;
+    let mut printed = String::new();
     for line in BufReader::new(machine.stdout.take().context("QEMU has no output")?).split(b'\n') {
         let line = line?;
         let line = String::from_utf8_lossy(line.trim_ascii_end());
-        passed |= line == PASSED;
+        printed += &format!("{line}\n");
         println!("{release}: {line}");
     }
     ensure!(machine.wait()?.success(), "QEMU failed, or ran past {TIME_LIMIT}");
-    ensure!(passed, "the tests failed");
-    Ok(())
+    ensure!(printed.lines().any(|line| line == PASSED), "the tests failed");
+    Ok(printed)
 }

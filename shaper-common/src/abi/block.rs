@@ -28,8 +28,8 @@ impl Block {
 /// The way into a block array's two search trees. All zeroes gives zero for every address.
 ///
 /// The values of the lists' trees are the ids of `allow` and `deny`. Those of the timed entries'
-/// count [`Deadlines`] from the start of the array. Those of the rules' are ids or, with
-/// [`Self::CLAUSES`], the first block of a list of [`Clause`]s.
+/// count [`Deadlines`] from the start of the array. Those of the rules' are links: an id; or
+/// with [`Self::CLAUSES`], the first block of a list of [`Clause`]s; or with [`Self::FORK`], a [`Fork`].
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Trees {
@@ -48,8 +48,26 @@ impl Trees {
     /// A link is a value or, with this bit, the block to go on with.
     pub const BRANCH: u32 = 1 << 31;
     pub const CLAUSES: u32 = 1 << 30;
+    pub const FORK: u32 = 1 << 29;
     /// Enough for four million prefixes of either family.
     pub const MAX_DEPTH: usize = 5;
+}
+
+/// Where the rules that name a destination are tried, before those of shorter source prefixes.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Fork {
+    /// A tree of the destinations in the source's family, whose values are ids and clauses.
+    pub root: u32,
+    /// The link to go on with, if that has no rule for the frame.
+    pub otherwise: u32,
+}
+
+impl Fork {
+    /// The nested source prefixes around one address that may have rules with a destination.
+    pub const MAX_NESTING: u32 = 7;
+    /// Each of those is a fork, with one more before it, and clauses at the end.
+    pub const MAX_STEPS: u32 = 2 * Self::MAX_NESTING + 1;
 }
 
 pub const IPV4_FANOUT: usize = 64;

@@ -46,11 +46,15 @@ pub const RULES_IN_CHUNK: usize = 1024;
 /// Enough for a full policy to be replaced by one with other names, during a trial.
 pub const MAX_CHUNKS: usize = 3 * 65_536 / RULES_IN_CHUNK + 1;
 
-/// What all CPUs share of a rule.
+/// By [`super::Direction`].
+pub type RuleStates = [RuleState; 2];
+
+/// What all CPUs share of a rule in one direction.
 #[derive(Zeroable)]
 #[repr(C, align(64))]
 pub struct RuleState {
     pub total: Total,
+    pub shares: Shares,
     /// For a rule that has no counters on each CPU.
     pub counters: [Word; Counter::COUNT],
 }
@@ -65,6 +69,27 @@ pub struct Total {
     pub refusal: Latest,
     pub established_refusal: Latest,
     pub established_frame: Latest,
+}
+
+/// What divides a total among its busy sources. See [`crate::limit::shares`].
+#[derive(Zeroable)]
+#[repr(C, align(64))]
+pub struct Shares {
+    /// The tokens that each source has been due so far.
+    pub due: Word,
+    /// The total's floor when `due` last rose.
+    pub stepped: Word,
+    /// A word like the total's, which only the frames that compete for shares are charged to.
+    pub load: Word,
+    /// The recent share of a busy source, in [`Self::WHOLE`]ths of the total.
+    pub share: Word,
+    /// When the total was last too low to leave undivided.
+    pub contested: Latest,
+    pub refusal: Latest,
+}
+
+impl Shares {
+    pub const WHOLE: u64 = 1 << 16;
 }
 
 /// The stamp at which something last happened. All zeroes is never.

@@ -10,7 +10,9 @@ use bytemuck::{Pod, Zeroable};
 
 use super::bits::opaque_ref;
 use super::counters::{Counters, Fate};
+use super::direction::StoredDirection;
 use super::packet::Packet;
+use super::queue::Passage;
 use super::rule::{Grouping, RuleFlags, RuleId};
 use super::slot::{Features, StoredMode};
 use super::source::{Status, TableShape};
@@ -22,6 +24,7 @@ pub const RULES_COUNTED_PER_CPU: usize = 128;
 pub const CACHED_RULES: usize = 32;
 pub const CACHED_DROPS: usize = 64;
 
+/// A CPU has one of these for each direction.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Cpu {
@@ -70,8 +73,8 @@ pub struct Frame {
     pub rule: RuleId,
     /// They gather until `shaper log` takes them, or the tick ends.
     pub events: Events,
-    /// Set for a frame that goes through the queue.
-    pub delay_ns: u64,
+    /// Set under a rule with a queue.
+    pub passage: Passage,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -92,6 +95,9 @@ pub struct Tick {
     pub now: Nanos,
     /// The block array that has the rules.
     pub rules: u32,
+    /// The block there at which this direction's rules start.
+    pub first_rule: u32,
+    pub direction: StoredDirection,
     pub padding: u32,
 }
 
@@ -120,6 +126,8 @@ bitflags! {
         const CALM = 1 << 2;
         /// Enough of the total is spent that it matters who took it.
         const BUSY = 1 << 3;
+        /// The total is being divided in equal shares.
+        const SHARING = 1 << 4;
     }
 }
 

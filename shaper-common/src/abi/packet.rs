@@ -10,6 +10,8 @@ pub type Address = [u32; 4];
 #[repr(C, align(8))]
 pub struct Packet {
     pub source: Address,
+    /// A first attempt leaves out this and `ecn`.
+    pub destination: Address,
     /// These three mean something only with [`PacketFlags::PORTS`].
     pub source_port: u16,
     pub port: u16,
@@ -17,12 +19,29 @@ pub struct Packet {
     pub header_length: u16,
     pub protocol: u8,
     pub flags: PacketFlags,
+    /// Zero unless its sender understands a mark of congestion.
+    pub ecn: u8,
+    pub padding: [u8; 7],
 }
 
 impl Packet {
     #[inline(always)]
     pub const fn is_ipv6(&self) -> bool {
         self.flags.contains(PacketFlags::IPV6)
+    }
+
+    #[inline(always)]
+    pub const fn swap_addresses(&mut self) {
+        (self.source, self.destination) = (self.destination, self.source);
+    }
+
+    /// Makes an outgoing packet look like the far party's, so that it finds the same rule. It passes
+    /// by those that name `syn`.
+    #[inline(always)]
+    pub fn turn_around(&mut self) {
+        self.swap_addresses();
+        (self.source_port, self.port) = (self.port, self.source_port);
+        self.flags.remove(PacketFlags::SYN);
     }
 }
 

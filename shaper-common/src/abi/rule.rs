@@ -1,4 +1,4 @@
-//! One rule, compiled. It fills a block.
+//! One rule, compiled for one direction. It fills a block.
 
 use bitflags::bitflags;
 use bytemuck::{Pod, Zeroable};
@@ -71,6 +71,11 @@ bitflags! {
         const SUBNET = 1 << 6;
         const TOTAL = 1 << 7;
         const HAS_QUEUE = 1 << 8;
+        /// The queue is `auto`.
+        const SHORT_QUEUE = 1 << 9;
+        /// Busy sources get equal shares of the total.
+        const SHARES = 1 << 10;
+        const PER_DESTINATION = 1 << 11;
     }
 }
 
@@ -137,7 +142,9 @@ pub struct Window {
 pub struct Owner(pub u32);
 
 impl Owner {
-    /// The bit that marks the entries of subnets. Owners of sources lie below it.
+    /// The bit that marks the entries of outgoing frames. Owners of sources lie below it.
+    pub const OUT: u32 = 1 << 22;
+    /// The bit that marks the entries of subnets.
     pub const SUBNET: u32 = 1 << 23;
 }
 
@@ -170,5 +177,7 @@ pub struct Rule {
     pub limits: [[Limit; 2]; 3],
     pub queues: [Queue; 2],
     pub window: Window,
-    pub spare: [u64; 4],
+    /// Of the total that is divided in shares.
+    pub total_ns_per_token: Ratio,
+    pub spare: [u64; 2],
 }

@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::bits::opaque;
 use super::block::Trees;
+use super::direction::Direction;
 use super::packet::PacketFlags;
 use super::rule::RuleId;
 use super::source::TableShape;
@@ -51,6 +52,11 @@ impl StoredMode {
         self.0 == mode as u32
     }
 
+    #[inline(always)]
+    pub const fn is_off(self) -> bool {
+        self.0 == 0
+    }
+
     pub fn get(self) -> Option<Mode> {
         Mode::ALL.into_iter().find(|&mode| self.is(mode))
     }
@@ -66,8 +72,17 @@ bitflags! {
         /// A list, or a rule besides `default`.
         const CLASSIFY = 1;
         const SOURCE_PORTS = 1 << 1;
+        /// Incoming frames may wait.
         const QUEUE = 1 << 2;
+        /// Outgoing frames are decided.
+        const OUT = 1 << 3;
+        const OUT_QUEUE = 1 << 4;
     }
+}
+
+impl Features {
+    /// Either direction's queue.
+    pub const QUEUES: Self = Self::QUEUE.union(Self::OUT_QUEUE);
 }
 
 /// One whole policy. The loader writes a slot only while no frame can read it, but for its mode.
@@ -86,17 +101,27 @@ pub struct SlotHeader {
     pub mode: StoredMode,
     pub features: Features,
     pub table: TableShape,
-    /// The rules that name a source. Their block array starts with every rule, by id.
+    /// The rules that name an address. Their block array starts with every rule, by id.
     pub rules: Trees,
     /// Allowed and denied prefixes.
     pub lists: Trees,
     /// Allowed and denied prefixes that lapse, and the latest few that do not.
     pub timed: Trees,
     /// How many prefixes `lists` was made from.
-    pub listed: u64,
+    pub listed: u32,
+    /// The block at which the rules for outgoing frames start; zero if there are none.
+    pub out_rules: u32,
 }
 
-/// A set of the rules that name no source. The lowest bit is the one that wins.
+impl SlotHeader {
+    /// The block at which a direction's rules start.
+    #[inline(always)]
+    pub const fn first_rule(&self, direction: Direction) -> u32 {
+        direction.pick([0, self.out_rules])
+    }
+}
+
+/// A set of the rules that name no address. The lowest bit is the one that wins.
 pub type RuleSet = u64;
 
 /// For each field of a frame, the rules that its value allows.

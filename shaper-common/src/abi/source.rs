@@ -5,6 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::bits::Field;
 use super::counters::SOURCE_FATES;
 use super::packet::Address;
+use super::queue::QueueState;
 use super::rule::RuleId;
 use super::shared::{Shared, Word};
 
@@ -77,20 +78,24 @@ pub struct Detail {
     pub bytes: Word,
     /// With [`Entry::recent`], these are its counts: by [`super::Fate`], and then by [`super::Unit`].
     pub counts: [[Word; 2]; SOURCE_FATES],
+    /// The part of what passed that had to wait.
+    pub delayed: [Word; 2],
     /// A [`Penalty`].
     pub penalty: Word,
+    /// What it has taken of its share of the total, above [`super::Shares::due`].
+    pub share: Word,
+    pub queue: QueueState,
     pub rule: Shared<RuleId>,
-    /// What an established source has lately taken of its rule's total, while that is busy.
+    /// What it has lately taken of its rule's total, while that is busy.
     pub usage: Shared<u32>,
-    /// The stamp at which its latest frame was due to leave the queue.
-    pub last_departure: Shared<u32>,
+
     /// By [`super::Unit`].
     pub histories: [History; 2],
     pub is_ipv6: Shared<u8>,
-    pub spare: [Shared<u8>; 5],
+    pub spare: Shared<u8>,
 }
 
-const _: () = assert!(size_of::<Entry>() == 32 && size_of::<Detail>() == 152);
+const _: () = assert!(size_of::<Entry>() == 32 && size_of::<Detail>() == 192);
 
 /// How long we have known a source, and how it has behaved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]

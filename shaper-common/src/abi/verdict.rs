@@ -3,6 +3,7 @@
 use bitflags::bitflags;
 use bytemuck::{Pod, Zeroable};
 
+use super::direction::StoredDirection;
 use super::packet::Packet;
 use super::rule::RuleId;
 use super::time::Nanos;
@@ -13,7 +14,7 @@ use super::time::Nanos;
 #[repr(u8)]
 pub enum Verdict {
     Pass,
-    /// Passes after [`super::Frame::delay_ns`].
+    /// Passes after [`super::Passage::delay_ns`].
     Delay,
     /// Passes with no delay, but through the queue, behind whatever of its source is still there.
     Follow,
@@ -85,6 +86,8 @@ pub struct Notice {
     pub packet: Packet,
     pub rule: RuleId,
     pub events: Events,
+    pub direction: StoredDirection,
+    pub padding: u32,
 }
 
 /// How much of a dropped frame `shaper capture` keeps.
@@ -97,7 +100,8 @@ pub struct Sample {
     pub time: Nanos,
     pub rule: RuleId,
     /// The place in [`Verdict::REASONS`].
-    pub reason: u32,
+    pub reason: u16,
+    pub is_outgoing: u16,
     pub length: u32,
     pub captured: u32,
     pub data: [u8; SAMPLE_BYTES],

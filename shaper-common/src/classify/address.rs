@@ -1,10 +1,11 @@
-//! The lists, and the rules that name a source.
+//! The lists, and the rules that name an address.
 
 use bytemuck::must_cast_ref;
 
 use super::clause::first_match;
 use crate::abi::{
-    DEADLINES_IN_BLOCK, Deadlines, Memory, Nanos, Packet, PrefixFilter, RuleId, SlotHeader, Trees,
+    Block, DEADLINES_IN_BLOCK, Deadlines, Direction, Fork, Memory, Packet, PrefixFilter, RuleId,
+    SlotHeader, Tick, Trees,
 };
 
 #[inline(always)]
@@ -13,37 +14,59 @@ pub fn may_be_listed(filter: &PrefixFilter, packet: &Packet) -> bool {
     filter.0[bit / 64] >> (bit % 64) & 1 != 0
 }
 
-/// The list or the rule that takes the packet for its source, or else `default`.
+/// The id of the list that has the packet's source, or else the link to the rules for that source.
 #[inline(always)]
-pub fn by_address<'m>(
+pub fn by_source<'m>(
     memory: impl Memory<'m>,
     policy: &SlotHeader,
     packet: &Packet,
-    now: Nanos,
-) -> RuleId {
+    tick: &Tick,
+) -> u32 {
     let block = |array, index| memory.block(array, index);
-    let listed = RuleId(policy.lists.find(block, packet));
+    let find = |trees: &Trees| trees.find(block, &packet.source, packet.is_ipv6());
+    let mut listed = RuleId(find(&policy.lists));
     if listed == RuleId::ALLOW {
-        return listed;
+        return listed.0;
     }
-    let timed = policy.timed.find(block, packet);
+    let timed = find(&policy.timed);
     if timed != 0
         && let Some(block) = block(policy.timed.array, timed / DEADLINES_IN_BLOCK as u32)
     {
         let all: &[Deadlines; DEADLINES_IN_BLOCK] = must_cast_ref(block);
         let deadlines = &all[timed as usize % DEADLINES_IN_BLOCK];
-        if now < deadlines.allowed_until {
-            return RuleId::ALLOW;
+        if tick.now < deadlines.allowed_until {
+            return RuleId::ALLOW.0;
         }
-        if now < deadlines.denied_until {
-            return RuleId::DENY;
+        if tick.now < deadlines.denied_until {
+            listed = RuleId::DENY;
         }
     }
-    if listed == RuleId::DENY {
-        return listed;
+    if listed == RuleId::DENY && tick.direction.get() == Direction::In {
+        return listed.0;
     }
-    match policy.rules.find(block, packet) {
-        rule if rule & Trees::CLAUSES == 0 => RuleId(rule),
-        first => first_match(memory, policy.rules.array, first & !Trees::CLAUSES, packet),
+    find(&policy.rules)
+}
+
+/// Whether a link is the id of a rule, and not a step towards one.
+#[inline(always)]
+pub const fn is_rule(link: u32) -> bool {
+    link & (Trees::CLAUSES | Trees::FORK) == 0
+}
+
+/// One step from a link among the rules in `array`. Where none takes the packet, the way ends at
+/// `default`.
+#[inline(always)]
+pub fn follow<'m>(memory: impl Memory<'m>, array: u32, mut link: u32, packet: &Packet) -> u32 {
+    let mut otherwise = RuleId::DEFAULT.0;
+    if link & Trees::FORK != 0 {
+        let Some(block) = memory.block(array, link & !Trees::FORK) else { return otherwise };
+        let [fork, ..]: &[Fork; size_of::<Block>() / size_of::<Fork>()] = must_cast_ref(block);
+        let blocks = |_, index| memory.block(array, index);
+        link = Trees::descend(blocks, array, fork.root, &packet.destination, packet.is_ipv6());
+        otherwise = fork.otherwise;
     }
+    if link & Trees::CLAUSES != 0 {
+        link = first_match(memory, array, link & !Trees::CLAUSES, packet).0;
+    }
+    if link == RuleId::DEFAULT.0 { otherwise } else { link }
 }

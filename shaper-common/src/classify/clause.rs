@@ -1,4 +1,4 @@
-//! The rules that name one source, best first, as tests on protocol and ports.
+//! The rules that compete for one address, best first, as tests on protocol and ports.
 
 use bytemuck::must_cast_ref;
 

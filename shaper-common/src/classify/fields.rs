@@ -1,4 +1,4 @@
-//! The rules that name no source. No branch here depends on the traffic.
+//! The rules that name no address. No branch here depends on the traffic.
 
 use crate::abi::bits::opaque;
 use crate::abi::{Features, FieldTables, Packet, PacketFlags, PortTable, RuleId, RuleSet};

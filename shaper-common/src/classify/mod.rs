@@ -1,8 +1,8 @@
 //! Which list or rule takes a frame.
 //!
-//! At most 64 rules name no source. Each is a bit, and [`by_fields`] finds the best of them with one
-//! lookup for each field. The lists and the rules that name a source can be millions, and all come
-//! before those. They lie in trees, which [`by_address`] searches for the few frames that
+//! At most 64 rules name no address. Each is a bit, and [`by_fields`] finds the best of them with one
+//! lookup for each field. The lists and the rules that name an address can be millions, and all come
+//! before those. They lie in trees, which [`by_source`] and [`follow`] search for the few frames that
 //! [`may_be_listed`] does not rule out.
 
 mod address;
@@ -10,5 +10,5 @@ mod clause;
 mod fields;
 mod tree;
 
-pub use address::{by_address, may_be_listed};
+pub use address::{by_source, follow, is_rule, may_be_listed};
 pub use fields::by_fields;

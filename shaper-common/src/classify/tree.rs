@@ -10,7 +10,7 @@ use bytemuck::{Pod, must_cast_ref};
 
 use crate::abi::bits::opaque;
 use crate::abi::{
-    BITS_IN_BLOCK, Block, IPV4_FANOUT, IPV6_FANOUT, Ipv4Node, Ipv6Node, Packet, Trees,
+    Address, BITS_IN_BLOCK, Block, IPV4_FANOUT, IPV6_FANOUT, Ipv4Node, Ipv6Node, Trees,
 };
 
 /// Gives a block by its array and its index.
@@ -27,14 +27,28 @@ impl<B: Borrow<Block>, F: Fn(u32, u32) -> Option<B> + Copy> Blocks for F {
 
 impl Trees {
     #[inline(always)]
-    pub fn find(&self, blocks: impl Blocks, packet: &Packet) -> u32 {
+    pub fn find(&self, blocks: impl Blocks, address: &Address, is_ipv6: bool) -> u32 {
         let [ipv4, ipv6] = self.roots;
-        match packet.is_ipv6() {
-            false if self.summary_bits != 0 && self.is_surely_zero(blocks, packet.source[0]) => 0,
-            false if ipv4 & Self::BRANCH != 0 => self.find_ipv4(blocks, packet.source[0]),
-            true if ipv6 & Self::BRANCH != 0 => self.find_ipv6(blocks, packet),
-            false => ipv4,
-            true => ipv6,
+        match is_ipv6 {
+            false if self.summary_bits != 0 && self.is_surely_zero(blocks, address[0]) => 0,
+            false => Self::descend(blocks, self.array, ipv4, address, false),
+            true => Self::descend(blocks, self.array, ipv6, address, true),
+        }
+    }
+
+    /// The value of an address in the one tree that starts at `root`.
+    #[inline(always)]
+    pub(super) fn descend(
+        blocks: impl Blocks,
+        array: u32,
+        root: u32,
+        address: &Address,
+        is_ipv6: bool,
+    ) -> u32 {
+        match is_ipv6 {
+            _ if root & Self::BRANCH == 0 => root,
+            false => Self::find_ipv4(blocks, array, root, address[0]),
+            true => Self::find_ipv6(blocks, array, root, address),
         }
     }
 
@@ -46,8 +60,8 @@ impl Trees {
     }
 
     #[inline(never)]
-    fn find_ipv4(&self, blocks: impl Blocks, address: u32) -> u32 {
-        self.descend(blocks, self.roots[0], |node: &Ipv4Node| {
+    fn find_ipv4(blocks: impl Blocks, array: u32, root: u32, address: u32) -> u32 {
+        Self::walk(blocks, array, root, |node: &Ipv4Node| {
             // The sign says whether a start is reached. A branch here would be a coin toss.
             let reached = |place: usize, step: u64| {
                 let start = u64::from(node.starts[place % IPV4_FANOUT]);
@@ -64,10 +78,9 @@ impl Trees {
     }
 
     #[inline(never)]
-    fn find_ipv6(&self, blocks: impl Blocks, packet: &Packet) -> u32 {
-        let [a, b, c, d] = packet.source;
+    fn find_ipv6(blocks: impl Blocks, array: u32, root: u32, &[a, b, c, d]: &Address) -> u32 {
         let (upper, lower) = (u64::from(a) << 32 | u64::from(b), u64::from(c) << 32 | u64::from(d));
-        self.descend(blocks, self.roots[1], |node: &Ipv6Node| {
+        Self::walk(blocks, array, root, |node: &Ipv6Node| {
             let mut place = 0;
             for step in [IPV6_FANOUT - 16, 8, 4, 2, 1] {
                 let start = &node.starts[place + step];
@@ -80,9 +93,9 @@ impl Trees {
     }
 
     #[inline(always)]
-    fn descend<T: Pod>(
-        &self,
+    fn walk<T: Pod>(
         blocks: impl Blocks,
+        array: u32,
         mut link: u32,
         follow: impl Fn(&T) -> u32,
     ) -> u32 {
@@ -90,7 +103,7 @@ impl Trees {
             if link & Self::BRANCH == 0 {
                 break;
             }
-            let Some(block) = blocks.get(self.array, link & !Self::BRANCH) else { return 0 };
+            let Some(block) = blocks.get(array, link & !Self::BRANCH) else { return 0 };
             link = follow(must_cast_ref(block.borrow()));
         }
         link

@@ -12,9 +12,12 @@
 //! retry. A frame that does not fit only reads.
 
 mod account;
+pub mod codel;
+pub mod flows;
 mod gcra;
 mod refill;
 mod settle;
+pub mod shares;
 pub mod total;
 pub mod window;
 

@@ -4,8 +4,8 @@
 //! total is set aside and wasted.
 
 use crate::abi::{
-    CachedRule, Conditions, Latest, RuleFlags, Scope, Share, Size, Stamp, Standing, Status, Total,
-    Unit,
+    CachedLimit, CachedRule, Conditions, Latest, RuleFlags, Scope, Share, Size, Stamp, Standing,
+    Status, Total, Unit,
 };
 
 /// How long after a refusal the total still counts as being reached.
@@ -125,8 +125,19 @@ pub(crate) fn ration(usage: u32) -> Share {
 /// A source's usage with the frame added. It stops at the top, far beyond where a ration falls.
 #[inline(always)]
 pub(crate) fn with_frame(usage: u32, rule: &CachedRule, [packets, bytes]: Size) -> u32 {
-    let counts_bytes = rule.limits[Scope::Total as usize][Unit::Bytes as usize].is_active();
-    usage.saturating_add(if counts_bytes { bytes } else { packets * USAGE_OF_A_PACKET } as u32)
+    usage.saturating_add(
+        if rule.divides_bytes() { bytes } else { packets * USAGE_OF_A_PACKET } as u32
+    )
+}
+
+/// Whether a source has lately taken a sixteenth of the total, or more.
+#[inline(always)]
+pub(crate) fn is_heavy(usage: u32, rule: &CachedRule, total: &CachedLimit) -> bool {
+    let depth = match rule.divides_bytes() {
+        true => total.depth >> Unit::Bytes.fraction_bits(),
+        false => (total.depth >> Unit::Packets.fraction_bits()) * USAGE_OF_A_PACKET,
+    };
+    u64::from(usage) >= depth / 8
 }
 
 /// Usage after so many stamps: it fades over about half a second.

@@ -16,6 +16,8 @@ const PPPOE_LENGTH: usize = 6;
 const IPV4_LENGTH: usize = 20;
 const IPV6_LENGTH: usize = 40;
 const UDP_LENGTH: usize = 8;
+const FLOW_LABEL_BITS: u32 = 20;
+const ECN_BITS: u8 = 0b11;
 
 /// Linux strips any number of tags with VLAN 0, so stopping at two would open a way around the
 /// limit. A frame with still more is charged to the source 0.0.0.0.
@@ -125,6 +127,7 @@ impl<B: Bytes> Parser<'_, B> {
             EtherType::IPV4 => self.ipv4(start),
             _ if self.depth == Depth::Full && kind.is_vlan() => {
                 (self.packet.source[0], self.packet.flags) = (0, PacketFlags::empty());
+                (self.packet.destination[0], self.packet.ecn) = (0, 0);
                 self.packet.protocol = IpProtocol::UNKNOWN.0;
                 Some((Kind::Ip, usize::MAX))
             }
@@ -185,6 +188,11 @@ impl<B: Bytes> Parser<'_, B> {
         let Some(header) = self.bytes.read::<Ipv4Start>(start) else { return self.cut_short() };
         (self.packet.source[0], self.packet.flags) =
             (u32::from_be(header.source), PacketFlags::empty());
+        if !matches!(self.depth, Depth::Untagged(_)) {
+            let destination = self.destination::<u32>(start + size_of::<Ipv4Start>())?;
+            self.packet.destination[0] = u32::from_be(destination);
+            self.packet.ecn = header.service & ECN_BITS;
+        }
         if self.wants_ports {
             self.packet.protocol = header.protocol.0;
             let mut length = IPV4_LENGTH;
@@ -205,6 +213,12 @@ impl<B: Bytes> Parser<'_, B> {
         let [a, b, c, d] = header.source;
         self.packet.source = [u32::from_be(a), u32::from_be(b), u32::from_be(c), u32::from_be(d)];
         (self.packet.protocol, self.packet.flags) = (header.next.0, PacketFlags::IPV6);
+        if !matches!(self.depth, Depth::Untagged(_)) {
+            self.packet.ecn = (u32::from_be(header.flow) >> FLOW_LABEL_BITS) as u8 & ECN_BITS;
+            let [a, b, c, d] = self.destination::<[u32; 4]>(start + size_of::<Ipv6Start>())?;
+            self.packet.destination =
+                [u32::from_be(a), u32::from_be(b), u32::from_be(c), u32::from_be(d)];
+        }
         let payload = start + IPV6_LENGTH;
         let end = payload + usize::from(u16::from_be(header.payload_length));
         if matches!(
@@ -227,6 +241,15 @@ impl<B: Bytes> Parser<'_, B> {
             }
         }
         Some((Kind::Ip, end))
+    }
+
+    /// A header that ends before its destination still has a source to be charged to.
+    #[inline(always)]
+    fn destination<T: Pod>(&self, offset: usize) -> Option<T> {
+        match self.bytes.read(offset) {
+            Some(address) => Some(address),
+            None => self.give_up().map(|()| T::zeroed()),
+        }
     }
 
     /// Follows the chain in the packet's protocol, and returns where the last header starts, if it does.

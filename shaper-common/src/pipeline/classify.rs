@@ -2,8 +2,9 @@
 
 use super::attempt::Attempt;
 use super::subprograms::Subprograms;
-use crate::abi::{Cpu, Packet, RuleId};
-use crate::classify::{by_fields, may_be_listed};
+use crate::abi::bits::rolled;
+use crate::abi::{Cpu, Fork, Packet, RuleId};
+use crate::classify::{by_fields, is_rule, may_be_listed};
 use crate::packet::Kind;
 
 #[inline(always)]
@@ -19,7 +20,14 @@ pub(super) fn classify<'m>(
     let Some(policy) = memory.slot(cpu.tick.slot) else { return Some(RuleId::DEFAULT) };
     if may_be_listed(&policy.filter, attempt.packet(own, cpu)) {
         attempt.rarely()?;
-        let rule = RuleId(memory.match_address(cpu));
+        cpu.frame.rule = RuleId(memory.match_source(cpu));
+        for _ in rolled(Fork::MAX_STEPS) {
+            if is_rule(cpu.frame.rule.0) {
+                break;
+            }
+            memory.follow_link(cpu);
+        }
+        let rule = cpu.frame.rule;
         if rule != RuleId::DEFAULT {
             return Some(rule);
         }

@@ -2,7 +2,7 @@
 
 use core::num::NonZeroU32;
 
-use crate::abi::{Packet, PacketFlags, Size};
+use crate::abi::{Direction, Packet, PacketFlags, Size};
 use crate::packet::{Bytes, Depth, Framing, Kind, Parser};
 
 /// Where the frame was caught.
@@ -10,10 +10,16 @@ use crate::packet::{Bytes, Depth, Framing, Kind, Parser};
 pub enum Hook {
     /// It cannot hold a frame, so it leaves those that may have to wait to tc.
     Xdp,
-    /// tc, with a frame that can wait. A replay counts as this.
-    Tc,
-    /// tc, with a frame that cannot be given a departure time: it passes at once or not at all.
-    TcWithoutQueue,
+    /// tc ingress. A replay counts as this, or as egress.
+    Ingress,
+    Egress,
+}
+
+impl Hook {
+    #[inline(always)]
+    pub const fn direction(self) -> Direction {
+        if matches!(self, Self::Egress) { Direction::Out } else { Direction::In }
+    }
 }
 
 pub trait Input {
@@ -28,6 +34,9 @@ pub trait Input {
 
     /// Whether [`Self::size`] needs the packet's ports.
     fn is_merged(&self) -> bool;
+
+    /// Whether the hook can mark it as having met congestion, if its sender understands that.
+    fn can_mark(&self) -> bool;
 
     /// `announced` is the length that the frame's IP header gives it.
     fn size(&self, packet: &Packet, announced: usize) -> Size;

@@ -7,6 +7,7 @@
 use super::attempt::Attempt;
 use super::input::Hook;
 use super::look_up::{self, Source};
+use super::rare::Ruling;
 use super::subprograms::Subprograms;
 use crate::abi::{
     CachedRule, Conditions, Cpu, Entry, Packet, RuleFlags, RuleId, Scope, Share, Size, Status,
@@ -40,9 +41,8 @@ impl<M> Case<'_, '_, M> {
 
     /// What the frame asks of its source's own account.
     #[inline(always)]
-    fn own_draw(&self, rule: &CachedRule) -> Draw {
-        let must_leave = self.hook == Hook::TcWithoutQueue && self.meets(rule, RuleFlags::QUEUED);
-        Draw { may_wait: self.attempt == Attempt::Final && !must_leave, ..Draw::of(self.size) }
+    fn own_draw(&self) -> Draw {
+        Draw { may_wait: self.attempt == Attempt::Final, ..Draw::of(self.size) }
     }
 }
 
@@ -57,7 +57,7 @@ pub(super) fn judge<'m, M: Subprograms<'m>>(
         if source.is_banned {
             return Some(Verdict::Banned);
         }
-        if !limit::fits(&rule.limits[SOURCE], source.found, &case.own_draw(rule)) {
+        if !limit::fits(&rule.limits[SOURCE], source.found, &case.own_draw()) {
             return refuse_source(memory, cpu, case, source);
         }
     }
@@ -86,7 +86,21 @@ pub(super) fn judge<'m, M: Subprograms<'m>>(
             (subnet_index, subnet_entry) = (subnet.index, Some(subnet.entry));
         }
     }
-    if case.hook == Hook::Xdp && case.meets(cpu.rule(case.rule), RuleFlags::QUEUED) {
+    let rule = cpu.rule(case.rule);
+    let is_queued = case.meets(rule, RuleFlags::QUEUED);
+    let is_for_tc = case.hook == Hook::Xdp && is_queued;
+    if let Some(source) = case.source
+        && (is_queued || (total.is_some() && rule.conditions.contains(Conditions::SHARING)))
+    {
+        case.attempt.rarely()?;
+        match memory.regulate(cpu, source.found.index, is_for_tc.into()) {
+            Ruling::Go => {}
+            Ruling::Overflow => return refuse_source(memory, cpu, case, source),
+            Ruling::EarlyDrop => return Some(Verdict::QueueFull),
+            Ruling::OverShare => return Some(Verdict::TotalRate),
+        }
+    }
+    if is_for_tc {
         return Some(Verdict::NotMine);
     }
     let subnet = subnet_entry.map(|entry| Found { memory, index: subnet_index, entry });
@@ -105,7 +119,7 @@ fn refuse_source<'m, M: Subprograms<'m>>(
         memory.note_offence(cpu, source.found.index);
     }
     let rule = cpu.rule(case.rule);
-    let is_full = case.meets(rule, RuleFlags::HAS_QUEUE) && case.own_draw(rule).may_wait;
+    let is_full = case.meets(rule, RuleFlags::HAS_QUEUE);
     Some(if is_full { Verdict::QueueFull } else { Verdict::SourceRate })
 }
 
@@ -145,7 +159,8 @@ fn room_in_total<'m, M: Subprograms<'m>>(
         case.attempt.rarely()?;
         share = total::ration(source.found.detail().map_or(0, |detail| detail.usage.get()));
     }
-    let Some(state) = memory.rule_state(case.attempt.bound(case.rule)) else { return Some(None) };
+    let Some(states) = memory.rule_states(case.attempt.bound(case.rule)) else { return Some(None) };
+    let state = case.hook.direction().of(states);
     if limit::fits(&rule.limits[TOTAL], &state.total, &Draw { share, ..Draw::of(case.size) }) {
         return Some(Some(&state.total));
     }
@@ -167,7 +182,7 @@ fn charge<'m, M: Subprograms<'m>>(
     let mut verdict = Verdict::Pass;
     if let Some(source) = case.source {
         let rule = cpu.rule(case.rule);
-        let Some(spent) = limit::charge(&rule.limits[SOURCE], source.found, &case.own_draw(rule))
+        let Some(spent) = limit::charge(&rule.limits[SOURCE], source.found, &case.own_draw())
         else {
             // A first attempt has not put these where a subprogram looks for them.
             (cpu.frame.rule, cpu.frame.size) = (case.rule, case.size);
@@ -175,7 +190,7 @@ fn charge<'m, M: Subprograms<'m>>(
             case.attempt.rarely()?;
             return refuse_source(memory, cpu, case, source);
         };
-        if case.hook == Hook::Tc && case.meets(rule, RuleFlags::QUEUED) {
+        if case.hook != Hook::Xdp && case.meets(rule, RuleFlags::QUEUED) {
             verdict = memory.enqueue(cpu, source.found.index, spent[0], spent[1]);
         }
     }

@@ -3,7 +3,7 @@
 use bytemuck::Zeroable;
 
 use super::attempt::Attempt;
-use super::input::Input;
+use super::input::{Hook, Input};
 use crate::abi::{Cpu, Packet, Size};
 use crate::packet::{Depth, Kind, Parser};
 
@@ -35,7 +35,13 @@ pub(super) fn parse(
         }
     };
     let size = input.size(packet, announced);
+    if input.hook() == Hook::Egress {
+        packet.turn_around();
+    }
     if attempt == Attempt::Final {
+        if !input.can_mark() {
+            packet.ecn = 0;
+        }
         cpu.frame.size = size;
     }
     Some((kind, own, size))

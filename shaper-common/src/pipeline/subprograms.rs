@@ -5,7 +5,7 @@
 //! stages call each through this trait, and the eBPF crate puts a global function in between. Such a
 //! function takes only pointers and plain numbers, and must return a number.
 
-use super::rare;
+use super::rare::{self, Ruling};
 use crate::abi::{Cpu, Memory, Verdict};
 
 /// Hands the signatures of the subprograms to the macro `$each`.
@@ -13,15 +13,17 @@ use crate::abi::{Cpu, Memory, Verdict};
 macro_rules! with_subprograms {
     ($each:ident) => {
         $each! {
-            fn begin_tick(cpu; key: u64) -> u32 = 0;
+            fn begin_tick(cpu; key: u64, direction: u32) -> u32 = 0;
             fn load_rule(cpu;) -> u32 = 0;
-            fn match_address(cpu;) -> u32 = 0;
+            fn match_source(cpu;) -> u32 = 0;
+            fn follow_link(cpu;) -> u32 = 0;
             fn admit(cpu; hash: u64, id: u64, was_drawn: u32) -> u32 = u32::MAX;
             fn refresh_source(cpu; index: u32) -> u32 = 0;
             fn refresh_subnet(cpu; index: u32) -> u32 = 0;
             fn refund(cpu; index: u32) -> u32 = 0;
             fn note_offence(cpu; index: u32) -> u32 = 0;
             fn note_refusal(cpu; share: u32, status: u64) -> u32 = 0;
+            fn regulate(cpu; index: u32, only_looks: u32) -> Ruling = Ruling::Go;
             fn enqueue(cpu; index: u32, spent_packets: i64, spent_bytes: i64) -> Verdict = Verdict::Pass;
             fn count_shared(cpu; packets: u32, bytes: u32) -> u32 = 0;
             fn flush_drops(cpu; index: u32) -> u32 = 0;

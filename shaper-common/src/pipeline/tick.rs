@@ -8,12 +8,17 @@ use crate::abi::{CachedRule, Conditions, Cpu, RuleId};
 /// Gives the tick's key. A first attempt does not check it here: on a stale tick it may find the wrong
 /// rule, but then finds that rule's key stale too.
 #[inline(always)]
-pub(super) fn check<'m>(memory: impl Subprograms<'m>, cpu: &mut Cpu, attempt: Attempt) -> u64 {
+pub(super) fn check<'m>(
+    memory: impl Subprograms<'m>,
+    cpu: &mut Cpu,
+    hook: Hook,
+    attempt: Attempt,
+) -> u64 {
     const SHIFT: u32 = CachedRule::UNUSUAL.ilog2() + 1;
     let key =
         memory.tick().wrapping_add(memory.head().map_or(0, |head| head.commits.get())) << SHIFT;
     if attempt == Attempt::Final && key != cpu.tick.key {
-        memory.begin_tick(cpu, key);
+        memory.begin_tick(cpu, key, hook.direction().stored().0);
     }
     key
 }

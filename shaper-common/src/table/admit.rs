@@ -81,7 +81,10 @@ pub fn admit<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, key: Key) -> u32 {
         detail.counts.as_flattened().iter().for_each(|word| word.set(0));
         detail.usage.set(0);
         detail.penalty.set(0);
-        detail.last_departure.set(0);
+        detail.delayed.iter().for_each(|word| word.set(0));
+        detail.share.set(0);
+        detail.queue.last_departure.set(Nanos(0));
+        detail.queue.next_signal.set(Nanos(0));
     } else if Status(entry.status.get()).is_live() {
         return index;
     }

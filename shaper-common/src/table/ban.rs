@@ -75,8 +75,8 @@ pub(super) fn is_in_force<'m>(memory: impl Memory<'m>, tick: &Tick, index: u32) 
         return false;
     };
     tick.now < Penalty(detail.penalty.get()).banned_until()
-        && memory.rule(tick.rules, detail.rule.get()).is_some_and(|rule| {
-            let [ipv4, ipv6] = rule.grouping.owners;
+        && memory.block(tick.rules, detail.rule.get().0).is_some_and(|incoming| {
+            let [ipv4, ipv6] = bytemuck::must_cast_ref::<_, Rule>(incoming).grouping.owners;
             entry.owner() == ipv4 || entry.owner() == ipv6
         })
 }

@@ -31,6 +31,12 @@ impl Grouping {
         }
     }
 
+    /// The same sources, for the frames that go out to them.
+    pub fn outgoing(&self) -> Self {
+        let owners = self.owners.map(|owner| Owner(owner.0 | Owner::OUT));
+        Self { salts: self.salts.map(mix), owners, ..*self }
+    }
+
     #[inline(always)]
     pub fn key(&self, shape: &TableShape, packet: &Packet) -> Key {
         let term = |word: usize, mask: u32| {

@@ -7,20 +7,25 @@ mod chart;
 mod control;
 mod cost;
 mod live;
+mod queues;
 mod rig;
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 3] =
-        [("cost", cost::run), ("live", live::run), ("control", control::run)];
-    assert!(
-        wanted.iter().all(|word| parts.iter().any(|(name, _)| name == word)),
-        "the parts are cost, live and control"
-    );
-    for (_, part) in
-        parts.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
-    {
-        part();
+    let parts: [(&str, fn()); 6] = [
+        ("cost", cost::run),
+        ("live", live::run),
+        ("control", control::run),
+        ("latency", queues::run),
+        ("shares", queues::run_shares),
+        ("latency-chart", chart::draw_latency),
+    ];
+    for word in &wanted {
+        parts
+            .iter()
+            .find(|(name, _)| name == word)
+            .expect("run this through `cargo xtask bench`")
+            .1();
     }
 }
 

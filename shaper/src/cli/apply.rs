@@ -1,3 +1,4 @@
+use std::io::{IsTerminal, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -32,8 +33,8 @@ impl Apply {
             compile::check(&policy.rules).with_context(|| crate::policy::name_of(&self.file))?;
         let mut attachment =
             if self.check { Attachment::open } else { Attachment::lock }(&self.interface.name)?;
-        let changes =
-            changes(&attachment.current().policy(&attachment.current().lists()?), &policy);
+        let running = attachment.current().policy(&attachment.current().lists()?);
+        let changes = changes(&running, &policy, stdout().is_terminal());
         let before = Setup::of(&attachment);
         if self.check {
             Change::to_policy(attachment.current(), &policy)?.check(attachment.current())?;

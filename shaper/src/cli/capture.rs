@@ -85,13 +85,14 @@ impl Capture {
 fn block<'a>(sample: &'a Sample, rule: &str) -> EnhancedPacketBlock<'a> {
     let reason =
         Verdict::REASONS.get(sample.reason as usize).map_or("unknown", |reason| reason.name());
+    let direction = if sample.is_outgoing == 0 { "" } else { " direction=out" };
     EnhancedPacketBlock {
         interface_id: 0,
         timestamp: Duration::from_nanos(sample.time.0 + clock::clocks().unix_offset_ns),
         original_len: sample.length,
         data: Cow::Borrowed(&sample.data[..SAMPLE_BYTES.min(sample.captured as usize)]),
         options: vec![EnhancedPacketOption::Common(CommonOption::Comment(
-            format!("rule={rule} reason={reason}").into(),
+            format!("rule={rule} reason={reason}{direction}").into(),
         ))],
     }
 }

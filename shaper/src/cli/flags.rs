@@ -1,5 +1,6 @@
 //! Arguments that several commands take.
 
+use std::io::{IsTerminal, stdout};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -134,7 +135,7 @@ pub struct ReportFlags {
     /// Print JSON, for scripts
     #[arg(long)]
     pub json: bool,
-    /// How many sources to list, by drops and then by frames; 0 for all
+    /// How many sources to list, by drops and then by frames; 0 for all, and for all rules too
     #[arg(long, value_name = "N", default_value_t = 10)]
     top: usize,
 }
@@ -145,8 +146,13 @@ impl ReportFlags {
     }
 
     pub fn print(&self, report: &crate::report::Report) -> Result<()> {
-        let text =
-            if self.json { serde_json::to_string(report)? + "\n" } else { report.to_string() };
-        Ok(out!("{text}")?)
+        /// A terminal gets all rules up to this many, whatever `--top` says.
+        const FEW_RULES: usize = 16;
+        let most_rules =
+            if stdout().is_terminal() { self.top().max(FEW_RULES) } else { usize::MAX };
+        Ok(match self.json {
+            true => out!("{}\n", serde_json::to_string(report)?),
+            false => out!("{}", report.text(most_rules)),
+        }?)
     }
 }

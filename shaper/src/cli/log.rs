@@ -2,7 +2,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use ipnet::IpNet;
-use shaper_common::abi::{Events, Notice};
+use shaper_common::abi::{Direction, Events, Notice};
 
 use crate::console::Interrupt;
 use crate::kernel::Attachment;
@@ -35,11 +35,21 @@ fn sentence(listener: &Listener<Notices>, notice: &Notice, event: Events) -> Str
     let source = Shown(source_name(rule, prefix.trunc()));
     let monitor =
         if rule.is_some_and(|rule| rule.monitor) { " (monitor: nothing is dropped)" } else { "" };
+    let is_outgoing = notice.direction.get() == Direction::Out;
+    let whose = match (is_outgoing, rule.is_some_and(|rule| rule.is_per_destination)) {
+        (false, false) => "",
+        (false, true) => "what comes in for ",
+        (true, false) => "what goes out to ",
+        (true, true) => "what goes out from ",
+    };
     match (event, rule.and_then(|rule| rule.ban_for)) {
+        (Events::TOTAL_REACHED, _) if is_outgoing => {
+            format!("rule {name}: the out-total rate is reached{monitor}")
+        }
         (Events::TOTAL_REACHED, _) => format!("rule {name}: the total rate is reached{monitor}"),
         (Events::BANNED, Some(length)) => {
             format!("rule {name}: {source} is banned for {length}{monitor}")
         }
-        _ => format!("rule {name}: {source} is being limited{monitor}"),
+        _ => format!("rule {name}: {whose}{source} is being limited{monitor}"),
     }
 }

@@ -6,9 +6,11 @@ use anyhow::{Context, Result};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use shaper_common::abi::Direction;
+
 use super::flags::{PolicyFlags, ReportFlags};
 use crate::policy::prefix::{Prefixes, from_words};
-use crate::policy::{Rule, counted, name_of};
+use crate::policy::{counted, name_of};
 use crate::replay::plot::Plot;
 use crate::replay::suggest::Peaks;
 use crate::replay::verdicts::Verdicts;
@@ -20,7 +22,7 @@ use crate::report::Report;
 pub struct Replay {
     /// A pcap or pcapng file, plain or gzipped; - for standard input
     file: PathBuf,
-    /// Skip frames from these sources: your own, going out
+    /// Your own addresses. Frames from them meet the out- limits, or are skipped if there are none
     #[arg(long, value_name = "PREFIX")]
     local: Vec<String>,
     #[command(flatten)]
@@ -44,27 +46,37 @@ impl Replay {
         let local = Prefixes::parse(&self.local).context("--local")?;
         let mut engine = Engine::new(&policy)?;
         engine.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        let has_outgoing = policy.rules.limit_outgoing() && !self.suggest;
+        if has_outgoing && local.is_empty() {
+            log::info!(
+                "without --local every frame counts as incoming, and none meets an out- limit"
+            );
+        }
         let name = name_of(&self.file);
         let input = self.open().with_context(|| format!("cannot read {name}"))?;
 
-        let mut verdicts =
-            self.verdicts.then(|| Verdicts::new(BufWriter::new(stdout().lock()))).transpose()?;
+        let mut verdicts = self
+            .verdicts
+            .then(|| Verdicts::new(BufWriter::new(stdout().lock()), has_outgoing))
+            .transpose()?;
         let (mut peaks, mut plot) =
             (self.suggest.then(Peaks::default), self.plot.as_ref().map(|_| Plot::default()));
         let (mut number, mut merged) = (0, 0);
         read_capture(input, |record| {
             number += 1;
-            if !local.is_empty() && is_from(&local, &record) {
-                return Ok(());
-            }
-            let (judged, segments) = (engine.judge(&record), record.segments());
+            let direction = match !local.is_empty() && is_from(&local, &record) {
+                true if has_outgoing => Direction::Out,
+                true => return Ok(()),
+                false => Direction::In,
+            };
+            let (judged, segments) = (engine.judge_going(direction, &record), record.segments());
             merged += usize::from(segments.is_some());
             peaks.iter_mut().for_each(|peaks| peaks.note(&judged, segments));
             plot.iter_mut().for_each(|plot| plot.note(&judged));
             Ok(verdicts.as_mut().map_or(Ok(()), |verdicts| verdicts.write(number, &judged))?)
         })
         .with_context(|| name.clone())?;
-        if merged > 0 && !self.suggest && policy.rules.values().any(Rule::is_limited) {
+        if merged > 0 && !self.suggest && policy.rules.values().any(|it| it.is_limited()) {
             log::warn!(
                 "{} over 1,600 bytes: each counts as one packet here, but if it was merged, a live limit counts its segments; capture after `ethtool -K IFACE gro off lro off`",
                 counted(merged, "frame is", "frames are")

@@ -15,12 +15,15 @@ pub struct Serve {
     /// The network interfaces [default: all that are attached]
     #[arg(value_name = "IFACE")]
     interfaces: Vec<String>,
-    /// Attach with this policy, and follow it and its lists as they change
+    /// Attach with this policy, and follow it and the files that it names as they change
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where to serve /metrics and /healthz
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9469")]
     listen: SocketAddr,
+    /// How many of an interface's rules get series of their own, the oldest first
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    metrics_rules: usize,
     #[command(flatten)]
     placement: Placement,
 }
@@ -44,6 +47,6 @@ impl Serve {
         }
         self.interfaces.sort();
         self.interfaces.dedup();
-        serve::run(self.interfaces, reconciler, self.listen)
+        serve::run(self.interfaces, reconciler, self.listen, self.metrics_rules)
     }
 }

@@ -35,9 +35,9 @@ impl Stats {
                     "the XDP program was removed, so nothing is limited: run `shaper attach {}`",
                     attachment.link
                 );
-            } else if attachment.lacks_queue()? {
+            } else if attachment.lacks_filters()? {
                 log::warn!(
-                    "a tc filter or device of the queue was removed, so rules with a queue limit nothing: run `shaper attach {}`",
+                    "a tc filter or the queue's device was removed, so queues and out- limits may not hold: run `shaper attach {}`",
                     attachment.link
                 );
             }

@@ -1,5 +1,6 @@
 use anyhow::Result;
 use clap::Args;
+use shaper_common::abi::Direction;
 
 use super::answer::Answer;
 use super::flags::Interface;
@@ -43,10 +44,11 @@ impl Unban {
         }
         let sources = attachment.store.tracked_within(&prefixes);
         sources.iter().for_each(Tracked::pardon);
+        let refilled = sources.iter().filter(|it| it.direction() == Direction::In).count();
         let text = format!(
             "lifted {}, and refilled {}\n",
             counted(bans.len(), "ban", "bans"),
-            counted(sources.len(), "source", "sources")
+            counted(refilled, "source", "sources")
         );
         Ok(Answer { text, warnings })
     }

@@ -14,8 +14,10 @@ use crate::kernel::{Attachment, clock};
 use crate::policy::lists::Action;
 use crate::policy::prefix::{Prefixes, Shown};
 use crate::policy::{Rule, describe};
-use crate::report::text::time_left;
-use crate::report::{BanReport, SourceReport, seconds};
+use crate::report::text::{owner, time_left};
+use crate::report::{BanReport, SourceCounts, SourceReport, seconds};
+
+const MOST_RULES: usize = 65;
 
 /// Say what happens to one address now, and how to free it
 #[derive(Args)]
@@ -103,7 +105,7 @@ fn explain(attachment: &Attachment, address: IpAddr) -> Result<Explanation<'_>> 
         total_reached: report
             .rules
             .iter()
-            .any(|counted| counted.name == name && counted.total_reached == Some(true)),
+            .any(|counted| counted.name == name && counted.incoming.total_reached == Some(true)),
     };
     let rules: Vec<_> = rules_for(&stored.rules, address).into_iter().map(taker).collect();
     // A wider source may be banned by a rule that this address never meets, or by one that only counts.
@@ -175,22 +177,35 @@ impl fmt::Display for Explanation<'_> {
             writeln!(f, "{source} is banned by rule {rule} for {left} more")?;
         }
         for Account { counts, standing } in &self.sources {
-            let SourceReport { source, rule, passed, dropped, would_drop, .. } = counts;
-            let (source, passed, dropped) = (Shown(*source), passed.packets, dropped.packets);
-            write!(
-                f,
-                "{source} is {standing} under {rule}: {passed} packets passed, {dropped} dropped"
-            )?;
-            match would_drop.packets {
+            let outcome = |it: &SourceCounts| {
+                let spared = match it.would_drop.packets {
+                    0 => String::new(),
+                    spared => format!(", {spared} would have been"),
+                };
+                format!(
+                    "{} packets passed, {} dropped{spared}",
+                    it.passed.packets, it.dropped.packets
+                )
+            };
+            let SourceReport { rule, incoming, out, .. } = counts;
+            write!(f, "{} is {standing} under {rule}: {}", owner(counts), outcome(incoming))?;
+            match out.passed.packets + out.dropped.packets {
                 0 => writeln!(f)?,
-                spared => writeln!(f, ", {spared} would have been")?,
+                _ => writeln!(f, "; going out, {}", outcome(out))?,
             }
         }
         if self.sources.is_empty() {
             writeln!(f, "No frame from it is on record, so its standing is new")?;
         }
         writeln!(f, "\nA frame that no list holds goes to the first of these that matches it:")?;
-        for Taker { name, rule, total_reached, .. } in &self.rules {
+        // Thousands of rules may differ only by their destination.
+        let (first, rest) = self.rules.split_at(self.rules.len().min(MOST_RULES));
+        let (left_out, last) = rest.split_at(rest.len().saturating_sub(1));
+        for (place, Taker { name, rule, total_reached, .. }) in first.iter().chain(last).enumerate()
+        {
+            if place == MOST_RULES && !left_out.is_empty() {
+                writeln!(f, "\n# {} more, which --json lists", left_out.len())?;
+            }
             write!(f, "\n{}", describe(name, rule))?;
             if *total_reached {
                 writeln!(f, "# its total is being reached: established sources come first")?;

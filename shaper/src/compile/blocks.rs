@@ -46,15 +46,22 @@ impl BlockArray {
             trees.summary_bits = bits;
             trees.summary = self.push_all(&summary(&ipv4, trees.summary_bits));
         }
-        trees.roots[0] = self.push_tree(ipv4, IPV4_FANOUT, |entries| {
+        trees.roots = [self.push_family(ipv4, false), self.push_family(ipv6, true)];
+        trees
+    }
+
+    /// Adds the tree for one family, and returns its root.
+    pub fn push_family(&mut self, ranges: Level, is_ipv6: bool) -> u32 {
+        if is_ipv6 {
+            return self.push_tree(ranges, IPV6_FANOUT, |entries| {
+                let (starts, links) = padded(entries, |start| [(start >> 64) as u64, start as u64]);
+                must_cast(Ipv6Node { starts, links, padding: [0; 3] })
+            });
+        }
+        self.push_tree(ranges, IPV4_FANOUT, |entries| {
             let (starts, links) = padded(entries, |start| start as u32);
             must_cast(Ipv4Node { starts, links })
-        });
-        trees.roots[1] = self.push_tree(ipv6, IPV6_FANOUT, |entries| {
-            let (starts, links) = padded(entries, |start| [(start >> 64) as u64, start as u64]);
-            must_cast(Ipv6Node { starts, links, padding: [0; 3] })
-        });
-        trees
+        })
     }
 
     /// The filter of trees that lie in this array.

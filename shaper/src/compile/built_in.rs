@@ -14,7 +14,8 @@ const DISCOVERY: [(Key, &str); 4] = [
 
 /// Their names, ids and limits, beside `rules`.
 pub fn built_in(rules: &Rules) -> [(&'static str, RuleId, Rule); 3] {
-    let mut link = Rule { monitor: rules[DEFAULT].monitor, ..Rule::default() };
+    let mut link = Rule::default();
+    link.monitor = rules[DEFAULT].monitor;
     for (key, text) in DISCOVERY {
         link.set(key, &[text]).expect("the limits of discovery are spelt right");
     }

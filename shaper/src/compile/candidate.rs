@@ -16,6 +16,7 @@ pub struct Candidate<'a> {
 }
 
 impl<'a> Candidate<'a> {
+    /// Whether it takes every frame that has its addresses.
     pub fn takes_all(&self) -> bool {
         self.rule.protocol.is_none() && !self.rule.needs_ports()
     }
@@ -23,8 +24,25 @@ impl<'a> Candidate<'a> {
     /// A rule with no source covers every address, as one with both /0s does.
     pub fn sources(&self) -> impl Iterator<Item = IpNet> + use<'a> {
         let everywhere = [IpNet::V4(Default::default()), IpNet::V6(Default::default())];
-        let written = &self.rule.source;
-        written.iter().copied().chain(everywhere.into_iter().filter(|_| written.is_empty()))
+        let (this, written) = (*self, &self.rule.source);
+        let all =
+            written.iter().copied().chain(everywhere.into_iter().filter(|_| written.is_empty()));
+        all.filter(move |prefix| {
+            this.rule.destination.is_empty()
+                || !this.destinations(prefix.addr().is_ipv6()).is_empty()
+        })
+    }
+
+    /// Those that it names in one family, the widest first.
+    pub fn destinations(&self, is_ipv6: bool) -> &'a [IpNet] {
+        let all = &self.rule.destination;
+        let (ipv4, ipv6) = all.split_at(all.partition_point(|prefix| prefix.addr().is_ipv4()));
+        if is_ipv6 { ipv6 } else { ipv4 }
+    }
+
+    pub fn covers_every_destination(&self, is_ipv6: bool) -> bool {
+        self.rule.destination.is_empty()
+            || self.destinations(is_ipv6).first().is_some_and(|widest| widest.prefix_len() == 0)
     }
 
     /// What a packet must have to match.
@@ -37,7 +55,7 @@ impl<'a> Candidate<'a> {
     }
 }
 
-/// Among rules whose source prefixes are equally long, the first of these wins. `default` is last.
+/// Among rules whose prefixes are equally long, the first of these wins. `default` is last.
 pub fn ranked(rules: &Rules, id: impl Fn(&str) -> RuleId) -> Vec<Candidate<'_>> {
     let mut ranked: Vec<_> =
         rules.iter().map(|(name, rule)| Candidate { name, rule, id: id(name) }).collect();
@@ -58,7 +76,11 @@ pub fn rules_for(rules: &Rules, address: IpAddr) -> Vec<(&str, &Rule)> {
     };
     let mut tried = ranked(rules, |_| RuleId::DEFAULT);
     tried.retain(|candidate| longest(candidate).is_some());
-    tried.sort_by_cached_key(|candidate| Reverse(longest(candidate)));
-    let reached = tried.iter().position(Candidate::takes_all).map_or(tried.len(), |last| last + 1);
+    tried.sort_by_cached_key(|candidate| {
+        let destinations = candidate.destinations(address.is_ipv6()).iter();
+        Reverse((longest(candidate), destinations.map(IpNet::prefix_len).max().unwrap_or(0)))
+    });
+    let is_last = |it: &Candidate| it.takes_all() && it.covers_every_destination(address.is_ipv6());
+    let reached = tried.iter().position(is_last).map_or(tried.len(), |last| last + 1);
     tried[..reached].iter().map(|candidate| (candidate.name, candidate.rule)).collect()
 }

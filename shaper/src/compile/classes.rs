@@ -1,19 +1,24 @@
-//! Compiles the rules that name a source: a tree from addresses to those that compete for them.
+//! Compiles the rules that name an address: a tree from sources to the rules that compete for them,
+//! which forks into a tree of destinations wherever those rules name any.
 
 use std::collections::HashMap;
 
 use anyhow::Result;
-use shaper_common::abi::{
-    BITS_IN_BLOCK, Clause, MAX_CLAUSES, PortTest, RuleId, SIEVE_PORTS, Trees,
-};
+use ipnet::IpNet;
+use shaper_common::abi::{Fork, MAX_CLAUSES, RuleId, Trees};
 
 use super::blocks::BlockArray;
 use super::candidate::Candidate;
+use super::clauses::Clauses;
 use super::ranges::flatten;
 use super::warnings::Warnings;
 use crate::error::require;
-use crate::policy::Ports;
 use crate::policy::prefix::Shown;
+
+/// A rule's destinations count once for each set of rules that it shares a source prefix with.
+const MOST_DESTINATIONS: usize = 4_000_000;
+/// In place of the rules around a prefix that has none.
+const NOBODY: usize = 0;
 
 /// Returns the trees and the policy's warnings. If `has_tables`, the rules that cover every address
 /// are left to those.
@@ -28,37 +33,18 @@ pub fn compile(
         .flat_map(|(candidate, rank)| candidate.sources().map(move |prefix| (prefix, rank)));
     let mut classes = Classes {
         ranked,
-        blocks,
+        has_tables,
+        clauses: Clauses::new(blocks),
         all: Vec::new(),
         known: HashMap::new(),
-        bitmaps: HashMap::new(),
+        trees: HashMap::new(),
+        destinations: 0,
         warnings: Warnings::default(),
     };
-    let outside = classes.intern(Vec::new());
-    let ranges = flatten(items.collect(), outside, |around, same| {
-        let prefix = same[0].0;
-        let too_many = |count: usize| {
-            require!(
-                count <= MAX_CLAUSES + 1,
-                "{} rules compete for the source {}, and at most {MAX_CLAUSES} may: join those with the same limits, as ports take lists",
-                count - 1,
-                Shown(prefix)
-            );
-            Ok(())
-        };
-        too_many(same.len())?;
-        let is_in_tree = prefix.prefix_len() > 0 || !has_tables;
-        let own = same.iter().map(|&(_, rank)| Member { rank, is_in_tree });
-        let inherited = classes.all[around].0.iter().copied();
-        let inherited = inherited.filter(|member| same.iter().all(|own| own.1 != member.rank));
-        let members: Vec<_> = own.chain(inherited).collect();
-        too_many(members.len())?;
-        Ok(classes.intern(members))
-    })?;
-    let Classes { blocks, all, warnings, .. } = classes;
-    let ranges = ranges
-        .map(|ranges| ranges.into_iter().map(|(start, class)| (start, all[class].1)).collect());
-    Ok((blocks.push_trees(ranges), warnings.finish()))
+    classes.intern(Class::default());
+    let ranges = flatten(items.collect(), NOBODY, |around, same| classes.of_source(around, same))?;
+    let ranges = ranges.map(|ranges| classes.links(ranges));
+    Ok((classes.clauses.blocks.push_trees(ranges), classes.warnings.finish()))
 }
 
 /// A rule that competes for some addresses. Those in the tree come before the rest.
@@ -66,89 +52,150 @@ pub fn compile(
 struct Member {
     rank: u32,
     is_in_tree: bool,
+    /// Whether it is tried before the class's fork, and not behind it.
+    is_ahead: bool,
 }
 
-/// The distinct lists of competing rules.
+/// The rules that compete for some addresses.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+struct Class {
+    /// Best first, but for those in the fork's trees.
+    members: Vec<Member>,
+    /// The link to the nearest fork, and how many are nested from there on.
+    fork: Option<(u32, u32)>,
+}
+
 struct Classes<'a> {
     ranked: &'a [Candidate<'a>],
-    blocks: &'a mut BlockArray,
-    /// Each class's rules, best first, and its value in the tree.
-    all: Vec<(Vec<Member>, u32)>,
-    known: HashMap<Vec<Member>, usize>,
-    bitmaps: HashMap<&'a Ports, u32>,
+    has_tables: bool,
+    clauses: Clauses<'a>,
+    /// Each distinct class, and its link.
+    all: Vec<(Class, u32)>,
+    known: HashMap<Class, usize>,
+    /// By its family and its rules, the root of each tree of destinations.
+    trees: HashMap<(bool, Vec<u32>), u32>,
+    destinations: usize,
     warnings: Warnings<'a>,
 }
 
 impl<'a> Classes<'a> {
-    fn intern(&mut self, members: Vec<Member>) -> usize {
-        if let Some(&class) = self.known.get(&members) {
-            return class;
+    /// The class of a source prefix that these rules name, within that of `around`.
+    fn of_source(&mut self, around: usize, same: &[(IpNet, u32)]) -> Result<usize> {
+        let (prefix, ranked) = (same[0].0, self.ranked);
+        let is_ipv6 = prefix.addr().is_ipv6();
+        let ranks = |is_wanted: fn(&Candidate, bool) -> bool| {
+            let all = same.iter().map(|&(_, rank)| rank);
+            all.filter(|&rank| is_wanted(&ranked[rank as usize], is_ipv6)).collect::<Vec<_>>()
+        };
+        let plain = ranks(|rule, is_ipv6| rule.covers_every_destination(is_ipv6));
+        let aimed = ranks(|rule, it| rule.destinations(it).iter().any(|to| to.prefix_len() > 0));
+
+        let is_in_tree = prefix.prefix_len() > 0 || !self.has_tables;
+        let behind = self.nest(around, &plain, is_in_tree, ("source", prefix))?;
+        if aimed.is_empty() {
+            return Ok(behind);
         }
-        let all: Vec<_> = members.iter().map(|member| self.ranked[member.rank as usize]).collect();
+        let root = self.destinations(is_ipv6, aimed, behind)?;
+        let (mut class, otherwise) = self.all[behind].clone();
+        let nested = class.fork.map_or(0, |(_, nested)| nested) + 1;
+        require!(
+            nested <= Fork::MAX_NESTING,
+            "{} lies within {} other source prefixes of rules with a destination, which is one too many: join some of those rules",
+            Shown(prefix),
+            Fork::MAX_NESTING
+        );
+        class.fork = Some((self.fork(root, otherwise), nested));
+        class.members.iter_mut().for_each(|member| member.is_ahead = false);
+        Ok(self.intern(class))
+    }
+
+    /// The class in which the rules of a prefix come before those around it.
+    fn nest(
+        &mut self,
+        around: usize,
+        own: &[u32],
+        is_in_tree: bool,
+        (side, prefix): (&str, IpNet),
+    ) -> Result<usize> {
+        // `default` competes for every source, and is not counted.
+        let uncounted = usize::from(side == "source");
+        let too_many = |count: usize| {
+            require!(
+                count <= MAX_CLAUSES + uncounted,
+                "{} rules compete for the {side} {}, and at most {MAX_CLAUSES} may: join those with the same limits, as ports take lists",
+                count - uncounted,
+                Shown(prefix)
+            );
+            Ok(())
+        };
+        too_many(own.len())?;
+        let Class { members, fork } = &self.all[around].0;
+        let inherited = members.iter().copied().filter(|member| !own.contains(&member.rank));
+        let own = own.iter().map(|&rank| Member { rank, is_in_tree, is_ahead: true });
+        let class = Class { members: own.chain(inherited).collect(), fork: *fork };
+        too_many(class.members.len())?;
+        Ok(self.intern(class))
+    }
+
+    /// The root of a tree of these rules' destinations. What none takes goes on to the class `behind`.
+    fn destinations(&mut self, is_ipv6: bool, ranks: Vec<u32>, behind: usize) -> Result<u32> {
+        let key = (is_ipv6, ranks);
+        if let Some(&root) = self.trees.get(&key) {
+            return Ok(root);
+        }
+        let of_rule = |&rank: &u32| {
+            let all = self.ranked[rank as usize].destinations(is_ipv6).iter();
+            all.filter(|prefix| prefix.prefix_len() > 0).map(move |&prefix| (prefix, rank))
+        };
+        let items: Vec<_> = key.1.iter().flat_map(of_rule).collect();
+        self.destinations += items.len();
+        require!(
+            self.destinations <= MOST_DESTINATIONS,
+            "the rules combine their sources and destinations in over 4,000,000 ways: give rules with many destinations the same sources, or none"
+        );
+        let [ipv4, ipv6] = flatten(items, NOBODY, |around, same| {
+            let own: Vec<_> = same.iter().map(|&(_, rank)| rank).collect();
+            let class = self.nest(around, &own, true, ("destination", same[0].0))?;
+            let rivals = [class, behind].map(|class| self.candidates(&self.all[class].0));
+            self.warnings.inspect(&rivals.concat());
+            Ok(class)
+        })?;
+        let ranges = self.links(if is_ipv6 { ipv6 } else { ipv4 });
+        let root = self.clauses.blocks.push_family(ranges, is_ipv6);
+        self.trees.insert(key, root);
+        Ok(root)
+    }
+
+    fn intern(&mut self, class: Class) -> usize {
+        if let Some(&known) = self.known.get(&class) {
+            return known;
+        }
+        let all = self.candidates(&class);
         self.warnings.inspect(&all);
         // If there is no room for `default`, it is what no match comes to anyway.
-        let in_tree = members.partition_point(|member| member.is_in_tree).min(MAX_CLAUSES);
-        let reachable = all.iter().position(Candidate::takes_all).map_or(0, |last| last + 1);
-        let value = match all[..in_tree.min(reachable)] {
-            [] => RuleId::DEFAULT.0,
-            [only] if only.takes_all() => only.id.0,
-            ref candidates => {
-                let clauses: Vec<_> = candidates.iter().map(|rule| self.clause(rule)).collect();
-                let first = self.blocks.push(sieve(candidates));
-                self.blocks.push_all(&clauses);
-                Trees::CLAUSES | first
+        let ahead = class.members.iter().take_while(|member| member.is_in_tree && member.is_ahead);
+        let ahead = &all[..ahead.count().min(MAX_CLAUSES)];
+        let link = match (self.clauses.link(ahead), class.fork) {
+            (link, Some((fork, _))) if link == RuleId::DEFAULT.0 => fork,
+            (link, Some((fork, _))) if !ahead.iter().any(Candidate::takes_all) => {
+                self.fork(link, fork)
             }
+            (link, _) => link,
         };
-        self.known.insert(members.clone(), self.all.len());
-        self.all.push((members, value));
+        self.known.insert(class.clone(), self.all.len());
+        self.all.push((class, link));
         self.all.len() - 1
     }
 
-    fn clause(&mut self, candidate @ &Candidate { rule, id, .. }: &Candidate<'a>) -> Clause {
-        let protocol = rule.matched_protocol();
-        Clause {
-            port: self.port_test(&rule.port),
-            source_port: self.port_test(&rule.source_port),
-            rule: id,
-            protocols: protocol.map_or([0; 2], |protocol| protocol.0),
-            protocol_mask: if protocol.is_some() { u8::MAX } else { 0 },
-            flags: candidate.flags(),
-            padding: 0,
-        }
+    fn fork(&mut self, root: u32, otherwise: u32) -> u32 {
+        Trees::FORK | self.clauses.blocks.push_all(&[Fork { root, otherwise }])
     }
 
-    fn port_test(&mut self, ports: &'a Ports) -> PortTest {
-        match *ports.ranges() {
-            [] => PortTest::ANY,
-            [(first, last)] => PortTest { first, span: last - first, bitmap: 0 },
-            [(first, _), .., (_, last)] => {
-                let bitmap =
-                    *self.bitmaps.entry(ports).or_insert_with(|| push_bitmap(self.blocks, ports));
-                PortTest { first, span: last - first, bitmap }
-            }
-        }
+    fn candidates(&self, class: &Class) -> Vec<Candidate<'a>> {
+        class.members.iter().map(|member| self.ranked[member.rank as usize]).collect()
     }
-}
 
-fn sieve(candidates: &[Candidate]) -> [u64; SIEVE_PORTS] {
-    let mut sieve = [0; SIEVE_PORTS];
-    for (place, Candidate { rule, .. }) in candidates.iter().enumerate() {
-        let ranges = rule.port.ranges_or_all();
-        for port in ranges.iter().flat_map(|&(first, last)| (first..=last).take(SIEVE_PORTS)) {
-            sieve[usize::from(port) % SIEVE_PORTS] |= 1 << place;
-        }
+    fn links(&self, ranges: Vec<(u128, usize)>) -> Vec<(u128, u32)> {
+        ranges.into_iter().map(|(start, class)| (start, self.all[class].1)).collect()
     }
-    sieve
-}
-
-fn push_bitmap(blocks: &mut BlockArray, ports: &Ports) -> u32 {
-    let mut bits = [0u64; (1 << 16) / 64];
-    for port in ports.ranges().iter().flat_map(|&(first, last)| first..=last) {
-        bits[usize::from(port) / 64] |= 1 << (port % 64);
-    }
-    let part = |bits: &[u64]| {
-        if bits.iter().all(|&word| word == 0) { 0 } else { blocks.push_all(bits).into() }
-    };
-    let parts: Vec<u64> = bits.chunks(BITS_IN_BLOCK / 64).map(part).collect();
-    blocks.push_all(&parts)
 }

@@ -11,7 +11,10 @@ use crate::policy::{DEFAULT, Ports};
 /// families together, or whose lists of ports overlap in over 256 ways. Its rules all go in the trees.
 pub fn compile(ranked: &[Candidate]) -> Option<Box<FieldTables>> {
     let covers = |candidate: &Candidate, is_ipv6: bool| {
-        candidate.sources().any(|net| net.prefix_len() == 0 && net.addr().is_ipv6() == is_ipv6)
+        candidate.covers_every_destination(is_ipv6)
+            && candidate
+                .sources()
+                .any(|net| net.prefix_len() == 0 && net.addr().is_ipv6() == is_ipv6)
     };
     let rules: Vec<_> = ranked
         .iter()

@@ -14,11 +14,14 @@ pub struct Identity {
     /// A removed rule's id is used again.
     id: u32,
     /// For IPv4 and IPv6, an owner and the length of a source's prefix; none in a shared rule. An
-    /// owner is not used again until eight million have been made.
+    /// owner is not used again until four million have been made.
     owners: [(u32, Option<u8>); 2],
-    /// What earlier rules had counted under the id.
+    /// Whether the owners' addresses are destinations.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_per_destination: bool,
+    /// What earlier rules had counted under the id, by direction.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub baseline: Option<Box<Counters>>,
+    pub baseline: Option<Box<[Counters; 2]>>,
 }
 
 impl Identity {
@@ -41,6 +44,9 @@ pub struct RuleIds {
     /// All ids that ever counted a frame are below this.
     pub used: u32,
     last_owner: u32,
+    /// Whether outgoing frames were ever limited. From then on each rule is compiled for them too,
+    /// so that their entries never meet a rule that has lost count of its revisions.
+    pub has_outgoing: bool,
 }
 
 impl RuleIds {
@@ -56,9 +62,10 @@ impl RuleIds {
             let known = || earlier().filter_map(|ids| ids.rules.get(name));
             let mut owner = |family: usize| {
                 let length = (!rule.shared).then_some(rule.prefix_lengths()[family] as u8);
-                let same = known().map(|old| old.owners[family]).find(|owner| owner.1 == length);
+                let alike = known().filter(|old| old.is_per_destination == rule.is_per_destination);
+                let same = alike.map(|old| old.owners[family]).find(|owner| owner.1 == length);
                 same.unwrap_or_else(|| {
-                    last_owner = last_owner % (Owner::SUBNET - 1) + 1;
+                    last_owner = last_owner % (Owner::OUT - 1) + 1;
                     (last_owner, length)
                 })
             };
@@ -69,13 +76,17 @@ impl RuleIds {
             let id = id.unwrap_or_default();
             used = used.max(id + 1);
             let baseline = old.and_then(|old| old.baseline.clone());
-            (name.to_owned(), Identity { id, owners, baseline })
+            (
+                name.to_owned(),
+                Identity { id, owners, is_per_destination: rule.is_per_destination, baseline },
+            )
         };
         let built_in = built_in(rules).map(|(name, id, rule)| identify(name, Some(id), &rule));
         let named = rules
             .iter()
             .map(|(name, rule)| identify(name, (name == DEFAULT).then_some(RuleId::DEFAULT), rule));
-        Self { rules: named.chain(built_in).collect(), used, last_owner }
+        let has_outgoing = earlier().any(|ids| ids.has_outgoing) || rules.limit_outgoing();
+        Self { rules: named.chain(built_in).collect(), used, last_owner, has_outgoing }
     }
 
     /// The rule of each owner of sources that is in use.

@@ -4,6 +4,7 @@ mod blocks;
 mod built_in;
 mod candidate;
 mod classes;
+mod clauses;
 mod fields;
 pub mod ids;
 pub mod lists;
@@ -14,4 +15,4 @@ mod warnings;
 
 pub use blocks::BlockArray;
 pub use candidate::rules_for;
-pub use rules::{check, compile, features_of};
+pub use rules::{check, compile, features_for, features_of};

@@ -2,15 +2,15 @@
 
 use bytemuck::Zeroable;
 use shaper_common::abi::{
-    self, Grouping, Nanos, Queue, Ratio, Refill, Rule, RuleFlags, RuleId, Scope, Stamp, Unit,
-    Window,
+    self, Direction, Grouping, Nanos, Queue, Ratio, Refill, Rule, RuleFlags, RuleId, Scope, Stamp,
+    Unit, Window,
 };
 use shaper_common::limit::{FARTHEST, window};
 use shaper_common::table::mix;
 
 use super::ids::Identity;
 use crate::policy::prefix::to_words;
-use crate::policy::{self, Allowance, Limit};
+use crate::policy::{self, Allowance, Limit, Rate};
 
 /// A limit runs on the kernel's tick only if it has at least this many ticks of slack.
 const TICKS_OF_SLACK: f64 = 8.0;
@@ -29,24 +29,34 @@ pub struct Clocks {
 pub struct Draft(Rule);
 
 impl Draft {
-    pub fn new(written: &policy::Rule, identity: &Identity, clocks: Clocks) -> Self {
+    pub fn new(
+        written: &policy::Rule,
+        identity: &Identity,
+        direction: Direction,
+        clocks: Clocks,
+    ) -> Self {
         let mut rule = Rule::zeroed();
-        rule.grouping = grouping(identity);
+        let is_incoming = direction == Direction::In;
+        rule.grouping =
+            if is_incoming { grouping(identity) } else { grouping(identity).outgoing() };
         rule.ban_after = written.ban_after.unwrap_or(0);
         rule.ban_for_ns = written.ban_for.map_or(0, |span| span.nanoseconds());
-        if written.algorithm.is_window() {
-            let length_ns = written.window_length().nanoseconds();
+        let has_window = written.algorithm().is_window() && !written.rate(direction).is_empty();
+        if has_window {
+            let length_ns = written.window_length(direction).nanoseconds();
             rule.window = Window {
                 length_ns,
                 phase_ns: clocks.unix_offset_ns % length_ns,
                 subwindows: written.slot_count().into(),
             };
         }
+        let (subnet, total) =
+            (is_incoming.then_some(&written.subnet_rate), written.total_rate(direction));
         for unit in Unit::BOTH {
             let limits = [
-                (Scope::Source, written.limit(unit)),
-                (Scope::Subnet, written.subnet_rate.get(unit).map(Limit::standard)),
-                (Scope::Total, written.total_rate.get(unit).map(Limit::standard)),
+                (Scope::Source, written.limit(direction, unit)),
+                (Scope::Subnet, subnet.and_then(|rates| rates.get(unit)).map(Limit::standard)),
+                (Scope::Total, total.get(unit).map(Limit::standard)),
             ];
             for (scope, limit) in limits {
                 if let Some(limit) = limit {
@@ -54,14 +64,21 @@ impl Draft {
                 }
             }
         }
+        let is_short = written.queue == policy::Queue::Auto && written.is_queued(direction);
+        // A packet rate alone is a guard against floods, where standing decides and not shares.
+        let divided = total.get(Unit::Bytes).or(total.get(Unit::Packets).filter(|_| is_short));
+        rule.total_ns_per_token = divided.map_or(Ratio::zeroed(), ns_per_token);
         let uses = [
             (identity.id() == RuleId::DENY, RuleFlags::DROP_ALL),
-            (written.algorithm.is_window(), RuleFlags::WINDOW),
-            (!written.queue.0.is_empty(), RuleFlags::HAS_QUEUE | RuleFlags::FINE_CLOCK),
-            (written.is_queued(), RuleFlags::QUEUED),
-            (written.ban_after.is_some(), RuleFlags::BANS),
-            (!written.subnet_rate.is_empty(), RuleFlags::SUBNET),
-            (!written.total_rate.is_empty(), RuleFlags::TOTAL),
+            (has_window, RuleFlags::WINDOW),
+            (written.has_queue(direction), RuleFlags::HAS_QUEUE | RuleFlags::FINE_CLOCK),
+            (written.is_queued(direction), RuleFlags::QUEUED),
+            (is_short, RuleFlags::SHORT_QUEUE),
+            (is_incoming && written.ban_after.is_some(), RuleFlags::BANS),
+            (subnet.is_some_and(|rates| !rates.is_empty()), RuleFlags::SUBNET),
+            (!total.is_empty(), RuleFlags::TOTAL),
+            (divided.is_some(), RuleFlags::SHARES),
+            (written.is_per_destination, RuleFlags::PER_DESTINATION),
             (written.monitor, RuleFlags::MONITOR),
         ];
         rule.flags.extend(uses.into_iter().filter(|(used, _)| *used).map(|(_, flag)| flag));
@@ -127,6 +144,11 @@ fn grouping(identity: &Identity) -> Grouping {
     }
 }
 
+fn ns_per_token(rate: Rate) -> Ratio {
+    let (numerator, denominator) = rate.per_nanosecond();
+    Ratio::new(denominator, numerator << rate.unit.fraction_bits())
+}
+
 fn add_limit(rule: &mut Rule, scope: Scope, Limit { rate, allowance }: Limit, clocks: Clocks) {
     let (unit, fraction_bits) = (rate.unit as usize, rate.unit.fraction_bits());
     let mut limit = abi::Limit { is_active: 1, ..Zeroable::zeroed() };
@@ -137,10 +159,8 @@ fn add_limit(rule: &mut Rule, scope: Scope, Limit { rate, allowance }: Limit, cl
             limit.refill.tokens_per_ns = Ratio::new(numerator << fraction_bits, denominator);
             (limit.depth, limit.fraction_bits) = (burst as u64, fraction_bits);
             if queue > 0 {
-                rule.queues[unit] = Queue {
-                    length: queue as u64,
-                    ns_per_token: Ratio::new(denominator, numerator << fraction_bits),
-                };
+                rule.queues[unit] =
+                    Queue { length: queue as u64, ns_per_token: ns_per_token(rate) };
             }
             let nanoseconds = |tokens: u128| {
                 rate.nanoseconds_for(tokens as f64 / f64::from(1u32 << fraction_bits))

@@ -1,7 +1,7 @@
 //! Compiles a policy's rules, all together.
 
 use anyhow::Result;
-use shaper_common::abi::{Features, FieldTables, RuleId, SlotHeader, Trees};
+use shaper_common::abi::{Direction, Features, FieldTables, RuleId, SlotHeader, Trees};
 
 use super::blocks::BlockArray;
 use super::built_in::built_in;
@@ -13,11 +13,13 @@ use crate::policy::Rules;
 
 /// Compiled rules that have yet to be given their moment of taking effect.
 pub struct Compiled {
-    /// It starts with room for every rule, by id.
+    /// It starts with room for every rule, by direction and id.
     pub blocks: BlockArray,
+    /// For [`SlotHeader::out_rules`].
+    pub out_rules: u32,
     pub trees: Trees,
     pub fields: Box<FieldTables>,
-    pub drafts: Vec<(RuleId, Draft)>,
+    pub drafts: Vec<(Direction, RuleId, Draft)>,
     pub warnings: Vec<String>,
 }
 
@@ -25,27 +27,44 @@ pub struct Compiled {
 pub fn compile(rules: &Rules, ids: &RuleIds, clocks: Clocks) -> Result<Compiled> {
     let built_in = built_in(rules);
     let all = built_in.iter().map(|(name, _, rule)| (*name, rule));
-    let drafts: Vec<_> = all
-        .chain(rules.iter().map(|(name, rule)| (&**name, rule)))
-        .map(|(name, rule)| (ids.rules[name].id(), Draft::new(rule, &ids.rules[name], clocks)))
-        .collect();
-    let count = drafts.iter().map(|(id, _)| id.0 as usize + 1).max().unwrap_or(0);
-    let mut blocks = BlockArray::zeroed(count);
+    let directions = &Direction::BOTH[..1 + usize::from(ids.has_outgoing)];
+    let mut drafts = Vec::new();
+    for (name, rule) in all.chain(rules.iter().map(|(name, rule)| (&**name, &**rule))) {
+        let identity = &ids.rules[name];
+        let draft =
+            |&way: &Direction| (way, identity.id(), Draft::new(rule, identity, way, clocks));
+        drafts.extend(directions.iter().map(draft));
+    }
+
+    let count = drafts.iter().map(|(_, id, _)| id.0 + 1).max().unwrap_or(0);
+    let mut blocks = BlockArray::zeroed(count as usize * directions.len());
     let ranked = ranked(rules, |name| ids.rules[name].id());
     let fields = fields::compile(&ranked);
     let (trees, warnings) = classes::compile(&ranked, fields.is_some(), &mut blocks)?;
     let fields = fields.unwrap_or_else(bytemuck::zeroed_box);
-    Ok(Compiled { blocks, trees, fields, drafts, warnings })
+    let out_rules = if ids.has_outgoing { count } else { 0 };
+    Ok(Compiled { blocks, out_rules, trees, fields, drafts, warnings })
+}
+
+/// The features that these rules need, whatever the lists.
+pub fn features_for(rules: &Rules) -> Features {
+    let mut features = if rules.len() > 1 { Features::CLASSIFY } else { Features::empty() };
+    for rule in rules.values() {
+        let uses = [
+            (!rule.source_port.is_any(), Features::SOURCE_PORTS),
+            (rule.is_queued(Direction::In), Features::QUEUE),
+            (rule.limits(Direction::Out), Features::OUT),
+            (rule.is_queued(Direction::Out), Features::OUT_QUEUE),
+        ];
+        features.extend(uses.into_iter().filter(|(used, _)| *used).map(|(_, feature)| feature));
+    }
+    features
 }
 
 /// The features of a slot with these rules, whose lists are in place.
 pub fn features_of(header: &SlotHeader, rules: &Rules) -> Features {
     let has_lists = header.lists.roots != [0; 2] || header.timed.roots != [0; 2];
-    let mut features = Features::empty();
-    features.set(Features::CLASSIFY, has_lists || rules.len() > 1);
-    features.set(Features::SOURCE_PORTS, rules.values().any(|rule| !rule.source_port.is_any()));
-    features.set(Features::QUEUE, rules.values().any(|rule| rule.is_queued()));
-    features
+    features_for(rules) | if has_lists { Features::CLASSIFY } else { Features::empty() }
 }
 
 /// Checks what only compiling finds, and returns the warnings.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use shaper_common::abi::Direction;
+
 use super::candidate::Candidate;
 use crate::policy::{DEFAULT, Protocol, Rule};
 
@@ -26,13 +28,20 @@ impl<'a> Warnings<'a> {
             .position(Candidate::takes_all)
             .map_or(candidates.len(), |last| last + 1);
         for (place, winner) in candidates[..reachable].iter().enumerate() {
-            if winner.takes_all() && winner.rule.source.is_empty() && winner.name != DEFAULT {
+            if winner.takes_all()
+                && winner.rule.source.is_empty()
+                && winner.rule.destination.is_empty()
+                && winner.name != DEFAULT
+            {
                 self.shadows.insert((winner.name, DEFAULT));
             }
             let losers = candidates[place + 1..].iter();
             let robbed = losers.filter(|loser| {
-                winner.rule.total_rate.is_empty()
-                    && !loser.rule.total_rate.is_empty()
+                let escapes = |way| {
+                    winner.rule.total_rate(way).is_empty() && !loser.rule.total_rate(way).is_empty()
+                };
+                let goes_out = !winner.rule.syn && !loser.rule.syn;
+                (escapes(Direction::In) || (goes_out && escapes(Direction::Out)))
                     && overlap(winner.rule, loser.rule)
             });
             self.escapes.extend(robbed.map(|loser| (winner.name, loser.name)));

@@ -2,25 +2,33 @@
 //! commands that bring one about warn of it.
 
 use anyhow::Result;
+use shaper_common::abi::{Direction, Features};
 
 use super::finding::{Finding, Grade};
 use crate::kernel::link::Link;
-use crate::kernel::{Attachment, Mode, Presence, nftables, program};
+use crate::kernel::{Attachment, Mode, Presence, has_only_ingress, nftables, program};
 
 /// How an interface is attached.
 #[derive(Clone, Copy)]
 pub struct Setup {
     mode: Option<Mode>,
-    has_queue: bool,
+    features: Features,
 }
 
 impl Setup {
     pub fn of(attachment: &Attachment) -> Self {
-        Self { mode: attachment.store.mode(), has_queue: attachment.store.needs_queue() }
+        Self { mode: attachment.store.mode(), features: attachment.store.features() }
     }
 
-    fn uses_tc(self) -> bool {
-        self.mode == Some(Mode::Tc) || self.has_queue
+    fn has_queue(self, direction: Direction) -> bool {
+        self.features.contains(direction.pick([Features::QUEUE, Features::OUT_QUEUE]))
+    }
+
+    fn uses_tc(self, direction: Direction) -> bool {
+        match direction {
+            Direction::In => self.mode == Some(Mode::Tc) || self.has_queue(direction),
+            Direction::Out => self.features.contains(Features::OUT),
+        }
     }
 }
 
@@ -29,7 +37,8 @@ impl Setup {
 /// They follow a change that is in force, so a failure to look is only one more warning.
 pub fn new_gaps(attachment: &Attachment, before: Option<Setup>) -> Vec<String> {
     let (link, now) = (&attachment.link, Setup::of(attachment));
-    if before.is_some_and(|before| before.has_queue || !now.has_queue) {
+    let hooked = now.features & (Features::QUEUES | Features::OUT);
+    if before.is_some_and(|before| before.features.contains(hooked)) {
         return Vec::new();
     }
     let warnings = |setup| -> Result<Vec<_>> {
@@ -49,16 +58,38 @@ pub fn new_gaps(attachment: &Attachment, before: Option<Setup>) -> Vec<String> {
 
 /// What a move to another network namespace would cost, which removes a device's tc filters.
 pub fn on_moving(link: &Link, setup: Setup) -> Option<String> {
-    let lost = if setup.mode == Some(Mode::Tc) { "its limits" } else { "its rules with a queue" };
-    setup.uses_tc().then(|| {
-        format!("moving {link} to another network namespace ends {lost}: attach it again there")
-    })
+    let lost = match Direction::BOTH.map(|way| setup.uses_tc(way)) {
+        _ if setup.mode == Some(Mode::Tc) => "its limits",
+        [true, true] => "its rules with a queue, and its out- limits",
+        [true, false] => "its rules with a queue",
+        [false, true] => "its out- limits",
+        [false, false] => return None,
+    };
+    Some(format!("moving {link} to another network namespace ends {lost}: attach it again there"))
 }
 
 /// With no `setup`, all that attaching could bring about.
 pub(super) fn gaps(link: &Link, setup: Option<Setup>) -> Result<Vec<Finding>> {
     let mut findings = of_device(link, setup)?;
-    findings.extend(of_hooks(link, setup)?);
+    for direction in Direction::BOTH {
+        findings.extend(of_hook(link, setup, direction)?);
+    }
+    // The kernel takes a frame back from an IFB device at a point after both tc and this hook.
+    for chain in nftables::ingress_chains(link)? {
+        let text = format!(
+            "frames that go through a --queue on {link} skip the nftables ingress chain {chain}"
+        );
+        let mend = "move its rules to a prerouting chain, or leave out --queue";
+        let matters = setup.is_none_or(|setup| setup.has_queue(Direction::In));
+        findings.push(Finding::caution("nftables", text, mend).only_if(matters));
+    }
+    if has_only_ingress(link)? {
+        let text = "its qdisc `ingress` leaves no place for out- limits";
+        let mend = format!(
+            "move its filters to the qdisc `clsact`; see tc filter show dev {link} ingress"
+        );
+        findings.push(Finding::caution("tc egress", text, mend).only_if(setup.is_none()));
+    }
     Ok(findings)
 }
 
@@ -102,48 +133,52 @@ pub(super) fn of_device(link: &Link, setup: Option<Setup>) -> Result<Vec<Finding
     Ok(findings)
 }
 
-fn of_hooks(link: &Link, setup: Option<Setup>) -> Result<Vec<Finding>> {
-    let (uses_tc, has_queue) =
-        setup.map_or((true, true), |setup| (setup.uses_tc(), setup.has_queue));
+fn of_hook(link: &Link, setup: Option<Setup>, direction: Direction) -> Result<Vec<Finding>> {
+    let uses_tc = setup.is_none_or(|setup| setup.uses_tc(direction));
+    let (hook, [subject, tcx_subject], limits) = direction.pick([
+        ("ingress", ["tc ingress", "tcx ingress"], "--mode tc and --queue"),
+        ("egress", ["tc egress", "tcx egress"], "out- limits"),
+    ]);
     let mut findings = Vec::new();
-    for other in program::on_tcx(&link.name) {
+    for other in program::on_tcx(&link.name, direction) {
         let text = format!(
-            "the tcx program {} runs before any filter on {link}, and what it accepts or redirects escapes --mode tc and --queue",
+            "the tcx program {} runs before any filter on {link}, and what it accepts or redirects escapes {limits}",
             program::title(&other)
         );
-        let mend = format!("shaper attach {link} --mode native or generic, with no --queue");
-        findings.push(Finding::caution("tcx ingress", text, mend).only_if(uses_tc));
+        let mend = match direction {
+            Direction::In => {
+                format!("shaper attach {link} --mode native or generic, with no --queue")
+            }
+            Direction::Out => {
+                "have it return TCX_NEXT, or limit this traffic where it comes in".into()
+            }
+        };
+        findings.push(Finding::caution(tcx_subject, text, mend).only_if(uses_tc));
     }
-    let filters = Presence::on(link)?.filters;
+
+    let mut filters = Presence::on(link)?.filters;
+    filters.retain(|filter| filter.direction == direction);
     let ours = filters.iter().position(|filter| filter.is_decider());
     for (place, filter) in filters.iter().enumerate().filter(|(_, filter)| !filter.is_ours()) {
         let text = format!("another's {} filter at priority {}", filter.kind, filter.priority);
-        let see = format!("see tc filter show dev {link} ingress");
+        let see = format!("see tc filter show dev {link} {hook}");
         let is_first =
             ours.map_or(filter.priority == 1 && filter.kind != "bpf", |ours| place < ours);
         findings.push(if is_first {
-            let text = text + " runs first, and what it accepts escapes --mode tc and --queue";
+            let text = format!("{text} runs first, and what it accepts escapes {limits}");
             let mend = format!("add it again with a higher pref; {see}");
-            Finding::caution("tc ingress", text, mend).only_if(uses_tc)
-        } else if setup.is_some_and(|setup| setup.has_queue) {
+            Finding::caution(subject, text, mend).only_if(uses_tc)
+        } else if setup.is_some_and(|setup| setup.has_queue(direction)) {
             let text =
                 text + " runs before the queue, and what it accepts or redirects does not wait";
             Finding::caution(
-                "tc ingress",
+                subject,
                 text,
                 format!("have it continue, or leave out --queue; {see}"),
             )
         } else {
-            Finding::good("tc ingress", text + ", which gets the frames that shaper passes")
+            Finding::good(subject, text + ", which gets the frames that shaper passes")
         });
-    }
-    // The kernel takes a frame back from an IFB device at a point after both tc and this hook.
-    for chain in nftables::ingress_chains(link)? {
-        let text = format!(
-            "frames that go through a --queue on {link} skip the nftables ingress chain {chain}"
-        );
-        let mend = "move its rules to a prerouting chain, or leave out --queue";
-        findings.push(Finding::caution("nftables", text, mend).only_if(has_queue));
     }
     Ok(findings)
 }

@@ -157,8 +157,8 @@ fn hooks(link: &Link) -> Result<Vec<Finding>> {
             "its XDP program was removed, so nothing is limited",
             again,
         )),
-        Ok(Some(attachment)) if attachment.lacks_queue()? => {
-            Some(Finding::fatal("shaper", "a filter or device of its queue is missing", again))
+        Ok(Some(attachment)) if attachment.lacks_filters()? => {
+            Some(Finding::fatal("shaper", "one of its tc filters, or its queue, is missing", again))
         }
         Ok(attachment) => attachment.map(|attachment| {
             Finding::good(

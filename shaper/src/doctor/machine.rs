@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use shaper_common::abi::WAYS;
+use shaper_common::abi::{Direction, WAYS};
 
 use super::finding::Finding;
 use crate::kernel::Store;
@@ -14,10 +14,12 @@ use crate::kernel::{clock, privilege};
 const NEWER_KERNEL: &str =
     "apt install linux-image-amd64, or your distribution's full kernel, and reboot";
 
+const NEEDS_TC: &str = "--mode tc, --queue and out- limits";
+
 /// Each module, its option in the kernel's configuration, and what needs it.
 const MODULES: [(&str, &str, &str); 5] = [
-    ("sch_ingress", "NET_SCH_INGRESS", "--mode tc and --queue"),
-    ("cls_bpf", "NET_CLS_BPF", "--mode tc and --queue"),
+    ("sch_ingress", "NET_SCH_INGRESS", NEEDS_TC),
+    ("cls_bpf", "NET_CLS_BPF", NEEDS_TC),
     ("act_mirred", "NET_ACT_MIRRED", "--queue"),
     ("ifb", "IFB", "--queue"),
     ("sch_fq", "NET_SCH_FQ", "--queue"),
@@ -77,7 +79,10 @@ fn verifier() -> Vec<Finding> {
     let uses = [
         (program::XDP, "native and generic mode"),
         (program::DECIDER, "--mode tc and --queue"),
-        (program::DIVERTER, "--queue"),
+        (Direction::Out.pick(program::DECIDERS), "out- limits"),
+        (Direction::In.pick(program::DIVERTERS), "--queue"),
+        (Direction::Out.pick(program::DIVERTERS), "--queue"),
+        (program::STAMPER, "--queue"),
     ];
     let refusals = uses.map(|(name, need)| {
         programs.get(name).err().map(|error| format!("needed for {need}: {error:#}"))

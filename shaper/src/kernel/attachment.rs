@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use shaper_common::abi::Features;
 
 use super::hooks::presence::{Needs, Presence};
 use super::hooks::queue;
@@ -13,6 +14,7 @@ use super::store::stored::StoredPolicy;
 use super::sys::link::Link;
 use super::sys::lock::{ChangeLock, Lock};
 use super::sys::privilege;
+use crate::compile::features_for;
 use crate::report::{QueueReport, Report};
 
 #[derive(Debug)]
@@ -115,18 +117,15 @@ impl Attachment {
             let ends_queue = change
                 .rules
                 .as_ref()
-                .is_some_and(|rules| !rules.values().any(|rule| rule.is_queued()));
+                .is_some_and(|rules| !features_for(rules).intersects(Features::QUEUES));
             Ok(Change {
                 queue_drops: if ends_queue && trial.is_none() { queue_drops } else { 0 },
                 ..change
             })
         };
         let result = self.store.prepare(trial, edit).and_then(|prepared| {
-            let needs_queue =
-                prepared.as_ref().map_or(self.store.needs_queue(), |prepared| prepared.needs_queue);
-            if needs_queue {
-                Presence::on(&self.link)?.provide_queue(&self.store)?;
-            }
+            let features = prepared.as_ref().map_or(self.store.features(), |it| it.features);
+            Presence::on(&self.link)?.provide_filters(&self.store, features)?;
             prepared.map_or(Ok(()), |prepared| self.store.switch_to(prepared))
         });
         self.tidy_after_change();
@@ -166,14 +165,14 @@ impl Attachment {
         Ok(self.store.mode().is_some_and(|mode| !presence.has_hook(mode)))
     }
 
-    /// Whether somebody has removed a filter or a device that rules with a queue depend on.
-    pub fn lacks_queue(&self) -> Result<bool> {
-        Ok(self.store.needs_queue() && !Presence::on(&self.link)?.has_queue(&self.store)?)
+    /// Whether somebody has removed a filter or a device that a queue or an `out-` limit depends on.
+    pub fn lacks_filters(&self) -> Result<bool> {
+        Ok(!Presence::on(&self.link)?.has_filters(&self.store, self.store.features())?)
     }
 
     pub fn report(&self, top: usize) -> Result<Report> {
         let earlier = self.current().runtime.queue_drops;
-        let queue = if self.store.needs_queue() {
+        let queue = if self.store.features().intersects(Features::QUEUES) {
             self.queue()?
         } else {
             (earlier > 0).then(QueueReport::default)

@@ -4,10 +4,10 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use shaper_common::abi::Head;
+use shaper_common::abi::{Direction, Features, Head, Mode};
 
 use super::attachment::{Attachment, warn_if_untidy};
-use super::hooks::presence::{Needs, Presence, add_queue};
+use super::hooks::presence::{Needs, Presence, add_filters};
 use super::hooks::queue;
 use super::hooks::tc;
 use super::keepsake::Entries;
@@ -24,7 +24,6 @@ use crate::error::require;
 use crate::policy::Policy;
 use crate::region::Region;
 use crate::table::DEFAULT_CAPACITY;
-use shaper_common::abi::Mode;
 
 #[derive(Default)]
 pub struct Request {
@@ -71,7 +70,7 @@ fn restore(link: &Link, was_attached: bool) -> Result<()> {
         Some(Ok(mut store)) => {
             store.sweep()?;
             presence.remove_all_but(Needs::of(&store))?;
-            if store.needs_queue() { presence.provide_queue(&store) } else { Ok(()) }
+            Presence::on(link)?.provide_filters(&store, store.features())
         }
         Some(Err(_)) => Ok(()),
         None => presence.remove_all_but(Needs::default()),
@@ -170,20 +169,17 @@ fn put_in_place(
         }
         Ok(change)
     })?;
-    let needs_queue =
-        store.needs_queue() || prepared.as_ref().is_some_and(|prepared| prepared.needs_queue);
+    let features = store.features() | prepared.as_ref().map_or(Features::empty(), |it| it.features);
     // New maps get their policy before any frame meets them; running ones, once nothing can fail.
     if previous.is_none() || !presence.runs_on(store)? {
-        verify_ahead(programs, modes[0], needs_queue);
+        verify_ahead(programs, modes[0], features);
         prepared.take().map_or(Ok(()), |prepared| store.switch_to(prepared))?;
     }
     if store.is_resized() {
-        verify_ahead(programs, modes[0], needs_queue);
+        verify_ahead(programs, modes[0], features);
         store.inherit_sources()?;
     }
-    if needs_queue {
-        add_queue(&presence.link, programs)?;
-    }
+    add_filters(&presence.link, programs, features)?;
     for (place, &mode) in modes.iter().enumerate() {
         match despite_uppers(&presence.link, || hook_up(presence, programs, store, mode, previous))
         {
@@ -215,10 +211,12 @@ fn put_in_place(
 
 /// A trial's clock starts at the switch, so the verifier must not take its time after that. A
 /// program that it refuses is refused again, and reported, where it is needed.
-fn verify_ahead(programs: &mut Programs, mode: Mode, needs_queue: bool) {
+fn verify_ahead(programs: &mut Programs, mode: Mode, features: Features) {
     let hook = if mode == Mode::Tc { program::DECIDER } else { program::XDP };
-    let queue = [program::DECIDER, program::DIVERTER].into_iter().filter(|_| needs_queue);
-    queue.chain([hook]).for_each(|name| drop(programs.get(name)));
+    Needs::for_features(features)
+        .programs()
+        .chain([hook])
+        .for_each(|name| drop(programs.get(name)));
 }
 
 /// The modes to try, best first, and why XDP is not among them.
@@ -260,11 +258,13 @@ fn hook_up(
         .transpose()?;
     let refused = || format!("{link} refused {mode} XDP");
     match old {
-        _ if mode == Mode::Tc => tc::put_decider(link, programs.fd(program::DECIDER)?)?,
+        _ if mode == Mode::Tc => {
+            tc::put_decider(link, Direction::In, programs.fd(program::DECIDER)?)?
+        }
         // The kernel runs native or generic XDP, never both, so tc stands in between the two.
         Some((old_mode, old)) if old_mode != mode => {
             programs.get(program::XDP)?;
-            tc::put_decider(link, programs.fd(program::DECIDER)?)?;
+            tc::put_decider(link, Direction::In, programs.fd(program::DECIDER)?)?;
             store.move_to(Mode::Tc);
             link.swap_xdp(old_mode, Some(old.as_fd()), None)
                 .inspect_err(|_| store.move_to(old_mode))?;

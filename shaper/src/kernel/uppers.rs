@@ -13,7 +13,7 @@ use super::hooks::tc;
 use super::store::program;
 use super::sys::link::Link;
 use super::sys::netlink::Refusal;
-use shaper_common::abi::Mode;
+use shaper_common::abi::{Direction, Mode};
 
 /// Runs `job`, and again with the upper devices' hooks free if the kernel refuses it for their sake.
 pub(super) fn despite_uppers(link: &Link, mut job: impl FnMut() -> Result<()>) -> Result<()> {
@@ -54,7 +54,7 @@ fn without_programs(
     };
     let (ours, store) = (ours.fd()?, &mut attachment.store);
     let mut programs = store.programs(upper.has_ethernet_header)?;
-    tc::put_decider(upper, programs.fd(program::DECIDER)?)?;
+    tc::put_decider(upper, Direction::In, programs.fd(program::DECIDER)?)?;
     store.move_to(Mode::Tc);
     let lifted = upper.swap_xdp(mode, Some(ours.as_fd()), None);
     let was_lifted = lifted.is_ok();

@@ -1,14 +1,18 @@
 //! Refuses a rule whose fields do not go together, or that cannot be enforced as written.
 
-use anyhow::{Error, Result};
-use shaper_common::abi::Unit;
+use std::borrow::Cow;
+
+use anyhow::Error;
+use ipnet::IpNet;
+use shaper_common::abi::{Direction, Unit};
 use shaper_common::limit::window;
 
 use super::key::Key;
 use super::limits::Allowance;
 use super::matching::Protocol;
 use super::name::DEFAULT;
-use super::rule::{Algorithm, Rule};
+use super::rate::Rate;
+use super::rule::{Algorithm, Queue, Rule};
 use super::size::{Size, Sizes};
 use super::span::Span;
 use crate::error::invalid;
@@ -24,17 +28,20 @@ pub(super) struct Unused {
 }
 
 impl Rule {
-    pub(super) fn unused(&self, key: Key) -> Option<Unused> {
-        let text = self.get(key).into_iter().next()?;
-        let algorithm = self.algorithm;
-        let why = match key {
-            Key::Burst | Key::Algorithm | Key::Window | Key::Slots | Key::Queue | Key::BanAfter
-                if self.rate.is_empty() =>
-            {
+    /// `names_algorithm` is whether that is being written, and so is not the queue's to choose.
+    pub(super) fn unused(&self, key: Key, names_algorithm: bool) -> Option<Unused> {
+        let algorithm = if names_algorithm { self.algorithm } else { self.algorithm() };
+        let direction = if key == Key::OutBurst { Direction::Out } else { Direction::In };
+        let has_rate = self.own_rates().next().is_some();
+        let why: Cow<str> = match key {
+            Key::Burst | Key::BanAfter if self.rate.is_empty() => "the rule has no rate".into(),
+            Key::OutBurst if self.out_rate.is_empty() => "the rule has no out-rate".into(),
+            Key::Algorithm | Key::Window | Key::Slots if !has_rate => "the rule has no rate".into(),
+            Key::Queue if !Direction::BOTH.iter().any(|&way| self.has_queue(way)) => {
                 "the rule has no rate".into()
             }
-            Key::Burst if algorithm.is_window() => {
-                format!("{} has no burst, only a window", algorithm.name())
+            Key::Burst | Key::OutBurst if algorithm.is_window() => {
+                format!("{} has no burst, only a window", algorithm.name()).into()
             }
             Key::Window if !algorithm.is_window() => {
                 "only the algorithms fixed-window and sliding-window have a window".into()
@@ -45,44 +52,35 @@ impl Rule {
             Key::Queue if algorithm != Algorithm::LeakyBucket => {
                 "only the algorithm leaky-bucket has a queue".into()
             }
-            Key::Burst
+            Key::Burst | Key::OutBurst
                 if algorithm == Algorithm::LeakyBucket
-                    && self.burst.0 == [Size::Amount(Unit::Packets, 1)] =>
+                    && self.burst(direction).0 == [Size::Amount(Unit::Packets, 1)] =>
             {
                 return None;
             }
-            Key::Burst => return self.unused_size(&self.burst),
-            Key::Queue => return self.unused_size(&self.queue),
+            Key::Burst | Key::OutBurst => {
+                return unused_size(self.burst(direction), || self.rate(direction).iter());
+            }
+            Key::Queue => {
+                let Queue::Sized(sizes) = &self.queue else { return None };
+                return unused_size(sizes, || self.own_rates());
+            }
+            Key::BanAfter if self.is_per_destination => {
+                "with per = destination it would ban the host that is being flooded".into()
+            }
             Key::Ipv4Prefix | Key::Ipv6Prefix if self.shared => {
                 "a shared rule has only one source".into()
             }
             Key::BanFor if self.ban_after.is_none() => "the rule has no ban-after".into(),
             _ => return None,
         };
-        Some(Unused { text, why })
-    }
-
-    fn unused_size(&self, sizes: &Sizes) -> Option<Unused> {
-        let size = sizes
-            .0
-            .iter()
-            .find(|&&size| !self.rate.iter().any(|rate| sizes.get(rate.unit) == Some(size)))?;
-        let why = match size {
-            Size::Amount(Unit::Packets, _) => {
-                "it counts packets, and a bit rate takes bytes (64KiB) or a time (200ms)"
-            }
-            Size::Amount(Unit::Bytes, _) => {
-                "it counts bytes, and a packet rate takes packets (100) or a time (200ms)"
-            }
-            Size::Time(_) => "each rate has a size of its own",
-        };
-        Some(Unused { text: size.to_string(), why: why.into() })
+        Some(Unused { text: self.get(key).into_iter().next()?, why: why.into() })
     }
 
     /// The first thing that is wrong with the rule, and the field to blame.
-    pub(super) fn fault(&self, name: &str) -> Option<(Key, Error)> {
+    pub(super) fn fault(&self, name: &str, names_algorithm: bool) -> Option<(Key, Error)> {
         for &key in Key::ALL {
-            if let Some(Unused { text, why }) = self.unused(key) {
+            if let Some(Unused { text, why }) = self.unused(key, names_algorithm) {
                 return Some((key, invalid!("{key} {text} would be ignored: {why}")));
             }
         }
@@ -93,6 +91,17 @@ impl Rule {
                 key,
                 invalid!(
                     "the default rule matches everything, and takes no {key}: give the rule a name"
+                ),
+            ));
+        }
+        let has = |prefixes: &[IpNet], is_ipv6| {
+            prefixes.is_empty() || prefixes.iter().any(|prefix| prefix.addr().is_ipv6() == is_ipv6)
+        };
+        if ![false, true].iter().any(|&it| has(&self.source, it) && has(&self.destination, it)) {
+            return Some((
+                Key::Destination,
+                invalid!(
+                    "no frame has an IPv4 address and an IPv6 one: give source and destination the same family"
                 ),
             ));
         }
@@ -121,12 +130,14 @@ impl Rule {
                 ),
             ));
         }
-        Unit::BOTH.into_iter().find_map(|unit| self.fault_of_limit(unit))
+        let fault_of = |way| Unit::BOTH.into_iter().find_map(|unit| self.fault_of_limit(way, unit));
+        Direction::BOTH.into_iter().find_map(fault_of)
     }
 
-    fn fault_of_limit(&self, unit: Unit) -> Option<(Key, Error)> {
-        let limit = self.limit(unit)?;
-        let (rate, window, (most, range)) = (limit.rate, self.window_length(), Size::most(unit));
+    fn fault_of_limit(&self, direction: Direction, unit: Unit) -> Option<(Key, Error)> {
+        let limit = self.limit(direction, unit)?;
+        let (rate, window, (most, range)) =
+            (limit.rate, self.window_length(direction), Size::most(unit));
         let too_large = |key, units: u128| {
             (units >> unit.fraction_bits() > most.into()).then(|| {
                 (key, invalid!("the {key} is out of range at {rate}: sizes run from {range}"))
@@ -134,7 +145,8 @@ impl Rule {
         };
         match limit.allowance {
             Allowance::Bucket { burst, queue } => {
-                too_large(Key::Burst, burst).or_else(|| too_large(Key::Queue, queue))
+                too_large(direction.pick([Key::Burst, Key::OutBurst]), burst)
+                    .or_else(|| too_large(Key::Queue, queue))
             }
             Allowance::Window(0) => Some((
                 Key::Window,
@@ -161,8 +173,19 @@ impl Rule {
             }
         }
     }
+}
 
-    pub fn check(&self, name: &str) -> Result<()> {
-        self.fault(name).map_or(Ok(()), |(_, error)| Err(error))
-    }
+fn unused_size<R: Iterator<Item = Rate>>(sizes: &Sizes, rates: impl Fn() -> R) -> Option<Unused> {
+    let is_used = |size: Size| rates().any(|rate| sizes.get(rate.unit) == Some(size));
+    let size = sizes.0.iter().find(|&&size| !is_used(size))?;
+    let why = match size {
+        Size::Amount(Unit::Packets, _) => {
+            "it counts packets, and a bit rate takes bytes (64KiB) or a time (200ms)"
+        }
+        Size::Amount(Unit::Bytes, _) => {
+            "it counts bytes, and a packet rate takes packets (100) or a time (200ms)"
+        }
+        Size::Time(_) => "each rate has a size of its own",
+    };
+    Some(Unused { text: size.to_string(), why: why.into() })
 }

@@ -1,16 +1,14 @@
-//! Writes policies and rules as TOML, and says how two differ.
+//! Writes policies and rules as TOML.
 
 use std::fmt::{self, Write};
 
+use shaper_common::abi::Direction;
+
 use super::key::{Form, Key};
 use super::name::DEFAULT;
-use super::number::counted;
-use super::prefix::{Prefixes, Shown};
+use super::prefix::Shown;
 use super::rule::{Algorithm, Rule};
 use super::rules::Policy;
-
-/// The most prefixes that a summary of changes names.
-const MOST_NAMED: usize = 10;
 
 fn header(name: &str) -> String {
     let is_bare = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
@@ -18,7 +16,7 @@ fn header(name: &str) -> String {
 }
 
 /// A field's texts as a TOML value. None of them has a character that needs escaping.
-fn value(key: Key, texts: &[String]) -> String {
+pub(super) fn value(key: Key, texts: &[String]) -> String {
     let one = |text: &String| match key.form() == Form::Switch
         || text.bytes().all(|byte| byte.is_ascii_digit())
     {
@@ -56,17 +54,22 @@ impl fmt::Display for Policy {
 
 /// What a field comes to, written or not.
 fn understood(rule: &Rule, key: Key) -> Vec<String> {
-    let has_rate = !rule.rate.is_empty();
+    let (has_rate, algorithm) = (rule.own_rates().next().is_some(), rule.algorithm());
+    let distinct = |mut texts: Vec<String>| {
+        texts.dedup();
+        texts
+    };
     match key {
-        Key::Burst if !rule.algorithm.is_window() => {
-            let mut bursts: Vec<_> =
-                rule.rate.iter().map(|rate| rule.burst_for(rate).to_string()).collect();
-            bursts.dedup();
-            bursts
+        Key::Burst | Key::OutBurst if !algorithm.is_window() => {
+            let way = if key == Key::Burst { Direction::In } else { Direction::Out };
+            distinct(rule.rate(way).iter().map(|it| rule.burst_for(way, it).to_string()).collect())
         }
-        Key::Algorithm if has_rate => vec![rule.algorithm.name().into()],
-        Key::Window if rule.algorithm.is_window() => vec![rule.window_length().to_string()],
-        Key::Slots if rule.algorithm == Algorithm::SlidingWindow => {
+        Key::Algorithm if has_rate => vec![algorithm.name().into()],
+        Key::Window if algorithm.is_window() => {
+            let ways = Direction::BOTH.into_iter().filter(|&way| !rule.rate(way).is_empty());
+            distinct(ways.map(|way| rule.window_length(way).to_string()).collect())
+        }
+        Key::Slots if algorithm == Algorithm::SlidingWindow => {
             vec![rule.slot_count().to_string()]
         }
         Key::Ipv4Prefix if has_rate && !rule.shared => vec![rule.prefix_lengths()[0].to_string()],
@@ -87,48 +90,6 @@ pub fn describe(name: &str, rule: &Rule) -> String {
     }
     if !rule.is_limited() {
         text += "# no limit: all that this rule takes is passed\n";
-    }
-    text
-}
-
-/// What `apply` prints: nothing, if the two are the same.
-pub fn changes(old: &Policy, new: &Policy) -> String {
-    let mut text =
-        list_changes("allow", &old.allow, &new.allow) + &list_changes("deny", &old.deny, &new.deny);
-    for name in old.rules.keys().filter(|name| !new.rules.contains_key(*name)) {
-        let _ = writeln!(text, "# removed rule {name}");
-    }
-    for (name, rule) in new.rules.iter() {
-        match old.rules.get(name) {
-            Some(old) if old == rule => continue,
-            Some(old) => {
-                let changed = Key::ALL.iter().filter(|&&key| old.get(key) != rule.get(key));
-                let were: Vec<_> = changed
-                    .map(|&key| format!("{key} was {}", value(key, &old.get(key))))
-                    .collect();
-                let _ = writeln!(text, "# changed rule {name}: {}", were.join(", "));
-            }
-            None => drop(writeln!(text, "# added rule {name}")),
-        }
-        text += &describe(name, rule);
-    }
-    text
-}
-
-fn list_changes(list: &str, old: &Prefixes, new: &Prefixes) -> String {
-    let mut text = String::new();
-    for (verb, these, others) in [("removed from", old, new), ("added to", new, old)] {
-        let only_here: Vec<_> = these.iter().filter(|prefix| !others.has(prefix)).collect();
-        let what = match only_here.len() {
-            0 => continue,
-            1..=MOST_NAMED => only_here
-                .iter()
-                .map(|&&prefix| Shown(prefix).to_string())
-                .collect::<Vec<_>>()
-                .join(", "),
-            count => counted(count, "prefix", "prefixes"),
-        };
-        let _ = writeln!(text, "# {verb} {list}: {what}");
     }
     text
 }

@@ -1,6 +1,5 @@
 //! Reads a policy file.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result};
@@ -13,18 +12,24 @@ use super::name::rule_name;
 use super::prefix::Reader;
 use super::prefix::check_prefix_count;
 use super::rule::Rule;
-use super::rules::{MAX_RULES, Policy, Rules, check_rule_count};
+use super::rules::{Gathered, MAX_RULES, Policy, check_rule_count};
 use super::text::{name_of, read_text};
 use crate::error::{invalid, quoted, require, suggestion};
 
-const TOP_KEYS: [&str; 5] = ["allow", "deny", "allow-files", "deny-files", "rules"];
+const TOP_KEYS: [&str; 6] = ["allow", "deny", "allow-files", "deny-files", "rule-files", "rules"];
+
+/// Where a file that a policy names is to go.
+pub enum Included<'a> {
+    List(&'a mut Reader),
+    Table(&'a mut Gathered),
+}
 
 pub fn load(path: &Path) -> Result<Policy> {
     load_noting(path, &mut Vec::new())
 }
 
-/// Reads a policy and its lists. The lists' paths go to `lists` even if it fails.
-pub fn load_noting(path: &Path, lists: &mut Vec<PathBuf>) -> Result<Policy> {
+/// Reads a policy and the files that it names. Their paths go to `named` even if it fails.
+pub fn load_noting(path: &Path, named: &mut Vec<PathBuf>) -> Result<Policy> {
     let folder = path.parent().unwrap_or(Path::new(""));
     let (text, name) = (read_text(path)?, name_of(path));
     // A failed save or a full disk leaves such a file, which must not lift every limit.
@@ -32,24 +37,29 @@ pub fn load_noting(path: &Path, lists: &mut Vec<PathBuf>) -> Result<Policy> {
         !text.trim().is_empty(),
         "{name} is empty: for a policy with no limits, write the line [rules.default]"
     );
-    parse(&text, &name, |list, reader| {
-        let list = folder.join(list);
-        lists.push(list.clone());
-        if !reader.add_file(&list)? {
-            log::warn!(
-                "the list {} is empty, so any entries that it had are lifted: check its download",
-                name_of(&list)
-            );
+    parse(&text, &name, |file, included| {
+        let file = folder.join(file);
+        named.push(file.clone());
+        match included {
+            Included::Table(rules) => rules.add_table(&read_text(&file)?, &name_of(&file))?,
+            Included::List(reader) => {
+                if !reader.add_file(&file)? {
+                    log::warn!(
+                        "the list {} is empty, so any entries that it had are lifted: check its download",
+                        name_of(&file)
+                    );
+                }
+            }
         }
         Ok(())
     })
 }
 
-/// Reads a policy's text. `add_list` reads a list file that it names.
+/// Reads a policy's text. `include` reads a file that it names.
 pub fn parse(
     text: &str,
     name: &str,
-    mut add_list: impl FnMut(&str, &mut Reader) -> Result<()>,
+    mut include: impl FnMut(&str, Included) -> Result<()>,
 ) -> Result<Policy> {
     let source = Source { text, name };
     if let Some(offset) = census::rule_past(MAX_RULES + 1, text) {
@@ -57,17 +67,25 @@ pub fn parse(
             .with_context(|| format!("{name}:{}", source.line_at(offset)))?;
     }
     let document = DeTable::parse(text).map_err(|error| source.syntax_error(&error))?;
-    let (mut allow, mut deny, mut rules) = (Reader::default(), Reader::default(), Rules::default());
+    let (mut allow, mut deny, mut rules) =
+        (Reader::default(), Reader::default(), Gathered::default());
     for (key, value) in document.get_ref() {
         let word = normal(key);
         match &*word {
             "rules" => source.read_rules(value, &mut rules)?,
+            "rule-files" => {
+                for item in items(value) {
+                    text_of(item)
+                        .and_then(|file| include(&file, Included::Table(&mut rules)))
+                        .with_context(|| source.place(item))?;
+                }
+            }
             "allow" | "deny" | "allow-files" | "deny-files" => {
                 let reader = if word.starts_with("allow") { &mut allow } else { &mut deny };
                 for item in items(value) {
                     let added = text_of(item).and_then(|text| {
                         if word.ends_with("files") {
-                            add_list(&text, reader)
+                            include(&text, Included::List(reader))
                         } else {
                             reader.add(&text)
                         }
@@ -88,6 +106,7 @@ pub fn parse(
             }
         }
     }
+    let Gathered { rules, .. } = rules;
     check_prefix_count(allow.count() + deny.count() + rules.prefix_count())
         .context(name.to_owned())?;
     Ok(Policy { rules, allow: allow.finish(), deny: deny.finish() })
@@ -129,17 +148,12 @@ impl Source<'_> {
         })
     }
 
-    fn read_rules(&self, value: &Spanned<DeValue>, rules: &mut Rules) -> Result<()> {
-        let mut seen = HashSet::new();
+    fn read_rules(&self, value: &Spanned<DeValue>, rules: &mut Gathered) -> Result<()> {
         for (key, fields) in self.table(value)? {
             let name = rule_name(key.get_ref()).with_context(|| self.place(key))?;
-            require!(
-                seen.insert(name.clone()),
-                "{}: the rule {name} is written twice: join the two",
-                self.place(key)
-            );
+
             let rule = self.read_rule(&name, self.table(fields)?, key)?;
-            rules.insert(name, rule).with_context(|| self.place(key))?;
+            rules.add(name, rule).with_context(|| self.place(key))?;
         }
         Ok(())
     }
@@ -164,7 +178,8 @@ impl Source<'_> {
             );
             texts.and_then(|texts| rule.set(key, &texts)).with_context(|| self.place(word))?;
         }
-        let Some((key, error)) = rule.fault(name) else { return Ok(rule) };
+        let names_algorithm = written.iter().any(|(key, _)| *key == Key::Algorithm);
+        let Some((key, error)) = rule.fault(name, names_algorithm) else { return Ok(rule) };
         let word = written.iter().find(|(other, _)| *other == key).map_or(header, |(_, word)| word);
         Err(error.context(format!("{}: rule {name}", self.place(word))))
     }

@@ -36,21 +36,26 @@ macro_rules! keys {
 
 keys! {
     Source "source" Many("PREFIX"), "Match these sources";
+    Destination "destination" Many("PREFIX"), "Match these destinations";
     Protocol "protocol" One("PROTOCOL"), "Match tcp, udp, icmp (with ICMPv6) or a number";
     Port "port" Many("PORTS"), "Match these destination ports, such as 53,5060-5080";
     SourcePort "source-port" Many("PORTS"), "Match these source ports";
     Syn "syn" Switch, "Match TCP SYN without ACK";
     Rate "rate" Many("RATE"), "The limit of each source: 1000pps, 10/min, 10mbit, 1MB/s. Give it twice for a packet and a bit rate";
     Burst "burst" Many("SIZE"), "What may pass at once: 100 (packets), 64KiB or 200ms [default: 250ms, at least 5 packets or 16KiB]";
-    Algorithm "algorithm" One("ALGORITHM"), "token-bucket (the default), leaky-bucket, fixed-window or sliding-window";
+    OutRate "out-rate" Many("RATE"), "The limit of what is sent to each source";
+    OutBurst "out-burst" Many("SIZE"), "As --burst, for --out-rate";
+    Algorithm "algorithm" One("ALGORITHM"), "token-bucket, leaky-bucket, fixed-window or sliding-window [default: token-bucket; with a queue, leaky-bucket]";
     Window "window" One("TIME"), "The length of a window [default: the rate's own unit]";
     Slots "slots" One("N"), "The slots of a sliding window, 2 to 10 [default: 6]";
-    Queue "queue" Many("SIZE"), "For the leaky bucket: delay this much of the excess instead of dropping it";
+    Queue "queue" Many("SIZE"), "Delay this much of the excess instead of dropping it. `auto` keeps the wait short, and lets light flows go first";
+    Per "per" One("ADDRESS"), "Which address of an incoming frame owns the allowance: source (the default) or destination";
     Ipv4Prefix "ipv4-prefix" One("N"), "IPv4 addresses that share this many bits are one source [default: 32]";
     Ipv6Prefix "ipv6-prefix" One("N"), "IPv6 addresses that share this many bits are one source [default: 64]";
     Shared "shared" Switch, "All that the rule matches is one source";
     SubnetRate "subnet-rate" Many("RATE"), "A further limit for each /24 or /48";
     TotalRate "total-rate" Many("RATE"), "A limit for the whole rule, which serves established sources first";
+    OutTotalRate "out-total-rate" Many("RATE"), "As --total-rate, for what is sent";
     BanAfter "ban-after" One("N"), "Ban a source once N of its frames are over its rate within 5 to 10 s. A forged address can get its owner banned";
     BanFor "ban-for" One("TIME"), "How long a ban lasts";
     Monitor "monitor" Switch, "Count what would be dropped, and drop nothing";

@@ -1,10 +1,10 @@
 //! What a rule's fields come to once the defaults are filled in.
 
-use shaper_common::abi::Unit;
+use shaper_common::abi::{Direction, Unit};
 
 use super::rate::Rate;
-use super::rule::{Algorithm, Rule};
-use super::size::Size;
+use super::rule::{Algorithm, Queue, Rule};
+use super::size::{Size, Sizes};
 use super::span::Span;
 
 /// Less than this starves TCP: through 50 Mbit/s it got 27 Mbit/s with 100 ms, and 48 with 250 ms.
@@ -47,17 +47,33 @@ fn default_burst(rate: Rate) -> Size {
     Size::Amount(rate.unit, (rate.units_in(DEFAULT_BURST.nanoseconds(), 0) as u64).max(least))
 }
 
+/// Twice what heavy flows may fill, and the largest merged frame, so that light flows always find room.
+fn automatic_queue(rate: Rate) -> u128 {
+    const SHORTEST_NS: f64 = 200e6;
+    const LONGEST_NS: f64 = 60e9;
+    let frames = |count: f64| {
+        rate.nanoseconds_for(count * if rate.unit == Unit::Bytes { 1514.0 } else { 1.0 })
+    };
+    let wait_ns = (frames(16.0).max(SHORTEST_NS) + frames(45.0)).min(LONGEST_NS);
+    rate.units_in(wait_ns as u64, rate.unit.fraction_bits())
+}
+
 impl Rule {
     /// The burst for one of the rule's own rates. One packet, with a bit rate, is one of any size.
-    pub(super) fn burst_for(&self, rate: Rate) -> Size {
-        self.burst.get(rate.unit).unwrap_or(match self.algorithm {
+    pub(super) fn burst_for(&self, direction: Direction, rate: Rate) -> Size {
+        self.burst(direction).get(rate.unit).unwrap_or_else(|| match self.algorithm() {
             Algorithm::LeakyBucket => Size::Amount(Unit::Packets, 1),
             _ => default_burst(rate),
         })
     }
 
-    pub fn window_length(&self) -> Span {
-        let period = self.rate.iter().map(|rate| rate.period_seconds).max().unwrap_or(1);
+    /// The rates of each source, in both directions.
+    pub(super) fn own_rates(&self) -> impl Iterator<Item = Rate> {
+        self.rate.iter().chain(self.out_rate.iter())
+    }
+
+    pub fn window_length(&self, direction: Direction) -> Span {
+        let period = self.rate(direction).iter().map(|rate| rate.period_seconds).max().unwrap_or(1);
         self.window.unwrap_or(Span::from_millis(period * 1000))
     }
 
@@ -79,25 +95,28 @@ impl Rule {
     }
 
     /// The limit of each source.
-    pub fn limit(&self, unit: Unit) -> Option<Limit> {
-        let rate = self.rate.get(unit)?;
+    pub fn limit(&self, direction: Direction, unit: Unit) -> Option<Limit> {
+        let rate = self.rate(direction).get(unit)?;
         let allowance = if self.algorithm.is_window() {
-            Allowance::Window(rate.units_in(self.window_length().nanoseconds(), 0))
+            Allowance::Window(rate.units_in(self.window_length(direction).nanoseconds(), 0))
         } else {
-            Allowance::Bucket {
-                burst: self.burst_for(rate).units(rate),
-                queue: self.queue_for(rate),
-            }
+            let queue = match &self.queue {
+                Queue::None => 0,
+                Queue::Auto => automatic_queue(rate),
+                Queue::Sized(sizes) => self.queue_for(direction, sizes, rate),
+            };
+            Allowance::Bucket { burst: self.burst_for(direction, rate).units(rate), queue }
         };
         Some(Limit { rate, allowance })
     }
 
-    /// A rate with no queue of its own kind lets frames wait as long as the other does.
-    fn queue_for(&self, rate: Rate) -> u128 {
-        if let Some(size) = self.queue.get(rate.unit) {
+    /// A rate with no queue of its own kind lets frames wait as long as another does.
+    fn queue_for(&self, direction: Direction, sizes: &Sizes, rate: Rate) -> u128 {
+        if let Some(size) = sizes.get(rate.unit) {
             return size.units(rate);
         }
-        let wait_ns = self.rate.iter().find_map(|other| match self.queue.get(other.unit)? {
+        let mut others = self.rate(direction).iter().chain(self.own_rates());
+        let wait_ns = others.find_map(|other| match sizes.get(other.unit)? {
             Size::Amount(_, amount) => Some(other.nanoseconds_for(amount as f64) as u64),
             Size::Time(span) => Some(span.nanoseconds()),
         });

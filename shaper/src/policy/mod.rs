@@ -3,6 +3,7 @@
 //! Flags, policy files, `show` and the stored policy all go through one [`Rule`], by [`Key`].
 
 mod census;
+mod changes;
 mod check;
 mod describe;
 mod edit;
@@ -18,12 +19,14 @@ mod number;
 pub mod prefix;
 mod rate;
 mod rule;
+mod rule_file;
 mod rules;
 mod size;
 mod span;
 mod text;
 
-pub use describe::{changes, describe};
+pub use changes::changes;
+pub use describe::describe;
 pub use edit::Edits;
 pub use key::{Form, Key};
 pub use limits::{Allowance, Limit};
@@ -31,9 +34,9 @@ pub use matching::{Ports, Protocol};
 pub use name::{BUILT_IN, DEFAULT, check_name, rule_name};
 pub use number::counted;
 pub use prefix::check_prefix_count;
-#[cfg(feature = "internals")]
 pub use rate::Rate;
-pub use rule::Rule;
+pub use rule::{Queue, Rule};
+
 pub use rules::{Policy, Rules};
 pub use span::Span;
 pub use text::name_of;

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use shaper_common::abi::MAX_SUBWINDOWS;
+use shaper_common::abi::{Direction, MAX_SUBWINDOWS};
 use shaper_common::table::ban::MAX_BAN_AFTER;
 
 use super::key::{Form, Key};
@@ -43,25 +43,52 @@ impl Algorithm {
     }
 }
 
+/// How much of the excess may wait.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Queue {
+    #[default]
+    None,
+    Auto,
+    Sized(Sizes),
+}
+
+impl Queue {
+    fn parse(texts: &[&str]) -> Result<Self> {
+        let is_auto = texts.iter().any(|text| text.eq_ignore_ascii_case("auto"));
+        require!(!is_auto || texts.len() == 1, "a queue that is auto takes no size: keep one");
+        Ok(match texts {
+            [] => Self::None,
+            _ if is_auto => Self::Auto,
+            _ => Self::Sized(Sizes::parse(texts)?),
+        })
+    }
+}
+
 /// A field that is empty or `None` was not written, and has its default.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rule {
     pub source: Prefixes,
+    pub destination: Prefixes,
     pub protocol: Option<Protocol>,
     pub port: Ports,
     pub source_port: Ports,
     pub syn: bool,
     pub rate: Rates,
     pub burst: Sizes,
-    pub algorithm: Algorithm,
+    pub out_rate: Rates,
+    pub out_burst: Sizes,
+    /// As written. [`Self::algorithm`] is the one in use.
+    pub(super) algorithm: Algorithm,
     pub window: Option<Span>,
     pub slots: Option<u32>,
-    pub queue: Sizes,
+    pub queue: Queue,
+    pub is_per_destination: bool,
     pub ipv4_prefix: Option<u32>,
     pub ipv6_prefix: Option<u32>,
     pub shared: bool,
     pub subnet_rate: Rates,
     pub total_rate: Rates,
+    pub out_total_rate: Rates,
     pub ban_after: Option<u32>,
     pub ban_for: Option<Span>,
     pub monitor: bool,
@@ -83,23 +110,28 @@ impl Rule {
         let switch = || one.map_or(Ok(false), |text| switch(key, text));
         match key {
             Key::Source => self.source = Prefixes::parse(&texts)?,
+            Key::Destination => self.destination = Prefixes::parse(&texts)?,
             Key::Protocol => self.protocol = one.map(str::parse).transpose()?,
             Key::Port => self.port = Ports::parse(&texts)?,
             Key::SourcePort => self.source_port = Ports::parse(&texts)?,
             Key::Syn => self.syn = switch()?,
             Key::Rate => self.rate = Rates::parse(&texts)?,
             Key::Burst => self.burst = Sizes::parse(&texts)?,
+            Key::OutRate => self.out_rate = Rates::parse(&texts)?,
+            Key::OutBurst => self.out_burst = Sizes::parse(&texts)?,
             Key::Algorithm => {
                 self.algorithm = one.map(Algorithm::parse).transpose()?.unwrap_or_default()
             }
             Key::Window => self.window = one.map(str::parse).transpose()?,
             Key::Slots => self.slots = number(2..=MAX_SUBWINDOWS as u32)?,
-            Key::Queue => self.queue = Sizes::parse(&texts)?,
+            Key::Queue => self.queue = Queue::parse(&texts)?,
+            Key::Per => self.is_per_destination = one.map_or(Ok(false), is_destination)?,
             Key::Ipv4Prefix => self.ipv4_prefix = number(0..=32)?,
             Key::Ipv6Prefix => self.ipv6_prefix = number(0..=128)?,
             Key::Shared => self.shared = switch()?,
             Key::SubnetRate => self.subnet_rate = Rates::parse(&texts)?,
             Key::TotalRate => self.total_rate = Rates::parse(&texts)?,
+            Key::OutTotalRate => self.out_total_rate = Rates::parse(&texts)?,
             Key::BanAfter => self.ban_after = number(1..=MAX_BAN_AFTER)?,
             Key::BanFor => self.ban_for = one.map(str::parse).transpose()?,
             Key::Monitor => self.monitor = switch()?,
@@ -114,23 +146,32 @@ impl Rule {
         }
         match key {
             Key::Source => texts(self.source.iter().copied().map(Shown)),
+            Key::Destination => texts(self.destination.iter().copied().map(Shown)),
             Key::Protocol => texts(self.protocol),
             Key::Port => self.port.texts(),
             Key::SourcePort => self.source_port.texts(),
             Key::Syn => texts(self.syn.then_some(true)),
             Key::Rate => texts(self.rate.iter()),
             Key::Burst => texts(&self.burst.0),
+            Key::OutRate => texts(self.out_rate.iter()),
+            Key::OutBurst => texts(&self.out_burst.0),
             Key::Algorithm => {
                 texts((self.algorithm != Algorithm::default()).then(|| self.algorithm.name()))
             }
             Key::Window => texts(self.window),
             Key::Slots => texts(self.slots),
-            Key::Queue => texts(&self.queue.0),
+            Key::Queue => match &self.queue {
+                Queue::None => Vec::new(),
+                Queue::Auto => texts(["auto"]),
+                Queue::Sized(sizes) => texts(&sizes.0),
+            },
+            Key::Per => texts(self.is_per_destination.then_some("destination")),
             Key::Ipv4Prefix => texts(self.ipv4_prefix),
             Key::Ipv6Prefix => texts(self.ipv6_prefix),
             Key::Shared => texts(self.shared.then_some(true)),
             Key::SubnetRate => texts(self.subnet_rate.iter()),
             Key::TotalRate => texts(self.total_rate.iter()),
+            Key::OutTotalRate => texts(self.out_total_rate.iter()),
             Key::BanAfter => texts(self.ban_after),
             Key::BanFor => texts(self.ban_for),
             Key::Monitor => texts(self.monitor.then_some(true)),
@@ -142,13 +183,53 @@ impl Rule {
         Key::ALL.iter().map(|&key| (key, self.get(key))).filter(|(_, texts)| !texts.is_empty())
     }
 
+    pub fn algorithm(&self) -> Algorithm {
+        match self.algorithm {
+            Algorithm::TokenBucket if self.queue != Queue::None => Algorithm::LeakyBucket,
+            written => written,
+        }
+    }
+
+    pub fn rate(&self, direction: Direction) -> &Rates {
+        direction.pick([&self.rate, &self.out_rate])
+    }
+
+    pub fn burst(&self, direction: Direction) -> &Sizes {
+        direction.pick([&self.burst, &self.out_burst])
+    }
+
+    pub fn total_rate(&self, direction: Direction) -> &Rates {
+        direction.pick([&self.total_rate, &self.out_total_rate])
+    }
+
+    pub fn limits(&self, direction: Direction) -> bool {
+        !self.rate(direction).is_empty()
+            || !self.total_rate(direction).is_empty()
+            || (direction == Direction::In && !self.subnet_rate.is_empty())
+    }
+
     pub fn is_limited(&self) -> bool {
-        !(self.rate.is_empty() && self.subnet_rate.is_empty() && self.total_rate.is_empty())
+        self.limits(Direction::In) || self.limits(Direction::Out)
+    }
+
+    /// Whether a limit in this direction has room for frames to wait.
+    pub fn has_queue(&self, direction: Direction) -> bool {
+        let has_rate = !self.rate(direction).is_empty();
+        match self.queue {
+            Queue::None => false,
+            Queue::Auto => has_rate || !self.total_rate(direction).is_empty(),
+            Queue::Sized(_) => has_rate,
+        }
     }
 
     /// Whether frames really wait.
-    pub fn is_queued(&self) -> bool {
-        !self.queue.0.is_empty() && !self.monitor
+    pub fn is_queued(&self, direction: Direction) -> bool {
+        self.has_queue(direction) && !self.monitor
+    }
+
+    /// The prefixes of the addresses that own its allowances.
+    pub fn owners(&self) -> &Prefixes {
+        if self.is_per_destination { &self.destination } else { &self.source }
     }
 
     /// Whether the rule looks at more than the IP header, which is all that a later fragment has.
@@ -174,10 +255,18 @@ fn number(key: Key, text: &str, range: RangeInclusive<u32>) -> Result<u32> {
     })
 }
 
+fn is_destination(text: &str) -> Result<bool> {
+    match &*text.to_lowercase() {
+        "source" => Ok(false),
+        "destination" => Ok(true),
+        _ => Err(invalid!("invalid per {}: write source or destination", quoted(text))),
+    }
+}
+
 fn switch(key: Key, text: &str) -> Result<bool> {
     match &*text.to_lowercase() {
-        "true" | "yes" | "on" => Ok(true),
-        "false" | "no" | "off" => Ok(false),
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
         _ => Err(invalid!("invalid {key} {}: write true or false", quoted(text))),
     }
 }

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use std::sync::Arc;
+
 use anyhow::Result;
+use shaper_common::abi::Direction;
 
 use super::edit::Edits;
 use super::name::DEFAULT;
@@ -22,17 +25,19 @@ pub fn check_rule_count(count: usize) -> Result<()> {
 }
 
 /// Rules by name. [`DEFAULT`] is always among them.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Rules(BTreeMap<String, Rule>);
+///
+/// Copies share their rules until one is changed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rules(Arc<BTreeMap<String, Arc<Rule>>>);
 
 impl Default for Rules {
     fn default() -> Self {
-        Self([(DEFAULT.to_owned(), Rule::default())].into())
+        Self(Arc::new([(DEFAULT.to_owned(), Arc::default())].into()))
     }
 }
 
 impl std::ops::Deref for Rules {
-    type Target = BTreeMap<String, Rule>;
+    type Target = BTreeMap<String, Arc<Rule>>;
 
     fn deref(&self) -> &Self::Target {
         &self.0
@@ -40,29 +45,55 @@ impl std::ops::Deref for Rules {
 }
 
 impl Rules {
+    pub fn get(&self, name: &str) -> Option<&Rule> {
+        self.0.get(name).map(|rule| &**rule)
+    }
+
     pub fn insert(&mut self, name: String, rule: Rule) -> Result<()> {
-        self.0.insert(name, rule);
+        Arc::make_mut(&mut self.0).insert(name, rule.into());
         check_rule_count(self.0.len())
     }
 
     /// Removes a rule; `default` loses its limits instead.
-    pub fn remove(&mut self, name: &str) -> Option<Rule> {
+    pub fn remove(&mut self, name: &str) -> Option<Arc<Rule>> {
+        let rules = Arc::make_mut(&mut self.0);
         match name {
-            DEFAULT => self.0.insert(DEFAULT.to_owned(), Rule::default()),
-            _ => self.0.remove(name),
+            DEFAULT => rules.insert(DEFAULT.to_owned(), Arc::default()),
+            _ => rules.remove(name),
         }
     }
 
     /// Creates a rule, or changes the given fields of one.
     pub fn edit(&mut self, name: &str, edits: &Edits) -> Result<()> {
-        let mut rule = self.0.get(name).cloned().unwrap_or_default();
-        rule.edit(edits)?;
-        rule.check(name)?;
+        let mut rule = self.get(name).cloned().unwrap_or_default();
+        rule.edit(name, edits)?;
         self.insert(name.to_owned(), rule)
     }
 
     pub fn prefix_count(&self) -> usize {
-        self.0.values().map(|rule| rule.source.len()).sum()
+        self.0.values().map(|rule| rule.source.len() + rule.destination.len()).sum()
+    }
+
+    pub fn limit_outgoing(&self) -> bool {
+        self.0.values().any(|rule| rule.limits(Direction::Out))
+    }
+}
+
+/// The rules of a policy file and of its tables, each of which may be written once.
+#[derive(Default)]
+pub struct Gathered {
+    pub(super) rules: Rules,
+    has_default: bool,
+}
+
+impl Gathered {
+    pub(super) fn add(&mut self, name: String, rule: Rule) -> Result<()> {
+        let is_known = match name == DEFAULT {
+            true => std::mem::replace(&mut self.has_default, true),
+            false => self.rules.contains_key(&name),
+        };
+        require!(!is_known, "the rule {name} is written twice: join the two");
+        self.rules.insert(name, rule)
     }
 }
 

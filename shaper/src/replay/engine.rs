@@ -6,13 +6,14 @@ use anyhow::Result;
 use bytemuck::{must_cast, must_cast_mut};
 use ipnet::IpNet;
 use shaper_common::abi::{
-    Block, Cpu, Detail, Entry, Frame, Head, Memory, Mode, Nanos, PolicySlot, RULES_IN_CHUNK, Rule,
-    RuleId, RuleState, StoredMode, TableShape, Tags, Trees, Verdict, WAYS,
+    Block, Detail, Direction, Entry, FLOWS, Flow, Frame, Head, Memory, Mode, Nanos, PolicySlot,
+    RULES_IN_CHUNK, Rule, RuleId, RuleStates, StoredMode, TableShape, Tags, Trees, Verdict, WAYS,
 };
 use shaper_common::pipeline::{Attempt, Subprograms, decide};
 use shaper_common::table::mix;
 
 use super::capture::Record;
+use super::input::Going;
 use crate::compile::ids::RuleIds;
 use crate::compile::rule::Clocks;
 use crate::compile::{self, BlockArray};
@@ -20,8 +21,8 @@ use crate::policy::lists::{ByAction, Lists};
 use crate::policy::prefix::from_words;
 use crate::policy::{Policy, Rules};
 use crate::region::Region;
-use crate::report::{Report, Snapshot, source_name, state_of};
-use crate::table::{DEFAULT_CAPACITY, Table};
+use crate::report::{Report, Snapshot, source_name, states_of};
+use crate::table::{Cpus, DEFAULT_CAPACITY, Table};
 
 const RULES_ARRAY: u32 = 0;
 const LISTS_ARRAY: u32 = 1;
@@ -31,7 +32,8 @@ struct Storage {
     slot: Box<PolicySlot>,
     arrays: [BlockArray; 2],
     table: Table,
-    states: Vec<Region<RuleState>>,
+    flows: Region<Flow>,
+    states: Vec<Region<RuleStates>>,
     now: Nanos,
     /// Each moment is a tick of its own. A new CPU's cache is that of tick zero.
     tick: u64,
@@ -50,8 +52,12 @@ impl<'m> Memory<'m> for &'m Storage {
         self.arrays[array as usize].0.get(index as usize)
     }
 
-    fn rule_state(self, rule: RuleId) -> Option<&'m RuleState> {
-        state_of(&self.states, rule)
+    fn rule_states(self, rule: RuleId) -> Option<&'m RuleStates> {
+        states_of(&self.states, rule)
+    }
+
+    fn flow(self, index: u32) -> Option<&'m Flow> {
+        self.flows.get(index as usize)
     }
 
     fn tags(self, set: u32) -> Option<&'m Tags> {
@@ -79,7 +85,8 @@ impl<'m> Subprograms<'m> for &'m Storage {}
 
 pub struct Engine {
     storage: Storage,
-    cpu: Box<Cpu>,
+    /// One for each direction.
+    cpus: Cpus,
     rules: Rules,
     ids: RuleIds,
     /// By id.
@@ -93,6 +100,7 @@ pub struct Engine {
 /// What became of a frame.
 pub struct Judged<'a> {
     engine: &'a Engine,
+    pub direction: Direction,
     pub verdict: Verdict,
     pub frame: &'a Frame,
     /// Since the first frame.
@@ -109,7 +117,11 @@ impl Judged<'_> {
     }
 
     pub fn delay(&self) -> Duration {
-        Duration::from_nanos(if self.verdict == Verdict::Delay { self.frame.delay_ns } else { 0 })
+        Duration::from_nanos(if self.verdict == Verdict::Delay {
+            self.frame.passage.delay_ns
+        } else {
+            0
+        })
     }
 
     /// None for a frame under `link`.
@@ -148,12 +160,14 @@ impl Engine {
         header.table = TableShape { secret, sets: (capacity / WAYS).into() };
         header.rules = Trees { array: RULES_ARRAY, ..compiled.trees };
         header.lists = Trees { array: LISTS_ARRAY, ..list_trees };
+        header.out_rules = compiled.out_rules;
         header.features = compile::features_of(header, &policy.rules);
         slot.fields = *compiled.fields;
         slot.filter.add(compiled.blocks.filter(&compiled.trees));
         slot.filter.add(lists.filter(&list_trees));
-        for (id, draft) in &compiled.drafts {
-            compiled.blocks.0[id.0 as usize] = must_cast(draft.take_over(None, Nanos(0)));
+        for (direction, id, draft) in &compiled.drafts {
+            compiled.blocks.0[(slot.header.first_rule(*direction) + id.0) as usize] =
+                must_cast(draft.take_over(None, Nanos(0)));
         }
 
         let mut by_id: Vec<_> = ids.rules.iter().collect();
@@ -174,11 +188,12 @@ impl Engine {
             now: Nanos(0),
             tick: 1,
             table: Table::private(capacity)?,
+            flows: Region::private(FLOWS as usize)?,
             states,
         };
         Ok(Self {
             storage,
-            cpu: bytemuck::zeroed_box(),
+            cpus: Direction::BOTH.map(|_| bytemuck::zeroed_vec(1)),
             rules: policy.rules.clone(),
             ids,
             names,
@@ -188,8 +203,13 @@ impl Engine {
         })
     }
 
-    /// A frame with no time, or with one before the previous frame's, arrives with that frame.
+    #[cfg(feature = "internals")]
     pub fn judge(&mut self, record: &Record) -> Judged<'_> {
+        self.judge_going(Direction::In, record)
+    }
+
+    /// A frame with no time, or with one before the previous frame's, arrives with that frame.
+    pub fn judge_going(&mut self, direction: Direction, record: &Record) -> Judged<'_> {
         /// The core's arithmetic holds for 58 years.
         const LONGEST: Duration = Duration::from_nanos(1 << 60);
         if let Some(time) = record.time {
@@ -201,12 +221,14 @@ impl Engine {
                 (self.storage.now, self.storage.tick) = (now, self.storage.tick + 1);
             }
         }
-        let verdict = decide(&self.storage, &mut self.cpu, record, Attempt::Final)
+        let cpu = &mut self.cpus[direction as usize][0];
+        let verdict = decide(&self.storage, cpu, &Going(record, direction), Attempt::Final)
             .expect("a final attempt ends");
         Judged {
             engine: self,
             verdict,
-            frame: &self.cpu.frame,
+            direction,
+            frame: &direction.of(&self.cpus)[0].frame,
             elapsed: Duration::from_nanos(self.storage.now.0),
         }
     }
@@ -214,7 +236,8 @@ impl Engine {
     /// Lines the windows up with Unix time.
     #[cold]
     fn start_at(&mut self, origin: Duration) -> Duration {
-        let blocks = &mut self.storage.arrays[RULES_ARRAY as usize].0[..self.names.len()];
+        let count = self.storage.slot.header.out_rules as usize + self.names.len();
+        let blocks = &mut self.storage.arrays[RULES_ARRAY as usize].0[..count];
         for Rule { window, .. } in blocks.iter_mut().map(must_cast_mut) {
             window.phase_ns =
                 origin.as_nanos().checked_rem(window.length_ns.into()).unwrap_or(0) as u64;
@@ -231,7 +254,7 @@ impl Engine {
             ids: &self.ids,
             table,
             states,
-            cpus: std::slice::from_ref(&self.cpu),
+            cpus: &self.cpus,
             now: self.storage.now,
         };
         Report { mode: "replay", ..snapshot.report(top) }

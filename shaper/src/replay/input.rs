@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 
 use bytemuck::Zeroable;
-use shaper_common::abi::{Packet, PacketFlags, Size};
+use shaper_common::abi::{Direction, Packet, PacketFlags, Size};
 use shaper_common::packet::{Bytes, Framing, Kind};
 use shaper_common::pipeline::{Hook, Input, parse_fully, size_of_segments};
 
@@ -19,7 +19,7 @@ impl Record<'_> {
     /// None for a frame that is not IP.
     pub fn packet(&self) -> Option<Packet> {
         let mut packet = Packet::zeroed();
-        (Input::parse_fully(self, &mut packet) != Kind::NotIp).then_some(packet)
+        (parse_fully(&self.data, self.framing, &mut packet) != Kind::NotIp).then_some(packet)
     }
 
     /// The packets and bytes that an IP frame was on the wire, if it is too long to have been one.
@@ -33,24 +33,31 @@ impl Record<'_> {
     }
 }
 
-impl Input for Record<'_> {
+/// A record, and the way that its frame went.
+pub(super) struct Going<'a>(pub &'a Record<'a>, pub Direction);
+
+impl Input for Going<'_> {
     fn hook(&self) -> Hook {
-        Hook::Tc
+        self.1.pick([Hook::Ingress, Hook::Egress])
     }
 
     fn start(&self, _: usize) -> Option<(impl Bytes, Framing)> {
-        Some((self.data, self.framing))
+        Some((self.0.data, self.0.framing))
     }
 
     fn parse_fully(&self, packet: &mut Packet) -> Kind {
-        parse_fully(&self.data, self.framing, packet)
+        parse_fully(&self.0.data, self.0.framing, packet)
     }
 
     fn is_merged(&self) -> bool {
         false
     }
 
+    fn can_mark(&self) -> bool {
+        true
+    }
+
     fn size(&self, _: &Packet, _: usize) -> Size {
-        [1, self.length.into()]
+        [1, self.0.length.into()]
     }
 }

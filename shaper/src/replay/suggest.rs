@@ -106,7 +106,8 @@ impl Peaks {
             // busiest second, as both rate and burst, is sure to pass every frame.
             let limit = round_up(2 * ordinary[ordinary.len() - 1].most[0]);
             let kept = |key: Key| {
-                key.matches() || matches!(key, Key::Ipv4Prefix | Key::Ipv6Prefix | Key::Shared)
+                key.matches()
+                    || matches!(key, Key::Per | Key::Ipv4Prefix | Key::Ipv6Prefix | Key::Shared)
             };
             let mut edits: Edits =
                 Key::ALL.iter().filter(|key| !kept(**key)).map(|&key| (key, Vec::new())).collect();

@@ -6,7 +6,10 @@ use std::time::Duration;
 use super::engine::Judged;
 use crate::policy::prefix::Shown;
 
-pub struct Verdicts<W: Write>(W);
+pub struct Verdicts<W: Write> {
+    output: W,
+    has_directions: bool,
+}
 
 /// Seconds to the microsecond, or to the nanosecond where that says more.
 struct Seconds(Duration);
@@ -23,26 +26,31 @@ impl std::fmt::Display for Seconds {
 }
 
 impl<W: Write> Verdicts<W> {
-    pub fn new(mut output: W) -> io::Result<Self> {
-        writeln!(output, "frame,time,source,rule,verdict,delay")?;
-        Ok(Self(output))
+    pub fn new(mut output: W, has_directions: bool) -> io::Result<Self> {
+        let more = if has_directions { ",direction" } else { "" };
+        writeln!(output, "frame,time,source,rule,verdict,delay{more}")?;
+        Ok(Self { output, has_directions })
     }
 
     /// No field needs quotes: a rule's name has no comma, and cannot start a spreadsheet's formula.
     pub fn write(&mut self, number: u64, judged: &Judged) -> io::Result<()> {
         let source = judged.source().map(|source| Shown(source).to_string()).unwrap_or_default();
         let delay = Duration::from_micros(((judged.delay().as_nanos() + 500) / 1000) as u64);
-        writeln!(
-            self.0,
+        write!(
+            self.output,
             "{number},{},{source},{},{},{}",
             Seconds(judged.unix_time()),
             judged.rule(),
             judged.verdict.name(),
             Seconds(delay)
-        )
+        )?;
+        match self.has_directions {
+            true => writeln!(self.output, ",{}", judged.direction.name()),
+            false => writeln!(self.output),
+        }
     }
 
     pub fn finish(mut self) -> io::Result<()> {
-        self.0.flush()
+        self.output.flush()
     }
 }

@@ -1,27 +1,33 @@
 //! Reads the counters and the source table into a report.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use ipnet::IpNet;
-use shaper_common::abi::{Counters, Cpu, Nanos, RULES_IN_CHUNK, RuleId, RuleState, Stamp};
+use shaper_common::abi::{
+    Counters, Direction, Nanos, RULES_IN_CHUNK, RuleId, RuleStates, Stamp, Standing,
+};
 
-use super::model::{BanReport, Report, RuleReport, SourceReport, TableReport, Tally, seconds};
+use super::model::{
+    BanReport, Report, RuleCounts, RuleReport, SourceCounts, SourceReport, TableReport, Tally,
+    seconds,
+};
 use crate::compile::ids::RuleIds;
 use crate::policy::{BUILT_IN, DEFAULT, Rule, Rules};
 use crate::region::Region;
-use crate::table::{Table, Tracked};
+use crate::table::{Cpus, Pending, Table, Tracked};
 
 /// All that a report is made from.
 pub struct Snapshot<'a> {
     pub rules: &'a Rules,
     pub ids: &'a RuleIds,
     pub table: &'a Table,
-    pub states: &'a [Region<RuleState>],
-    pub cpus: &'a [Cpu],
+    pub states: &'a [Region<RuleStates>],
+    pub cpus: &'a Cpus,
     pub now: Nanos,
 }
 
-pub fn state_of(states: &[Region<RuleState>], RuleId(id): RuleId) -> Option<&RuleState> {
+pub fn states_of(states: &[Region<RuleStates>], RuleId(id): RuleId) -> Option<&RuleStates> {
     states.get(id as usize / RULES_IN_CHUNK)?.get(id as usize % RULES_IN_CHUNK)
 }
 
@@ -29,19 +35,49 @@ fn plus<const N: usize>(a: [u64; N], b: [u64; N]) -> [u64; N] {
     std::array::from_fn(|index| a[index].wrapping_add(b[index]))
 }
 
-/// All that was ever counted under an id.
-pub fn counters_of(id: RuleId, states: &[Region<RuleState>], cpus: &[Cpu]) -> Counters {
-    let shared = state_of(states, id)
-        .map_or_else(Counters::default, |state| state.counters.each_ref().map(|word| word.get()));
-    cpus.iter().filter_map(|cpu| cpu.counters.get(id.0 as usize)).copied().fold(shared, plus)
+/// All that was ever counted under an id, by direction.
+pub fn counters_of(id: RuleId, states: &[Region<RuleStates>], cpus: &Cpus) -> [Counters; 2] {
+    Direction::BOTH.map(|way| {
+        let shared = states_of(states, id).map_or_else(Counters::default, |it| {
+            way.of(it).counters.each_ref().map(|word| word.get())
+        });
+        let own = way.of(cpus).iter().filter_map(|cpu| cpu.counters.get(id.0 as usize));
+        own.copied().fold(shared, plus)
+    })
 }
 
 /// A shared rule's one source goes by the rule's first prefix.
 pub fn source_name(rule: Option<&Rule>, prefix: IpNet) -> IpNet {
     match rule.filter(|rule| rule.shared && prefix.prefix_len() == 0) {
-        Some(rule) => rule.source.first().copied().unwrap_or_default(),
+        Some(rule) => rule.owners().first().copied().unwrap_or_default(),
         None => prefix,
     }
+}
+
+/// A source under a rule, before it is known to be worth a line.
+struct Row<'a> {
+    source: IpNet,
+    rule: &'a str,
+    /// By direction.
+    counts: [SourceCounts; 2],
+    standing: Standing,
+}
+
+impl Row<'_> {
+    fn refused(&self) -> u64 {
+        self.counts.iter().map(|it| it.dropped.packets + it.would_drop.packets).sum()
+    }
+
+    fn rank(&self) -> impl Ord {
+        let frames: u64 = self.counts.iter().map(|it| it.passed.packets + it.dropped.packets).sum();
+        (Reverse(self.refused()), Reverse(frames), self.source, self.rule)
+    }
+}
+
+fn counts_of(tracked: &Tracked, pending: &Pending) -> SourceCounts {
+    let [passed, dropped, would_drop] = tracked.counts(pending).map(Tally::from);
+    let delayed = tracked.detail.delayed.each_ref().map(|word| word.get()).into();
+    SourceCounts { passed: passed + would_drop, dropped, delayed, would_drop }
 }
 
 impl Snapshot<'_> {
@@ -55,20 +91,23 @@ impl Snapshot<'_> {
         let by_id: Vec<_> =
             (0..self.ids.used).map(|id| counters_of(RuleId(id), self.states, self.cpus)).collect();
         let names = self.rules.keys().map(String::as_str).filter(|name| *name != DEFAULT);
-        let rules = [DEFAULT]
-            .into_iter()
-            .chain(names)
-            .chain(BUILT_IN)
-            .map(|name| self.rule(name, &by_id))
-            .collect();
+        let names = [DEFAULT].into_iter().chain(names).chain(BUILT_IN);
+        let [counts, out] = Direction::BOTH
+            .map(|way| by_id.iter().map(|it| *way.of(it)).fold(Counters::default(), plus).into());
         let mut report = Report {
-            counts: by_id.iter().copied().fold(Counters::default(), plus).into(),
-            rules,
+            counts,
+            out,
+            has_outgoing: self.ids.has_outgoing,
+            rules: names.map(|name| self.rule(name, &by_id)).collect(),
             table: TableReport {
                 capacity: self.table.capacity(),
                 used: self.table.all().count() as u32,
-                evictions: self.cpus.iter().map(|cpu| cpu.admission.evictions).sum(),
-                untracked: self.cpus.iter().map(|cpu| cpu.admission.untracked).sum(),
+                evictions: self.cpus.iter().flatten().map(|cpu| cpu.admission.evictions).sum(),
+                untracked: Direction::In
+                    .of(self.cpus)
+                    .iter()
+                    .map(|it| it.admission.untracked)
+                    .sum(),
             },
             ..Report::default()
         };
@@ -76,22 +115,21 @@ impl Snapshot<'_> {
         report
     }
 
-    fn rule(&self, name: &str, by_id: &[Counters]) -> RuleReport {
-        let identity = &self.ids.rules[name];
-        let counters = plus(
-            by_id[identity.id().0 as usize],
-            identity.baseline.as_deref().copied().unwrap_or_default().map(u64::wrapping_neg),
-        );
-        let has_total = self.rules.get(name).is_some_and(|rule| !rule.total_rate.is_empty());
-        let state = state_of(self.states, identity.id()).filter(|_| has_total);
-        let total_reached = state
-            .map(|state| state.total.refusal.is_within(Stamp::steps_in_ms(1000), self.now.stamp()));
-        RuleReport {
-            name: name.to_owned(),
-            id: identity.id(),
-            counts: counters.into(),
-            total_reached,
-        }
+    fn rule(&self, name: &str, by_id: &[[Counters; 2]]) -> RuleReport {
+        let (identity, rule) = (&self.ids.rules[name], self.rules.get(name));
+        let baseline = identity.baseline.as_deref().copied().unwrap_or_default();
+        let [incoming, out] = Direction::BOTH.map(|way| {
+            let counters = *way.of(&by_id[identity.id().0 as usize]);
+            let has_total = rule.is_some_and(|rule| !rule.total_rate(way).is_empty());
+            let state = states_of(self.states, identity.id()).filter(|_| has_total);
+            let total_reached = state.map(|states| {
+                let refusals = [&way.of(states).total.refusal, &way.of(states).shares.refusal];
+                refusals.iter().any(|it| it.is_within(Stamp::steps_in_ms(1000), self.now.stamp()))
+            });
+            let counts = plus(counters, way.of(&baseline).map(u64::wrapping_neg)).into();
+            RuleCounts { counts, total_reached }
+        });
+        RuleReport { name: name.to_owned(), id: identity.id(), incoming, out }
     }
 
     fn add_sources<'t>(
@@ -101,47 +139,45 @@ impl Snapshot<'_> {
         top: usize,
     ) {
         let (owners, pending) = (self.ids.by_owner(), self.table.pending(self.cpus));
-        let mut ranked = Vec::new();
-        for tracked in sources {
+        let (mut rows, mut outgoing) = (Vec::new(), HashMap::new());
+        for tracked in sources.filter(|tracked| !tracked.is_subnet()) {
             let is_banned = tracked.is_banned(self.now);
-            let owner = (is_banned || top > 0).then(|| owners.get(&tracked.entry.owner()));
-            let Some(&(name, identity)) = owner.flatten() else { continue };
+            let owner = (is_banned || top > 0).then(|| owners.get(&tracked.source_owner()));
+            let Some(&(rule, identity)) = owner.flatten() else { continue };
             let prefix = tracked.prefix(identity.prefix_length(tracked.is_ipv6()));
-            let source = source_name(self.rules.get(name), prefix);
+            let source = source_name(self.rules.get(rule), prefix);
             if is_banned {
                 let expires_in = seconds(tracked.banned_until().0.saturating_sub(self.now.0));
-                report.bans.push(BanReport { source, rule: name.into(), expires_in });
+                report.bans.push(BanReport { source, rule: rule.into(), expires_in });
             }
-            let [passed, dropped, would_drop] = tracked.counts(&pending).map(Tally::from);
-            let (passed, refused) = (passed + would_drop, dropped.packets + would_drop.packets);
-            // Neighbours are worth a line only if their discovery is being limited.
-            if identity.id() != RuleId::LINK || refused > 0 {
-                let rank = (Reverse(refused), Reverse(passed.packets + dropped.packets));
-                ranked.push((
-                    rank,
-                    source,
-                    name,
-                    [passed, dropped, would_drop],
-                    tracked.status().standing(),
-                ));
+            let standing = tracked.status().standing();
+            let mut row = Row { source, rule, counts: Default::default(), standing };
+            row.counts[tracked.direction() as usize] = counts_of(&tracked, &pending);
+            match tracked.direction() {
+                // Neighbours are worth a line only if their discovery is being limited.
+                _ if identity.id() == RuleId::LINK && row.refused() == 0 => {}
+                Direction::In => rows.push(row),
+                Direction::Out => drop(outgoing.insert((source, rule), row)),
             }
         }
-        if ranked.len() > top {
-            ranked.select_nth_unstable(top);
-            ranked.truncate(top);
+        for row in rows.iter_mut().take(if outgoing.is_empty() { 0 } else { usize::MAX }) {
+            if let Some(Row { counts: [_, out], .. }) = outgoing.remove(&(row.source, row.rule)) {
+                row.counts[Direction::Out as usize] = out;
+            }
         }
-        ranked.sort_unstable();
-        report.sources = ranked
-            .into_iter()
-            .map(|(_, source, rule, [passed, dropped, would_drop], standing)| SourceReport {
-                source,
-                rule: rule.into(),
-                passed,
-                dropped,
-                would_drop,
-                standing,
-            })
-            .collect();
+        rows.extend(outgoing.into_values());
+
+        if rows.len() > top {
+            rows.select_nth_unstable_by(top, |a, b| a.rank().cmp(&b.rank()));
+            rows.truncate(top);
+        }
+        rows.sort_unstable_by(|a, b| a.rank().cmp(&b.rank()));
+        let report_of = |Row { source, rule, counts: [incoming, out], standing }| {
+            let per =
+                self.rules.get(rule).filter(|it| it.is_per_destination).map(|_| "destination");
+            SourceReport { source, rule: rule.into(), per, incoming, out, standing }
+        };
+        report.sources = rows.into_iter().map(report_of).collect();
         report
             .bans
             .sort_by(|a, b| b.expires_in.total_cmp(&a.expires_in).then(a.source.cmp(&b.source)));

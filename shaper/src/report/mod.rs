@@ -6,5 +6,7 @@ mod collect;
 mod model;
 pub mod text;
 
-pub use collect::{Snapshot, counters_of, source_name, state_of};
-pub use model::{BanReport, Counts, QueueReport, Report, SourceReport, Tally, seconds};
+pub use collect::{Snapshot, counters_of, source_name, states_of};
+pub use model::{
+    BanReport, Counts, QueueReport, Report, SourceCounts, SourceReport, Tally, seconds,
+};

@@ -3,7 +3,7 @@
 use ipnet::IpNet;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
-use shaper_common::abi::{Counter, Counters, Fate, RuleId, Standing, Unit, Verdict};
+use shaper_common::abi::{Counter, Counters, Direction, Fate, RuleId, Standing, Unit, Verdict};
 
 use crate::policy::prefix::Shown;
 
@@ -69,11 +69,9 @@ impl From<Counters> for Counts {
     }
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct RuleReport {
-    pub name: String,
-    #[serde(skip)]
-    pub id: RuleId,
+/// A rule's frames in one direction.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct RuleCounts {
     #[serde(flatten)]
     pub counts: Counts,
     /// Whether its total refused a frame within the last second; absent if it has no total.
@@ -81,8 +79,33 @@ pub struct RuleReport {
     pub total_reached: Option<bool>,
 }
 
+#[derive(Clone, Debug, Serialize)]
+pub struct RuleReport {
+    pub name: String,
+    #[serde(skip)]
+    pub id: RuleId,
+    #[serde(flatten)]
+    pub incoming: RuleCounts,
+    pub out: RuleCounts,
+}
+
+impl RuleReport {
+    pub fn going(&self, direction: Direction) -> &RuleCounts {
+        direction.pick([&self.incoming, &self.out])
+    }
+}
+
 fn shown<S: Serializer>(prefix: &IpNet, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&Shown(*prefix))
+}
+
+/// A source's frames in one direction.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct SourceCounts {
+    pub passed: Tally,
+    pub dropped: Tally,
+    pub delayed: Tally,
+    pub would_drop: Tally,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -90,11 +113,20 @@ pub struct SourceReport {
     #[serde(serialize_with = "shown")]
     pub source: IpNet,
     pub rule: String,
-    pub passed: Tally,
-    pub dropped: Tally,
-    pub would_drop: Tally,
+    /// `destination`, where that is what `source` holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub per: Option<&'static str>,
+    #[serde(flatten)]
+    pub incoming: SourceCounts,
+    pub out: SourceCounts,
     #[serde(skip)]
     pub standing: Standing,
+}
+
+impl SourceReport {
+    pub fn going(&self, direction: Direction) -> &SourceCounts {
+        direction.pick([&self.incoming, &self.out])
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -128,6 +160,10 @@ pub struct Report {
     pub mode: &'static str,
     #[serde(flatten)]
     pub counts: Counts,
+    pub out: Counts,
+    /// Whether outgoing frames are decided, or ever were.
+    #[serde(skip)]
+    pub has_outgoing: bool,
     pub rules: Vec<RuleReport>,
     pub sources: Vec<SourceReport>,
     pub bans: Vec<BanReport>,
@@ -137,6 +173,17 @@ pub struct Report {
     /// Seconds until a change that is on trial is undone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trial_ends_in: Option<f64>,
+}
+
+impl Report {
+    pub fn going(&self, direction: Direction) -> &Counts {
+        direction.pick([&self.counts, &self.out])
+    }
+
+    /// Those that there is anything to say about.
+    pub fn directions(&self) -> impl Iterator<Item = Direction> + use<> {
+        Direction::BOTH.into_iter().take(1 + usize::from(self.has_outgoing))
+    }
 }
 
 /// Seconds, to the millisecond.

@@ -1,12 +1,16 @@
 //! A report for people.
 
+use std::cmp::Reverse;
 use std::fmt;
 use std::time::Duration;
 
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::{DecimalBytes, HumanCount};
 
-use super::model::{Report, Tally};
+use shaper_common::abi::Direction;
+
+use super::model::{Counts, Report, SourceReport, Tally};
+use crate::policy::counted;
 use crate::policy::prefix::Shown;
 
 /// The most bans that are listed; `--json` has all.
@@ -42,52 +46,72 @@ fn cells(both: [Tally; 2], parts: impl IntoIterator<Item = Tally>) -> impl Itera
     both.chain(parts.into_iter().map(|tally| HumanCount(tally.packets).to_string()))
 }
 
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        writeln!(f, "{} ({})\n", self.interface.escape_debug(), self.mode)?;
-        self.write_rules(f)?;
-        self.write_sources(f)?;
-        writeln!(f)?;
-        self.write_notes(f)
-    }
+/// The address that a row is about. One that owns an allowance as a destination says so.
+pub fn owner(row: &SourceReport) -> String {
+    format!("{}{}", if row.per.is_some() { "to " } else { "" }, Shown(row.source))
 }
 
 impl Report {
-    fn write_rules(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (delays, monitors) =
-            (self.counts.delayed.packets > 0, self.counts.would_drop.packets > 0);
+    /// The report for people. With more than `most_rules`, it has the busiest, and sums up the rest.
+    pub fn text(&self, most_rules: usize) -> impl fmt::Display {
+        fmt::from_fn(move |f| {
+            writeln!(f, "{} ({})", self.interface.escape_debug(), self.mode)?;
+            for direction in self.directions() {
+                if self.has_outgoing {
+                    write!(f, "\n{}", direction.pick(["Coming in:", "Going out:"]))?;
+                }
+                self.write_rules(f, direction, most_rules)?;
+                self.write_sources(f, direction)?;
+            }
+            self.write_bans(f)?;
+            writeln!(f)?;
+            self.write_notes(f)
+        })
+    }
+
+    fn write_rules(&self, f: &mut fmt::Formatter, way: Direction, most: usize) -> fmt::Result {
+        let all = self.going(way);
+        let (delays, monitors) = (all.delayed.packets > 0, all.would_drop.packets > 0);
         let mut header = vec!["RULE", "PASSED", "BYTES", "DROPPED", "BYTES"];
         header.extend(
             delays.then_some("DELAYED").into_iter().chain(monitors.then_some("WOULD DROP")),
         );
-        let rules = self.rules.iter().map(|rule| (rule.name.as_str(), rule.counts));
-        let rows = rules.chain([("(all)", self.counts)]).map(|(name, counts)| {
-            let parts = delays
-                .then_some(counts.delayed)
-                .into_iter()
-                .chain(monitors.then_some(counts.would_drop));
-            [name.to_owned()]
-                .into_iter()
-                .chain(cells([counts.passed, counts.dropped], parts))
-                .collect()
+        let tallies = |it: &Counts| [it.passed, it.dropped, it.delayed, it.would_drop];
+        let mut rows: Vec<_> =
+            self.rules.iter().map(|it| (it.name.clone(), tallies(&it.going(way).counts))).collect();
+        if rows.len() > most {
+            let offered = |(_, [passed, dropped, ..]): &(_, [Tally; 4])| (*passed + *dropped).bytes;
+            rows.sort_by_key(|row| Reverse(offered(row)));
+            let busy = rows.partition_point(|row| offered(row) > 0);
+            let rest = rows.split_off(busy.min(most));
+            let sum =
+                [0, 1, 2, 3].map(|part| rest.iter().fold(Tally::default(), |a, b| a + b.1[part]));
+            let kind = if busy > most { "more" } else { "idle" };
+            rows.push((format!("({} {kind})", HumanCount(rest.len() as u64)), sum));
+        }
+        rows.push(("(all)".into(), tallies(all)));
+        let rows = rows.into_iter().map(|(name, [passed, dropped, delayed, would_drop])| {
+            let parts = delays.then_some(delayed).into_iter().chain(monitors.then_some(would_drop));
+            [name].into_iter().chain(cells([passed, dropped], parts)).collect()
         });
-        writeln!(f, "{}", table(&header, 1, rows))
+        writeln!(f, "\n{}", table(&header, 1, rows))
     }
 
-    fn write_sources(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if !self.sources.is_empty() {
-            let monitors = self.counts.would_drop.packets > 0;
-            let mut header = vec!["SOURCE", "RULE", "PASSED", "BYTES", "DROPPED", "BYTES"];
-            header.extend(monitors.then_some("WOULD DROP"));
-            let rows = self.sources.iter().map(|row| {
-                let counts = cells([row.passed, row.dropped], monitors.then_some(row.would_drop));
-                [Shown(row.source).to_string(), row.rule.clone()]
-                    .into_iter()
-                    .chain(counts)
-                    .collect()
-            });
-            writeln!(f, "\n{}", table(&header, 2, rows))?;
-        }
+    fn write_sources(&self, f: &mut fmt::Formatter, way: Direction) -> fmt::Result {
+        let monitors = self.going(way).would_drop.packets > 0;
+        let mut header = vec!["SOURCE", "RULE", "PASSED", "BYTES", "DROPPED", "BYTES"];
+        header.extend(monitors.then_some("WOULD DROP"));
+        let row = |row: &SourceReport| {
+            let it = row.going(way);
+            let counts = cells([it.passed, it.dropped], monitors.then_some(it.would_drop));
+            let is_shown = !self.has_outgoing || it.passed + it.dropped != Tally::default();
+            is_shown.then(|| [owner(row), row.rule.clone()].into_iter().chain(counts).collect())
+        };
+        let rows: Vec<_> = self.sources.iter().filter_map(row).collect();
+        if rows.is_empty() { Ok(()) } else { writeln!(f, "\n{}", table(&header, 2, rows)) }
+    }
+
+    fn write_bans(&self, f: &mut fmt::Formatter) -> fmt::Result {
         if !self.bans.is_empty() {
             let rows = self.bans.iter().take(MOST_BANS);
             let rows = rows.map(|ban| {
@@ -105,20 +129,31 @@ impl Report {
         Ok(())
     }
 
-    fn write_notes(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let reasons = self.counts.drop_reasons.iter().filter(|(_, packets)| *packets > 0);
+    fn write_causes(&self, f: &mut fmt::Formatter, way: Direction) -> fmt::Result {
+        const MOST_TOTALS: usize = 5;
+        let reasons = self.going(way).drop_reasons.iter().filter(|(_, packets)| *packets > 0);
         let reasons: Vec<_> =
             reasons.map(|(name, packets)| format!("{name} {}", HumanCount(packets))).collect();
         if !reasons.is_empty() {
-            writeln!(f, "Dropped for: {}", reasons.join(", "))?;
+            writeln!(f, "Dropped{} for: {}", way.pick(["", " going out"]), reasons.join(", "))?;
         }
-        for rule in self.rules.iter().filter(|rule| rule.total_reached == Some(true)) {
+        let total = way.pick(["total", "out-total"]);
+        let mut reached = self.rules.iter().filter(|it| it.going(way).total_reached == Some(true));
+        for rule in reached.by_ref().take(MOST_TOTALS) {
+            let name = &rule.name;
             writeln!(
                 f,
-                "The total of rule {} is being reached: established sources come first",
-                rule.name
+                "The {total} of rule {name} is being reached: established sources come first"
             )?;
         }
+        match reached.count() {
+            0 => Ok(()),
+            more => writeln!(f, "So is that of {}", counted(more, "more rule", "more rules")),
+        }
+    }
+
+    fn write_notes(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.directions().try_for_each(|direction| self.write_causes(f, direction))?;
         if let Some(queue) = self.queue {
             writeln!(
                 f,

@@ -6,12 +6,11 @@ use anyhow::Result;
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
 
+use shaper_common::abi::Direction;
+
 use super::site::Site;
 use crate::kernel::Attachment;
 use crate::report::{Counts, Report};
-
-/// Rules beyond this many on an interface count only in its totals.
-const MOST_RULES: usize = 100;
 
 type Labels<'a> = [(&'a str, &'a str)];
 
@@ -83,7 +82,7 @@ impl Page {
         );
     }
 
-    fn add_report(&mut self, interface: (&str, &str), mut report: Report) {
+    fn add_report(&mut self, interface: (&str, &str), mut report: Report, most_rules: usize) {
         let labels = &[interface];
         self.add(
             "interface_info",
@@ -92,19 +91,34 @@ impl Page {
             1,
         );
         self.add_counts("", "that the interface", labels, &report.counts);
+        self.add_counts("out_", "going out that the interface", labels, &report.out);
         self.add("rules", "Rules, the built-in ones included.", labels, report.rules.len() as u64);
         // The oldest first, so that a new rule does not push out one that has series.
         report.rules.sort_by_key(|rule| rule.id);
-        for rule in report.rules.iter().take(MOST_RULES) {
+        self.add(
+            "rules_without_series",
+            "Rules past --metrics-rules, which count only in the interface's series.",
+            labels,
+            report.rules.len().saturating_sub(most_rules) as u64,
+        );
+        for rule in report.rules.iter().take(most_rules) {
             let labels = &[interface, ("rule", &rule.name)];
-            self.add_counts("rule_", "that the rule", labels, &rule.counts);
-            if let Some(is_reached) = rule.total_reached {
-                self.add(
-                    "rule_total_rate_reached",
-                    "Whether the rule's total rate refused a frame in the last second.",
-                    labels,
-                    is_reached.into(),
-                );
+            for way in report.directions() {
+                let (prefix, whose, total) = match way {
+                    Direction::In => ("rule_", "that the rule", "total"),
+                    Direction::Out => ("out_rule_", "going out that the rule", "out-total"),
+                };
+                self.add_counts(prefix, whose, labels, &rule.going(way).counts);
+                if let Some(is_reached) = rule.going(way).total_reached {
+                    self.add(
+                        &format!("{prefix}total_rate_reached"),
+                        &format!(
+                            "Whether the rule's {total} rate refused a frame in the last second."
+                        ),
+                        labels,
+                        is_reached.into(),
+                    );
+                }
             }
         }
         let (table, queue) = (report.table, report.queue.unwrap_or_default());
@@ -191,7 +205,7 @@ pub(super) fn render(site: &Site) -> Result<String> {
             report.is_ok().into(),
         );
         if let Ok(report) = report {
-            page.add_report(("interface", &name), report);
+            page.add_report(("interface", &name), report, site.metrics_rules);
         }
     }
     Ok(TextEncoder::new().encode_to_string(&page.0.into_values().collect::<Vec<_>>())?)

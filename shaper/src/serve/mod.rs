@@ -19,11 +19,13 @@ pub fn run(
     interfaces: Vec<String>,
     reconciler: Option<Reconciler>,
     address: SocketAddr,
+    metrics_rules: usize,
 ) -> Result<()> {
     let listener = TcpListener::bind(address)
         .with_context(|| format!("cannot listen on {address}; choose another with --listen"))?;
     let site = Arc::new(Site {
         interfaces,
+        metrics_rules,
         reloads: Mutex::new(reconciler.is_some().then(Reloads::default)),
     });
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {

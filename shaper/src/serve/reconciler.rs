@@ -10,6 +10,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
+use shaper_common::abi::Features;
 
 use super::site::Site;
 use crate::compile;
@@ -28,7 +29,7 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 type Signature = Vec<Option<(u64, u64, i64, i64)>>;
 
 pub struct Reconciler {
-    /// The policy file, and then its lists.
+    /// The policy file, and then those that it names.
     files: Vec<PathBuf>,
     loaded: Signature,
     is_file_good: bool,
@@ -186,15 +187,17 @@ impl Reconciler {
         let (link, is_attached) = (&presence.link, presence.program_id().is_some());
         match (before, &self.request.policy) {
             (Some(Progress::Attached { is_current: true }), Some(policy)) if is_attached => {
-                let has_queue = presence.filters.iter().any(|filter| filter.is_diverter());
-                if has_queue || policy.rules.values().any(|rule| rule.is_queued()) {
+                if presence.has_more_than_a_hook()
+                    || compile::features_for(&policy.rules)
+                        .intersects(Features::QUEUE | Features::OUT)
+                {
                     let attachment = Attachment::open(name)?;
                     if attachment.lacks_hook()? {
                         self.install(name)?;
-                    } else if attachment.lacks_queue()? {
+                    } else if attachment.lacks_filters()? {
                         Attachment::lock(name)?.commit(None, |_| Ok(Change::default()))?;
                         log::warn!(
-                            "a part of the queue of {link} was removed, and has been put back"
+                            "a filter or the queue of {link} was removed, and has been put back"
                         );
                     }
                 }

@@ -20,6 +20,8 @@ pub struct Reloads {
 pub struct Site {
     /// None stands for all that are attached.
     pub interfaces: Vec<String>,
+    /// Rules beyond this many on an interface count only in its totals.
+    pub metrics_rules: usize,
     pub reloads: Mutex<Option<Reloads>>,
 }
 

@@ -5,7 +5,9 @@ use std::time::Instant;
 
 use ipnet::IpNet;
 
-use crate::report::{Counts, Report, SourceReport, Tally};
+use shaper_common::abi::Direction;
+
+use crate::report::{Counts, Report, SourceCounts, SourceReport, Tally};
 
 /// Enough for the widest screen.
 const HISTORY: usize = 512;
@@ -39,7 +41,7 @@ fn of_counts(counts: &Counts) -> Tallies {
     [counts.passed, counts.dropped, counts.would_drop]
 }
 
-fn of_source(source: &SourceReport) -> Tallies {
+fn of_source(source: &SourceCounts) -> Tallies {
     [source.passed, source.dropped, source.would_drop]
 }
 
@@ -48,11 +50,18 @@ pub struct Row {
     pub rule: String,
     pub rate: Rate,
     pub is_banned: bool,
+    pub is_destination: bool,
 }
 
 pub struct Rates {
     pub report: Report,
     taken: Instant,
+    sides: [Side; 2],
+}
+
+/// The rates in one direction.
+#[derive(Default)]
+pub struct Side {
     /// The interface's, the latest first.
     pub history: VecDeque<Rate>,
     /// The busiest first.
@@ -63,43 +72,58 @@ pub struct Rates {
 
 impl Rates {
     pub fn new(report: Report) -> Self {
-        Self {
-            report,
-            taken: Instant::now(),
-            history: VecDeque::new(),
-            rules: Vec::new(),
-            sources: Vec::new(),
-        }
+        Self { report, taken: Instant::now(), sides: Default::default() }
+    }
+
+    pub fn going(&self, direction: Direction) -> &Side {
+        direction.of(&self.sides)
     }
 
     pub fn update(&mut self, report: Report) {
         let seconds = std::mem::replace(&mut self.taken, Instant::now()).elapsed().as_secs_f64();
-        let (old, new) = (std::mem::replace(&mut self.report, report), &self.report);
+        let old = std::mem::replace(&mut self.report, report);
+        for way in self.report.directions() {
+            self.sides[way as usize].update(way, [&old, &self.report], seconds);
+        }
+    }
+}
+
+impl Side {
+    fn update(&mut self, way: Direction, [old, new]: [&Report; 2], seconds: f64) {
         let since = |before: Option<&Tallies>, after| {
             Rate::between(before.copied().unwrap_or_default(), after, seconds)
         };
-        self.history.push_front(since(Some(&of_counts(&old.counts)), of_counts(&new.counts)));
+        self.history.push_front(since(Some(&of_counts(old.going(way))), of_counts(new.going(way))));
         self.history.truncate(HISTORY);
 
         let before: HashMap<_, _> =
-            old.rules.iter().map(|rule| (&rule.name, of_counts(&rule.counts))).collect();
+            old.rules.iter().map(|rule| (&rule.name, of_counts(&rule.going(way).counts))).collect();
         self.rules = new
             .rules
             .iter()
-            .map(|rule| (rule.name.clone(), since(before.get(&rule.name), of_counts(&rule.counts))))
+            .map(|rule| {
+                (
+                    rule.name.clone(),
+                    since(before.get(&rule.name), of_counts(&rule.going(way).counts)),
+                )
+            })
             .collect();
         self.rules
             .sort_by(|(_, a), (_, b)| (b.passed + b.dropped).total_cmp(&(a.passed + a.dropped)));
 
-        let before: HashMap<_, _> =
-            old.sources.iter().map(|row| ((row.source, &row.rule), of_source(row))).collect();
+        let before: HashMap<_, _> = old
+            .sources
+            .iter()
+            .map(|row| ((row.source, &row.rule), of_source(row.going(way))))
+            .collect();
         let banned: HashSet<_> = new.bans.iter().map(|ban| (ban.source, &ban.rule)).collect();
         let row = |row: &SourceReport| {
-            let rate = since(before.get(&(row.source, &row.rule)), of_source(row));
+            let rate = since(before.get(&(row.source, &row.rule)), of_source(row.going(way)));
             (rate.bits > 0.0).then(|| Row {
                 source: row.source,
                 rule: row.rule.clone(),
                 rate,
+                is_destination: row.per.is_some(),
                 is_banned: banned.contains(&(row.source, &row.rule)),
             })
         };

@@ -6,17 +6,20 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{Block, Cell, RenderDirection, Row, Sparkline, Table, TableState};
 
+use shaper_common::abi::Direction;
+
 use super::rates::{Rate, Rates};
 use super::view::{Input, Order, View};
 use crate::policy::prefix::Shown;
 use crate::report::text::time_left;
 
 const MOST_RULES: usize = 4;
-const KEYS: &str = "q quit  ↑↓ select  s sort  / filter  p pause  d deny  a allow";
+const KEYS: &str = "q quit  ↑↓ select  s sort  / filter  p pause  o in/out  d deny  a allow";
 
 pub(super) fn draw(frame: &mut Frame, rates: &Rates, view: &View) {
     use Constraint::{Fill, Length};
-    let rules = rates.rules.len().min(MOST_RULES) as u16;
+    let side = rates.going(view.direction());
+    let rules = side.rules.len().min(MOST_RULES) as u16;
     let [title, graphs, rules, sources, footer] =
         Layout::vertical([Length(1), Length(6), Length(rules + 2), Fill(1), Length(1)])
             .areas(frame.area());
@@ -26,15 +29,15 @@ pub(super) fn draw(frame: &mut Frame, rates: &Rates, view: &View) {
         frame,
         passed,
         ("passed", Color::Green),
-        rates.history.iter().map(|rate| rate.passed),
+        side.history.iter().map(|rate| rate.passed),
     );
     draw_graph(
         frame,
         dropped,
         ("dropped", Color::Red),
-        rates.history.iter().map(|rate| rate.dropped),
+        side.history.iter().map(|rate| rate.dropped),
     );
-    draw_rules(frame, rules, rates);
+    draw_rules(frame, rules, rates, view.direction());
     draw_sources(frame, sources, rates, view);
     let prompt = match view.input {
         Input::Confirm(action, source) => {
@@ -66,6 +69,9 @@ fn headline<'a>(rates: &Rates, view: &View) -> Line<'a> {
         report.bans.len()
     ))
     .bold();
+    if report.has_outgoing {
+        line.push_span(view.direction().pick(["  COMING IN", "  GOING OUT"]).cyan());
+    }
     if let Some(seconds) = report.trial_ends_in {
         line.push_span(format!("  trial: {}", time_left(seconds)).yellow());
     }
@@ -130,12 +136,14 @@ fn table<'a>(
         .header(row(titles, headings).bold().underlined())
 }
 
-fn draw_rules(frame: &mut Frame, area: Rect, rates: &Rates) {
+fn draw_rules(frame: &mut Frame, area: Rect, rates: &Rates, way: Direction) {
     let is_reached = |name: &str| {
-        rates.report.rules.iter().any(|rule| rule.name == name && rule.total_reached == Some(true))
+        let rule = rates.report.rules.iter().find(|rule| rule.name == name);
+        rule.is_some_and(|rule| rule.going(way).total_reached == Some(true))
     };
     let note = |name| if is_reached(name) { "total reached" } else { "" }.to_owned();
     let rows = rates
+        .going(way)
         .rules
         .iter()
         .take(MOST_RULES)
@@ -151,7 +159,8 @@ fn draw_sources(frame: &mut Frame, area: Rect, rates: &Rates, view: &View) {
         } else {
             source.rule.clone()
         };
-        row([Shown(source.source).to_string(), rule], numbers(source.rate))
+        let to = if source.is_destination { "to " } else { "" };
+        row([format!("{to}{}", Shown(source.source)), rule], numbers(source.rate))
             .fg(if source.rate.dropped > 0.0 { Color::Red } else { Color::Reset })
     });
     let title =

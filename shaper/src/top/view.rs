@@ -4,6 +4,8 @@ use anyhow::Result;
 use ipnet::IpNet;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
+use shaper_common::abi::Direction;
+
 use super::rates::{Rates, Row};
 use crate::doctor;
 use crate::kernel::{Attachment, Change};
@@ -34,6 +36,7 @@ pub struct View {
     pub order: Order,
     pub filter: String,
     pub is_paused: bool,
+    pub is_outgoing: bool,
     pub input: Input,
     /// The selected source and its rule. Until a key moves it, the first row.
     selected: Option<(IpNet, String)>,
@@ -41,6 +44,10 @@ pub struct View {
 }
 
 impl View {
+    pub fn direction(&self) -> Direction {
+        if self.is_outgoing { Direction::Out } else { Direction::In }
+    }
+
     /// The rows to show, and the place of the selected one.
     pub fn rows<'a>(&self, rates: &'a Rates) -> (Vec<&'a Row>, usize) {
         const MOST_ROWS: usize = 500;
@@ -56,7 +63,8 @@ impl View {
             Order::Bits => row.rate.bits,
         };
         let by_key = |a: &&Row, b: &&Row| key(b).total_cmp(&key(a)).then(a.source.cmp(&b.source));
-        let mut rows: Vec<_> = rates.sources.iter().filter(is_wanted).collect();
+        let mut rows: Vec<_> =
+            rates.going(self.direction()).sources.iter().filter(is_wanted).collect();
         if rows.len() > MOST_ROWS {
             rows.select_nth_unstable_by(MOST_ROWS, by_key);
             rows.truncate(MOST_ROWS);
@@ -120,6 +128,11 @@ impl View {
             KeyCode::Char('/' | 'f') => self.input = Input::Filter,
             KeyCode::Esc => (self.filter, self.selected) = (String::new(), None),
             KeyCode::Char('p' | ' ') => self.is_paused ^= true,
+            KeyCode::Char('o') if rates.report.has_outgoing => self.is_outgoing ^= true,
+            KeyCode::Char('o') => self.message = "No rule limits what goes out".into(),
+            KeyCode::Char('a' | 'd') if rows.get(place).is_some_and(|row| row.is_destination) => {
+                self.message = "That row is a destination, and the lists hold sources".into()
+            }
             KeyCode::Char(letter @ ('a' | 'd')) => match at(place) {
                 Some((source, _)) if source.prefix_len() == 0 => {
                     self.message = "That row stands for every address".into()

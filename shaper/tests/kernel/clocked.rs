@@ -26,6 +26,7 @@ fn random_rule(random: &mut fastrand::Rng, may_queue: bool) -> String {
         "",
         "",
         "total-rate = '40pps'",
+        "total-rate = '60kbit'",
         "subnet-rate = '25pps'",
         "ban-after = 8\nban-for = '700ms'",
         "monitor = true",
@@ -38,7 +39,7 @@ fn random_rule(random: &mut fastrand::Rng, may_queue: bool) -> String {
     )
 }
 
-fn random_frame(random: &mut fastrand::Rng, may_queue: bool) -> Vec<u8> {
+fn random_frame(random: &mut fastrand::Rng) -> Vec<u8> {
     let host = random.u8(..6);
     let source = if random.bool() {
         format!("10.0.{}.{host}", host % 2)
@@ -47,8 +48,7 @@ fn random_frame(random: &mut fastrand::Rng, may_queue: bool) -> Vec<u8> {
     };
     let inner = if random.bool() { udp(1, random.u16(52..55)) } else { tcp(1, 53, random.u8(..)) };
     let ip = inner.padded(random.usize(26..400)).from(source);
-    // A frame with a tag still in it cannot wait in tc, which a replay does not know.
-    let mut frame = if !may_queue && random.u8(..4) == 0 { ip.vlan(0x8100) } else { ip }.ethernet();
+    let mut frame = if random.u8(..4) == 0 { ip.vlan(0x8100) } else { ip }.ethernet();
     if random.u8(..8) == 0 {
         frame[random.usize(14..40)] = random.u8(..);
     }
@@ -72,7 +72,7 @@ fn the_kernel_and_replay_give_the_same_verdicts() {
             let (start, offset) = (round << 40, clock::clocks().unix_offset_ns);
             let mut time = start;
             for number in 0..1500 {
-                let frame = random_frame(&mut random, may_queue);
+                let frame = random_frame(&mut random);
                 let record = Record {
                     time: Some(Duration::from_nanos(time + offset)),
                     framing: Framing::Ethernet,
@@ -107,7 +107,7 @@ fn no_frame_aborts_the_program() {
     rig.apply("[rules.a]\nport = [1, 53]\nrate = '1pps'");
     let count = rounds(50_000) as u64;
     for _ in 0..count {
-        let mut frame = random_frame(&mut random, false);
+        let mut frame = random_frame(&mut random);
         (0..random.u8(..6)).for_each(|_| {
             frame[random.usize(12..60)] =
                 random.choice([0, 43, 44, 51, 60, 0x81, 0x88, 0x64, 0xff]).unwrap()
@@ -174,7 +174,7 @@ fn counters_go_past_32_bits() {
         (report.counts.passed.packets, report.counts.passed.bytes),
         (4_500_000_000, 43 * 4_500_000_000)
     );
-    assert_eq!(report.sources[0].passed, report.counts.passed);
+    assert_eq!(report.sources[0].incoming.passed, report.counts.passed);
 }
 
 #[test]

@@ -133,7 +133,7 @@ fn a_list_as_people_save_it_is_the_clean_one() {
 
 #[test]
 fn a_bad_policy_names_its_line_and_its_mend() {
-    let refusals: [(&str, &[&str]); 16] = [
+    let refusals: [(&str, &[&str]); 21] = [
         ("[rules.a]\n\nbrust = 5", &["policy.toml:3", "did you mean \"burst\""]),
         ("alow = []", &["policy.toml:1", "did you mean \"allow\""]),
         ("rate = '1pps'", &["under [rules.default]"]),
@@ -142,7 +142,18 @@ fn a_bad_policy_names_its_line_and_its_mend() {
         ("[rules.a]\nrate = “10pps”", &[":2", "straight quotes"]),
         ("[rules.a]\ntotal-rate = '1pps'\ntotal_rate = '2pps'", &["written twice"]),
         ("[rules.a]\nrate = ['1pps', '2pps']", &[":2", "same kind"]),
-        ("[rules.a]\nrate = '1pps'\nqueue = 5", &[":3", "leaky-bucket"]),
+        (
+            "[rules.a]\nrate = '1pps'\nqueue = 5\nalgorithm = 'token-bucket'",
+            &[":3", "leaky-bucket"],
+        ),
+        ("[rules.a]\nrate = '1pps'\nout-burst = 5", &[":3", "no out-rate"]),
+        ("[rules.a]\ntotal-rate = '1pps'\nqueue = 5", &[":3", "no rate"]),
+        ("[rules.a]\nrate = '1pps'\nqueue = ['auto', 5]", &[":3", "no size"]),
+        ("[rules.a]\nsource = '::1'\ndestination = '10.0.0.1'", &[":3", "same family"]),
+        (
+            "[rules.a]\nrate = '1pps'\nper = 'destination'\nban-after = 1\nban-for = '1s'",
+            &[":4", "being flooded"],
+        ),
         ("[rules.a]\nrate = '1mbit'\nburst = 5", &[":3", "64KiB"]),
         (
             "[rules.a]\nrate = '1/min'\nalgorithm = 'fixed-window'\nwindow = '1s'",

@@ -6,11 +6,15 @@ mod support;
 
 mod algorithms;
 mod captures;
+mod choice;
+mod directions;
 mod inputs;
 mod models;
 mod mutations;
 mod published;
+mod sharing;
 mod simulations;
+mod tables;
 
 use std::time::Duration;
 

@@ -1,15 +1,11 @@
 //! Every algorithm, and the choice of rule, against plain models that share nothing with them.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
-use std::time::Duration;
 
 use fastrand::Rng;
-use ipnet::IpNet;
-use shaper::internals::{Engine, Record};
-use shaper_common::packet::Framing;
+use shaper::internals::Engine;
 
-use crate::support::frames::{SYN, TCP, UDP, plain, tcp, udp};
+use crate::support::frames::plain;
 use crate::{judge, policy};
 
 const SECOND: u64 = 1_000_000_000;
@@ -170,140 +166,6 @@ fn the_highest_rates_hold_to_a_thousandth() {
             .filter(|step| !judge(&mut engine, step * 400_000, &frame, 100_000_000).0.is_drop())
             .count();
         assert!((499_500..=500_500).contains(&passed), "{passed} under {algorithm}");
-    }
-}
-
-/// A rule as the contract describes it.
-struct Plain {
-    name: String,
-    sources: Vec<IpNet>,
-    protocol: Option<u8>,
-    ports: [Vec<u16>; 2],
-    syn: bool,
-}
-
-fn random_prefix(random: &mut Rng) -> IpNet {
-    let (address, shortest): (IpAddr, u8) = match random.bool() {
-        true => ([10, 0, 0, random.u8(..)].into(), 22),
-        false => ([0x2001, 0xdb8, 0, 0, 0, 0, 0, random.u16(..256)].into(), 118),
-    };
-    IpNet::new(address, shortest + random.u8(..=10)).unwrap().trunc()
-}
-
-#[test]
-fn the_choice_of_rule_matches_a_search_through_all() {
-    let mut random = Rng::with_seed(3);
-    let port = |random: &mut Rng| random.choice([0, 1, 2, 53, 4096, 65_535]).unwrap();
-    for round in 0..150 {
-        let prefixes = |random: &mut Rng, most| {
-            (0..random.usize(..most)).map(|_| random_prefix(random)).collect::<Vec<_>>()
-        };
-        let [allow, deny] = [2, 3].map(|most| prefixes(&mut random, most));
-        let rule = |number| {
-            let ports = [(); 2].map(|()| {
-                (0..random.usize(..6).saturating_sub(2))
-                    .map(|_| port(&mut random))
-                    .collect::<std::collections::BTreeSet<_>>()
-            });
-            let protocol = random.choice([None, Some(TCP), Some(UDP)]).unwrap();
-            let syn = protocol != Some(UDP) && random.u8(..4) == 0;
-            Plain {
-                name: format!("r{number}"),
-                sources: prefixes(&mut random, 4),
-                protocol,
-                ports: ports.map(Vec::from_iter),
-                syn,
-            }
-        };
-        // Rules for a whole family go in the tables of bits; past 64, those give way to the trees.
-        let count = [40, 40, 40, 64, 90][round % 5];
-        let mut rules: Vec<_> = (0..count).map(rule).collect();
-        for (number, rule) in rules.iter_mut().enumerate().filter(|_| count > 40) {
-            rule.sources = vec![["0.0.0.0/0", "::/0"][number % 2].parse().unwrap()];
-        }
-
-        let quoted = |prefixes: &[IpNet]| {
-            format!("{:?}", prefixes.iter().map(ToString::to_string).collect::<Vec<_>>())
-        };
-        let mut text = format!("allow = {}\ndeny = {}\n", quoted(&allow), quoted(&deny));
-        for rule in &rules {
-            let fields = [
-                ("source", quoted(&rule.sources)),
-                ("port", format!("{:?}", rule.ports[0])),
-                ("source-port", format!("{:?}", rule.ports[1])),
-                ("protocol", format!("{:?}", Vec::from_iter(rule.protocol))),
-            ];
-            text += &format!("[rules.{}]\nsyn = {}\n", rule.name, rule.syn);
-            text.extend(
-                fields
-                    .iter()
-                    .filter(|(_, value)| value != "[]")
-                    .map(|(key, value)| format!("{key} = {value}\n")),
-            );
-        }
-        let mut engine = Engine::with_capacity(&policy(&text).unwrap(), 1024).unwrap();
-
-        for _ in 0..300 {
-            let source = random.choice([IpNet::network, IpNet::broadcast]).unwrap()(
-                &random_prefix(&mut random),
-            );
-            let (ports, is_tcp, is_syn) =
-                ([port(&mut random), port(&mut random)], random.bool(), random.bool());
-            let rank = |rule: &Plain| {
-                let length = rule
-                    .sources
-                    .iter()
-                    .filter(|prefix| prefix.contains(&source))
-                    .map(IpNet::prefix_len)
-                    .max();
-                let matches = (length.is_some() || rule.sources.is_empty())
-                    && rule.protocol.is_none_or(|protocol| (protocol == TCP) == is_tcp)
-                    && (!rule.syn || (is_tcp && is_syn))
-                    && [0, 1].iter().all(|&side| {
-                        rule.ports[side].is_empty() || rule.ports[side].contains(&ports[side])
-                    });
-                let unnamed = [
-                    rule.ports[0].is_empty(),
-                    rule.ports[1].is_empty(),
-                    !rule.syn,
-                    rule.protocol.is_none(),
-                ];
-                matches.then(|| {
-                    (
-                        std::cmp::Reverse(length),
-                        unnamed,
-                        rule.ports.each_ref().map(Vec::len),
-                        rule.name.clone(),
-                    )
-                })
-            };
-            let listed = [("allow", &allow), ("deny", &deny)]
-                .into_iter()
-                .find(|(_, list)| list.iter().any(|prefix| prefix.contains(&source)));
-            let best = listed.map(|(name, _)| name.to_owned()).or(rules
-                .iter()
-                .filter_map(rank)
-                .min()
-                .map(|rank| rank.3));
-            let data = &if is_tcp {
-                tcp(ports[1], ports[0], if is_syn { SYN } else { 0 })
-            } else {
-                udp(ports[1], ports[0])
-            }
-            .from(source)
-            .ethernet();
-            let judged = engine.judge(&Record {
-                time: Some(Duration::ZERO),
-                framing: Framing::Ethernet,
-                length: 60,
-                data,
-            });
-            assert_eq!(
-                judged.rule(),
-                best.as_deref().unwrap_or("default"),
-                "{source} to {ports:?} under:\n{text}"
-            );
-        }
     }
 }
 

@@ -72,6 +72,11 @@ fn a_policy_that_is_taken_reads_back_the_same_and_runs() {
 }
 
 #[test]
+fn a_table_that_is_taken_is_a_policy() {
+    mutate(&[crate::tables::CLEAN.into()], 5000, properties::table);
+}
+
+#[test]
 fn no_capture_is_a_crash() {
     mutate(&[pcap((0..).step_by(1 << 40).zip(frames()))], 2000, properties::capture);
 }

@@ -178,6 +178,7 @@ fn fifty_thousand_sources_are_counted_exactly() {
         sources.len() == 50_000
             && sources
                 .iter()
-                .all(|source| (source.passed.packets, source.dropped.bytes) == (2, 60))
+                .all(|source| (source.incoming.passed.packets, source.incoming.dropped.bytes)
+                    == (2, 60))
     );
 }

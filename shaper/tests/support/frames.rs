@@ -1,6 +1,6 @@
 //! Frames of every shape, built from the inside out, and captures of them.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 
 pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
@@ -87,9 +87,12 @@ impl Layer {
         }
     }
 
-    /// Gives an IPv6 packet its destination.
-    pub fn to(mut self, destination: &str) -> Self {
-        self.bytes[24..40].copy_from_slice(&destination.parse::<Ipv6Addr>().unwrap().octets());
+    /// Gives an IP packet its destination.
+    pub fn to(mut self, destination: impl ToString) -> Self {
+        match destination.to_string().parse().unwrap() {
+            IpAddr::V4(address) => self.bytes[16..20].copy_from_slice(&address.octets()),
+            IpAddr::V6(address) => self.bytes[24..40].copy_from_slice(&address.octets()),
+        }
         self
     }
 

@@ -1,6 +1,7 @@
 //! The throwaway network, with ways to count what gets through that do not ask shaper.
 
 use std::io::{Read, Write};
+use std::net::{IpAddr, UdpSocket};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Instant;
@@ -64,6 +65,37 @@ impl Lab {
         self.passes(std::iter::repeat_n(frame, count))
     }
 
+    /// Lets this host send to any address through `lab0`, where [`Self::sent`] finds the frames.
+    pub fn open_the_way_out(&self) {
+        std::fs::write("/proc/sys/net/ipv6/conf/lab0/disable_ipv6", "0").unwrap();
+        ok("ip link set lab0 arp off txqueuelen 20000");
+        ok("ip address add 2001:db8:ffff::1/64 dev lab0 nodad");
+        ok("ip route add default dev lab0");
+        ok("ip -6 route add default dev lab0");
+        for queue in &self.wire.tap.queues {
+            fcntl(queue, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).unwrap();
+        }
+    }
+
+    /// The frames that have left through `lab0` since the last call, but for the kernel's own ICMPv6.
+    pub fn sent(&self) -> Vec<Vec<u8>> {
+        let next = |mut queue: &std::fs::File| {
+            let mut frame = vec![0; 2048];
+            queue.read(&mut frame).ok().map(|length| frame[..length].to_vec())
+        };
+        let queues = self.wire.tap.queues.iter();
+        let frames = queues.flat_map(|queue| std::iter::from_fn(move || next(queue)));
+        frames.filter(|frame| frame[12..14] != [0x86, 0xdd] || frame[20] == 17).collect()
+    }
+
+    /// How many of `count` datagrams from `port` to an address get out.
+    pub fn sends(&self, count: usize, port: u16, to: impl ToString) -> usize {
+        let to: IpAddr = to.to_string().parse().unwrap();
+        let socket = UdpSocket::bind((if to.is_ipv4() { "0.0.0.0" } else { "::" }, port)).unwrap();
+        (0..count).for_each(|_| drop(socket.send_to(&[0; 58], (to, 4000))));
+        self.sent().len()
+    }
+
     pub fn run<const N: usize>(&self, flows: [Flow; N]) -> [Outcome; N] {
         self.wire.run(&[&flows]).unwrap().try_into().unwrap()
     }
@@ -101,7 +133,14 @@ impl Lab {
 
     /// All that shaper could leave behind.
     pub fn traces(&self) -> String {
-        ["ip -o link show", "tc qdisc show", "tc filter show dev lab0 ingress"].map(ok).concat()
+        [
+            "ip -o link show",
+            "tc qdisc show",
+            "tc filter show dev lab0 ingress",
+            "tc filter show dev lab0 egress",
+        ]
+        .map(ok)
+        .concat()
     }
 }
 

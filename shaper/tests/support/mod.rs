@@ -10,6 +10,7 @@
 pub mod frames;
 pub mod lab;
 pub mod rig;
+pub mod router;
 pub mod tcp;
 
 use std::io::Write;

@@ -1,10 +1,11 @@
 //! Fills the tick cache, and reads the policy behind it.
 
 use crate::abi::{
-    ActiveSlot, CachedRule, Conditions, Cpu, DropMark, Events, Memory, Mode, Nanos, Observers,
-    RULES_COUNTED_PER_CPU, Rule, RuleFlags, Scope, Share, Status, StoredMode, Tick, Unit,
+    ActiveSlot, CachedRule, Conditions, Cpu, Direction, DropMark, Events, Memory, Mode, Nanos,
+    Observers, RULES_COUNTED_PER_CPU, Rule, RuleFlags, Scope, Share, Status, StoredDirection,
+    StoredMode, Tick, Unit,
 };
-use crate::classify::by_address;
+
 use crate::limit::Draw;
 use crate::table::refresh::refresh;
 
@@ -12,7 +13,7 @@ use crate::table::refresh::refresh;
 const MANY_STRAYS: u32 = 1024;
 
 #[inline(always)]
-pub fn begin_tick<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, key: u64) -> u32 {
+pub fn begin_tick<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, key: u64, direction: u32) -> u32 {
     let (Some(head), tick) = (memory.head(), &mut cpu.tick) else { return 0 };
     tick.now = memory.now();
     tick.slot = ActiveSlot(head.active.get()).at(tick.now) as u32;
@@ -20,6 +21,8 @@ pub fn begin_tick<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, key: u64) -> u32 {
     (tick.key, tick.reads_tags_first, tick.strays) = (key, (tick.strays > MANY_STRAYS).into(), 0);
     (tick.mode, tick.features) = (policy.mode, policy.features);
     (tick.table, tick.rules) = (policy.table, policy.rules.array);
+    tick.direction = StoredDirection(direction);
+    tick.first_rule = policy.first_rule(tick.direction.get());
     tick.observers.set(Observers::LOG, tick.now < head.log_lease.get());
     tick.observers.set(Observers::CAPTURE, tick.now < head.capture_lease.get());
     cpu.frame.events = Events::empty();
@@ -31,7 +34,7 @@ pub fn begin_tick<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, key: u64) -> u32 {
 #[inline(always)]
 pub fn load_rule<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
     let id = cpu.frame.rule;
-    let Some(rule) = memory.rule(cpu.tick.rules, id) else {
+    let Some(rule) = memory.rule(&cpu.tick, id) else {
         // New maps have no policy yet.
         (cpu.rule_mut(id).key, cpu.rule_mut(id).conditions) = (0, Conditions::empty());
 
@@ -42,41 +45,47 @@ pub fn load_rule<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
         // For this rule, each frame is a tick of its own.
         (cpu.tick.now, key) = (memory.now(), 0);
     }
-    let Tick { now, mode, observers, .. } = cpu.tick;
+    let Tick { now, mode, observers, direction, .. } = cpu.tick;
+
     let cached = cpu.rule_mut(id);
     (cached.flags, cached.grouping) = (rule.flags, rule.grouping);
-    cached.conditions = hooks_for(rule, mode) | Conditions::CALM;
+    cached.conditions = hooks_for(rule, mode, direction.get()) | Conditions::CALM;
     cached.current = Status::current(rule.revision, now.stamp());
     cached.drop_mark = DropMark::new(now.stamp(), rule.flags.contains(RuleFlags::MONITOR));
     cached.reset_standings();
     let is_usual = cached.conditions.contains(Conditions::DECIDED_IN_XDP)
         && !observers.contains(Observers::CAPTURE)
-        && !rule.flags.contains(RuleFlags::HAS_QUEUE)
+        && !rule.flags.intersects(RuleFlags::HAS_QUEUE.union(RuleFlags::PER_DESTINATION))
         && (id.0 as usize) < RULES_COUNTED_PER_CPU;
     cached.key = if is_usual { key } else { key | CachedRule::UNUSUAL };
     load_limits(cached, rule, now);
     if rule.flags.contains(RuleFlags::TOTAL)
-        && let Some(state) = memory.rule_state(id)
+        && let Some(state) = memory.rule_states(id).map(|states| direction.get().of(states))
     {
         if !Status(state.total.status.get()).is(cached.current) {
             refresh(&&state.total, rule, cached, Scope::Total);
         }
         state.total.assess(cached, now.stamp());
+        if rule.flags.contains(RuleFlags::SHARES)
+            && state.shares.is_contested(cached, &state.total, now.stamp())
+        {
+            cached.conditions |= Conditions::SHARING;
+        }
     }
 
     0
 }
 
 #[inline(always)]
-fn hooks_for(rule: &Rule, mode: StoredMode) -> Conditions {
+fn hooks_for(rule: &Rule, mode: StoredMode, direction: Direction) -> Conditions {
     match rule.flags.contains(RuleFlags::QUEUED) {
-        _ if mode.is(Mode::Tc) => Conditions::DECIDED_IN_TC,
+        _ if mode.is_off() => Conditions::empty(),
+        _ if mode.is(Mode::Tc) || direction == Direction::Out => Conditions::DECIDED_IN_TC,
         // XDP drops what overflows the queue, and leaves the rest to tc.
         true if mode.is(Mode::Native) => Conditions::DECIDED_IN_XDP | Conditions::DECIDED_IN_TC,
         // Generic XDP meets a delayed frame again when it leaves the queue, and must not drop it then.
-        true if mode.is(Mode::Generic) => Conditions::DECIDED_IN_TC,
-        false if mode.is(Mode::Native) || mode.is(Mode::Generic) => Conditions::DECIDED_IN_XDP,
-        _ => Conditions::empty(),
+        true => Conditions::DECIDED_IN_TC,
+        false => Conditions::DECIDED_IN_XDP,
     }
 }
 
@@ -101,7 +110,7 @@ fn load_limits(cached: &mut CachedRule, rule: &Rule, now: Nanos) {
 pub fn note_refusal<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, share: u32, status: u64) -> u32 {
     let (id, size, now, share) =
         (cpu.frame.rule, cpu.frame.size, cpu.tick.now.stamp(), Share(share));
-    let Some(total) = memory.rule_state(id).map(|state| &state.total) else { return 0 };
+    let Some(total) = memory.rule_state(&cpu.tick, id).map(|state| &state.total) else { return 0 };
     if total.note_refusal(Status(status).is_established(), now) {
         cpu.frame.events |= Events::TOTAL_REACHED;
     }
@@ -121,11 +130,4 @@ pub fn note_refusal<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, share: u32, stat
         }
     }
     0
-}
-
-/// The id of the list or the rule that takes the frame for its source, or else that of `default`.
-#[inline(always)]
-pub fn match_address<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
-    let Some(policy) = memory.slot(cpu.tick.slot) else { return 0 };
-    by_address(memory, &policy.header, &cpu.frame.packet, cpu.tick.now).0
 }

@@ -5,7 +5,7 @@ use crate::abi::{CACHED_DROPS, Counter, Cpu, DropMark, Fate, Memory};
 /// Counts the frame, at these two counters, for a rule that has none on each CPU.
 #[inline(always)]
 pub fn count_shared<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, packets: u32, bytes: u32) -> u32 {
-    if let Some(state) = memory.rule_state(cpu.frame.rule) {
+    if let Some(state) = memory.rule_state(&cpu.tick, cpu.frame.rule) {
         state.counters[packets as usize % Counter::COUNT].raise(cpu.frame.size[0]);
         state.counters[bytes as usize % Counter::COUNT].raise(cpu.frame.size[1]);
     }

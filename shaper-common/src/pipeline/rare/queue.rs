@@ -4,10 +4,13 @@
 //! and would overtake it. So once a source has used the queue, all its frames go through it until
 //! the source pauses. Sources that never wait, as in a flood of forged ones, stay out of it.
 
-use crate::abi::{Cpu, Memory, Scope, Stamp, Verdict};
+use crate::abi::{Cpu, Memory, RuleFlags, Scope, Verdict};
 
 /// How late the queue may be in releasing a frame.
-const LATEST_RELEASE: u32 = Stamp::steps_in_ms(1_000) as u32 + 1;
+const LATEST_RELEASE_NS: u64 = 1_000_000_000;
+/// A short queue's frame stays behind those that are due within this. Any that are due later are left
+/// from another rule.
+const SHORT_QUEUE_NS: u64 = 250_000_000;
 
 /// The way on for a frame that a rule with a queue has accepted, given what its source had spent.
 #[inline(always)]
@@ -19,26 +22,40 @@ pub fn enqueue<'m>(
     spent_bytes: i64,
 ) -> Verdict {
     let id = cpu.frame.rule;
-    let (Some(rule), Some(source)) = (memory.rule(cpu.tick.rules, id), memory.detail(index)) else {
+    let (Some(rule), Some(source)) = (memory.rule(&cpu.tick, id), memory.detail(index)) else {
         return Verdict::Pass;
     };
-    cpu.frame.delay_ns = 0;
+    if cpu.frame.passage.is_light != 0 {
+        return Verdict::Pass;
+    }
+    let (now, latest) = (cpu.tick.now, source.queue.last_departure.get());
+    let mut delay_ns = cpu.frame.passage.delay_ns;
     for (unit, spent) in [spent_packets, spent_bytes].into_iter().enumerate() {
         let backlog =
             cpu.rule(id).limits[Scope::Source as usize][unit].backlog(spent, cpu.frame.size[unit]);
-        cpu.frame.delay_ns = cpu.frame.delay_ns.max(rule.queues[unit].ns_per_token.times(backlog));
+        delay_ns = delay_ns.max(rule.queues[unit].ns_per_token.times(backlog));
     }
-
-    let departure = cpu.tick.now.plus(cpu.frame.delay_ns).stamp().0 as u32;
+    if rule.flags.contains(RuleFlags::SHORT_QUEUE) {
+        // A share of a total varies, so a later frame can seem to be due sooner.
+        let ahead_ns = latest.0.wrapping_sub(now.0);
+        if ahead_ns <= SHORT_QUEUE_NS {
+            delay_ns = delay_ns.max(ahead_ns);
+        }
+    }
+    let departure = now.plus(delay_ns);
     // Another CPU's latest frame may be a little ahead of this one.
-    let apart = departure.wrapping_sub(source.last_departure.get()).cast_signed().unsigned_abs();
-    let verdict = if cpu.frame.delay_ns != 0 {
-        Verdict::Delay
-    } else if apart <= LATEST_RELEASE {
-        Verdict::Follow
-    } else {
+    if delay_ns == 0 && (latest.0 == 0 || departure.0.abs_diff(latest.0) > LATEST_RELEASE_NS) {
         return Verdict::Pass;
-    };
-    source.last_departure.set(departure);
-    verdict
+    }
+    source.queue.last_departure.set(departure);
+    cpu.frame.passage.delay_ns = delay_ns;
+    if let Some(flow) = memory.flow(cpu.frame.passage.flow) {
+        flow.note_departure(departure);
+    }
+    if delay_ns == 0 {
+        return Verdict::Follow;
+    }
+    source.delayed[0].raise(cpu.frame.size[0]);
+    source.delayed[1].raise(cpu.frame.size[1]);
+    Verdict::Delay
 }

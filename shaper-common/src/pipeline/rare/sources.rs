@@ -23,16 +23,17 @@ pub fn admit<'m>(
 #[inline(always)]
 pub fn refresh_source<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) -> u32 {
     let id = cpu.frame.rule;
-    let (Some(rule), Some(found)) = (memory.rule(cpu.tick.rules, id), Found::at(memory, index))
-    else {
+    let (Some(rule), Some(found)) = (memory.rule(&cpu.tick, id), Found::at(memory, index)) else {
         return 0;
     };
     let idle = refresh(&found, rule, cpu.rule(id), Scope::Source);
-    if rule.flags.contains(RuleFlags::TOTAL)
-        && Status(found.entry.status.get()).is_established()
-        && let (Some(state), Some(detail)) = (memory.rule_state(id), found.detail())
+    let is_established = Status(found.entry.status.get()).is_established();
+    if rule.flags.contains(if is_established { RuleFlags::TOTAL } else { RuleFlags::SHARES })
+        && let (Some(state), Some(detail)) = (memory.rule_state(&cpu.tick, id), found.detail())
     {
-        state.total.established_frame.note(cpu.tick.now.stamp());
+        if is_established {
+            state.total.established_frame.note(cpu.tick.now.stamp());
+        }
         detail.usage.set(total::faded(detail.usage.get(), idle));
     }
     if rule.flags.contains(RuleFlags::WINDOW)
@@ -57,7 +58,7 @@ pub fn refresh_source<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) ->
 #[inline(always)]
 pub fn refresh_subnet<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) -> u32 {
     let id = cpu.frame.rule;
-    if let (Some(rule), Some(found)) = (memory.rule(cpu.tick.rules, id), Found::at(memory, index)) {
+    if let (Some(rule), Some(found)) = (memory.rule(&cpu.tick, id), Found::at(memory, index)) {
         refresh(&found, rule, cpu.rule(id), Scope::Subnet);
     }
     0
@@ -67,8 +68,7 @@ pub fn refresh_subnet<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) ->
 #[inline(always)]
 pub fn note_offence<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) -> u32 {
     let id = cpu.frame.rule;
-    let (Some(rule), Some(found)) = (memory.rule(cpu.tick.rules, id), Found::at(memory, index))
-    else {
+    let (Some(rule), Some(found)) = (memory.rule(&cpu.tick, id), Found::at(memory, index)) else {
         return 0;
     };
     // An established source's status may lag, and the offence is of now.

@@ -11,7 +11,7 @@ use crate::kernel::store::maps::{self, Maps};
 use crate::kernel::store::open::Store;
 use crate::kernel::store::program::{self, Programs};
 use crate::kernel::sys::link::Link;
-use shaper_common::abi::Mode;
+use shaper_common::abi::{Direction, Features, Mode};
 
 /// What is on an interface's hooks.
 pub struct Presence {
@@ -37,6 +37,10 @@ impl Presence {
         Ok(Self { xdp, other_xdp, filters: tc::filters(&link)?, link })
     }
 
+    fn decider(&self, direction: Direction) -> Option<&tc::Filter> {
+        self.filters.iter().find(|filter| filter.is_decider() && filter.direction == direction)
+    }
+
     /// The id of the program whose maps count. If a command was killed between hooks, XDP's.
     pub fn program_id(&self) -> Option<u32> {
         let in_tc = || self.filters.iter().find(|filter| filter.is_decider())?.program;
@@ -50,32 +54,26 @@ impl Presence {
     /// Takes out all that shaper has on the interface, but for what `keep` lists.
     pub(crate) fn remove_all_but(&self, keep: Needs) -> Result<()> {
         self.unhook(keep)?;
-        if keep.queue { Ok(()) } else { queue::remove(&self.link) }
+        if keep.has_queue() { Ok(()) } else { queue::remove(&self.link) }
     }
 
     /// The step of a detachment that ends the limits.
     pub(crate) fn remove_deciding_hook(&self) -> Result<()> {
-        let has_xdp = self.xdp.is_some();
-        self.unhook(Needs { xdp: false, decider: has_xdp, queue: has_xdp })
+        let kept =
+            [self.xdp.is_some(), self.xdp.is_some() || self.decider(Direction::In).is_some()];
+        self.unhook(Needs { xdp: false, deciders: kept, queues: kept })
     }
 
     fn unhook(&self, keep: Needs) -> Result<()> {
         if let Some((mode, program)) = self.xdp.as_ref().filter(|_| !keep.xdp) {
             self.link.swap_xdp(*mode, Some(program.fd()?.as_fd()), None)?;
         }
-        if !keep.queue {
-            self.filters
-                .iter()
-                .filter(|filter| filter.is_diverter())
-                .try_for_each(|filter| tc::remove(&self.link, filter))?;
-        }
-        if !keep.decider {
-            self.filters
-                .iter()
-                .filter(|filter| filter.is_decider())
-                .try_for_each(|filter| tc::remove(&self.link, filter))?;
-        }
-        Ok(())
+        let unneeded = |is_kind: fn(&tc::Filter) -> bool, kept: [bool; 2]| {
+            self.filters.iter().filter(move |filter| is_kind(filter) && !filter.direction.of(&kept))
+        };
+        unneeded(tc::Filter::is_diverter, keep.queues)
+            .chain(unneeded(tc::Filter::is_decider, keep.deciders))
+            .try_for_each(|filter| tc::remove(&self.link, filter))
     }
 
     /// Whether the program on the interface runs on the maps of `store`.
@@ -87,30 +85,36 @@ impl Presence {
     /// outlasts an XDP program that somebody has removed, and decides nothing.
     pub fn has_hook(&self, mode: Mode) -> bool {
         match mode {
-            Mode::Tc => self.filters.iter().any(tc::Filter::is_decider),
+            Mode::Tc => self.decider(Direction::In).is_some(),
             _ => self.xdp.is_some(),
         }
     }
 
-    /// Whether the queue is whole, with a deciding filter that runs on the maps of `store`.
-    pub(crate) fn has_queue(&self, store: &Store) -> Result<bool> {
-        let decider = self
-            .filters
-            .iter()
-            .find(|filter| filter.is_decider())
-            .and_then(|filter| filter.program);
-        Ok(runs_on(decider, store)?
-            && self.filters.iter().any(tc::Filter::is_diverter)
-            && queue::find(&self.link)?.is_some_and(|ifb| ifb.is_up))
+    /// Whether shaper has a filter here that only a queue or an `out-` limit needs.
+    pub fn has_more_than_a_hook(&self) -> bool {
+        self.decider(Direction::Out).is_some() || self.filters.iter().any(tc::Filter::is_diverter)
     }
 
-    /// Builds the queue for `store`, or what is missing of it.
-    pub(crate) fn provide_queue(&self, store: &Store) -> Result<()> {
-        if self.has_queue(store)? {
-            Ok(())
-        } else {
-            add_queue(&self.link, &mut store.programs(self.link.has_ethernet_header)?)
+    /// Whether the filters and the queue that `features` need are whole, and run on the maps of `store`.
+    pub(crate) fn has_filters(&self, store: &Store, features: Features) -> Result<bool> {
+        let needs = Needs::for_features(features);
+        for way in Direction::BOTH.into_iter().filter(|way| way.pick(needs.deciders)) {
+            let diverts = |filter: &tc::Filter| filter.is_diverter() && filter.direction == way;
+            if !runs_on(self.decider(way).and_then(|filter| filter.program), store)?
+                || (way.pick(needs.queues) && !self.filters.iter().any(diverts))
+            {
+                return Ok(false);
+            }
         }
+        Ok(!needs.has_queue() || queue::is_whole(&self.link)?)
+    }
+
+    /// Builds those, if any is missing.
+    pub(crate) fn provide_filters(&self, store: &Store, features: Features) -> Result<()> {
+        if self.has_filters(store, features)? {
+            return Ok(());
+        }
+        add_filters(&self.link, &mut store.programs(self.link.has_ethernet_header)?, features)
     }
 }
 
@@ -124,8 +128,9 @@ fn runs_on(program_id: Option<u32>, store: &Store) -> Result<bool> {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Needs {
     xdp: bool,
-    decider: bool,
-    queue: bool,
+    /// By [`Direction`].
+    deciders: [bool; 2],
+    queues: [bool; 2],
 }
 
 impl Needs {
@@ -133,15 +138,48 @@ impl Needs {
         let Some(mode) = store.state.live().find_map(|stored| store.mode_of(stored)) else {
             return Self::default();
         };
-        let queue = store.needs_queue();
-        Self { xdp: mode != Mode::Tc, decider: mode == Mode::Tc || queue, queue }
+        let mut needs = Self::for_features(store.features());
+        needs.xdp = mode != Mode::Tc;
+        needs.deciders[Direction::In as usize] |= mode == Mode::Tc;
+        needs
+    }
+
+    /// What it needs in any mode.
+    pub fn for_features(features: Features) -> Self {
+        let has = |pair: [Features; 2]| pair.map(|feature| features.contains(feature));
+        Self {
+            xdp: false,
+            deciders: has([Features::QUEUE, Features::OUT]),
+            queues: has([Features::QUEUE, Features::OUT_QUEUE]),
+        }
+    }
+
+    fn has_queue(self) -> bool {
+        self.queues.contains(&true)
+    }
+
+    /// The tc programs among them.
+    pub fn programs(self) -> impl Iterator<Item = &'static str> {
+        let deciders = program::DECIDERS.into_iter().zip(self.deciders);
+        let diverters = program::DIVERTERS.into_iter().zip(self.queues);
+        let all = deciders.chain(diverters).chain([(program::STAMPER, self.has_queue())]);
+        all.filter_map(|(name, is_needed)| is_needed.then_some(name))
     }
 }
 
-/// Builds the queue from its far end, so that no frame is ever sent to something unfinished.
-pub(crate) fn add_queue(link: &Link, programs: &mut Programs) -> Result<()> {
-    programs.get(program::DIVERTER)?;
-    let ifb = queue::provide(link)?;
-    tc::put_decider(link, programs.fd(program::DECIDER)?)?;
-    tc::put_diverter(link, programs.fd(program::DIVERTER)?, &ifb)
+/// Builds a queue from its far end, so that no frame is ever sent to something unfinished.
+pub(crate) fn add_filters(link: &Link, programs: &mut Programs, features: Features) -> Result<()> {
+    let needs = Needs::for_features(features);
+    needs.programs().try_for_each(|name| programs.get(name).map(drop))?;
+    let ifb = match needs.has_queue() {
+        true => Some(queue::provide(link, programs.fd(program::STAMPER)?)?),
+        false => None,
+    };
+    for way in Direction::BOTH.into_iter().filter(|way| way.pick(needs.deciders)) {
+        tc::put_decider(link, way, programs.fd(way.pick(program::DECIDERS))?)?;
+        if let Some(ifb) = ifb.as_ref().filter(|_| way.pick(needs.queues)) {
+            tc::put_diverter(link, way, programs.fd(way.pick(program::DIVERTERS))?, ifb)?;
+        }
+    }
+    Ok(())
 }

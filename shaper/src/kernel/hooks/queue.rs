@@ -1,5 +1,6 @@
 //! Where delayed frames wait: an IFB device whose qdisc, fq, lets each go at its departure time.
 
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -37,8 +38,13 @@ fn is_ifb(link: &Link) -> bool {
     link.kind.as_deref() == Some("ifb")
 }
 
+pub fn is_whole(link: &Link) -> Result<bool> {
+    let Some(ifb) = find(link)?.filter(|ifb| ifb.is_up) else { return Ok(false) };
+    Ok(!tc::filters(&ifb)?.is_empty())
+}
+
 /// Makes the interface's queue, or finishes making it.
-pub fn provide(link: &Link) -> Result<Link> {
+pub fn provide(link: &Link, stamper: BorrowedFd) -> Result<Link> {
     let ifb = match find(link)? {
         Some(ifb) => ifb,
         None => create_ifb(&name_for(link)).with_context(|| {
@@ -50,6 +56,7 @@ pub fn provide(link: &Link) -> Result<Link> {
             format!("a queue needs the kernel module sch_fq: install it, {WITHOUT_QUEUE}")
         })?;
     }
+    tc::put_stamper(&ifb, stamper)?;
     ifb.bring_up()?;
     Ok(ifb)
 }

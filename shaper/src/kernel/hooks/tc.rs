@@ -1,8 +1,8 @@
-//! shaper's two filters at tc ingress, among other people's.
+//! shaper's filters at tc ingress and egress, among other people's.
 
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use netlink_packet_core::{DefaultNla, Emitable, NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE};
 use netlink_packet_route::RouteNetlinkMessage as Message;
 use netlink_packet_route::tc::{
@@ -10,22 +10,28 @@ use netlink_packet_route::tc::{
     TcBpfFlags, TcFilterBpfOption, TcHandle, TcMessage, TcMirror, TcMirrorActionType, TcOption,
 };
 
+use shaper_common::abi::Direction;
+
 use crate::kernel::sys::link::Link;
 use crate::kernel::sys::netlink;
 
 const CLSACT: TcHandle = TcHandle { major: 0xffff, minor: 0xfff1 };
-const INGRESS: TcHandle = TcHandle { major: 0xffff, minor: 0xfff2 };
-const EGRESS: TcHandle = TcHandle { major: 0xffff, minor: 0xfff3 };
+/// By [`Direction`].
+const HOOKS: [TcHandle; 2] =
+    [TcHandle { major: 0xffff, minor: 0xfff2 }, TcHandle { major: 0xffff, minor: 0xfff3 }];
 const OUR_HANDLE: TcHandle = TcHandle { major: 0, minor: 0x5348 };
 const EVERY_PROTOCOL: u16 = (libc::ETH_P_ALL as u16).to_be();
 
-/// The deciding filter's name also records that the qdisc is shaper's to remove.
-const DECIDER: &str = "shaper";
-const DECIDER_WITH_QDISC: &str = "shaper+clsact";
-const DIVERTER: &str = "shaper-queue";
+/// The filters' names, by [`Direction`].
+const DECIDERS: [&str; 2] = ["shaper", "shaper-out"];
+const DIVERTERS: [&str; 2] = ["shaper-queue", "shaper-out-queue"];
+/// Behind a decider's name, it records that the qdisc is shaper's to remove.
+const WITH_QDISC: &str = "+clsact";
+const STAMPER: &str = "shaper-stamp";
 
 #[derive(Clone, Debug)]
 pub struct Filter {
+    pub direction: Direction,
     pub priority: u16,
     pub kind: String,
     pub name: String,
@@ -36,20 +42,26 @@ pub struct Filter {
 
 impl Filter {
     pub fn is_decider(&self) -> bool {
-        self.handle == OUR_HANDLE && [DECIDER, DECIDER_WITH_QDISC].contains(&&*self.name)
+        self.handle == OUR_HANDLE
+            && self.name.trim_end_matches(WITH_QDISC) == self.direction.pick(DECIDERS)
     }
 
     pub fn is_diverter(&self) -> bool {
-        self.handle == OUR_HANDLE && self.name == DIVERTER
+        self.handle == OUR_HANDLE && self.name == self.direction.pick(DIVERTERS)
+    }
+
+    fn owns_qdisc(&self) -> bool {
+        self.is_decider() && self.name.ends_with(WITH_QDISC)
     }
 
     pub fn is_ours(&self) -> bool {
         self.is_decider() || self.is_diverter()
     }
 
-    fn read(message: TcMessage) -> Option<Self> {
+    fn read(message: TcMessage, direction: Direction) -> Option<Self> {
         let (priority, protocol) = ((message.header.info >> 16) as u16, message.header.info as u16);
         let mut filter = Self {
+            direction,
             priority,
             protocol,
             handle: message.header.handle,
@@ -91,22 +103,39 @@ pub(crate) fn qdisc(link: &Link, parent: TcHandle) -> Result<Option<TcMessage>> 
     Ok(all.find(|qdisc| qdisc.header.index == link.index as i32 && qdisc.header.parent == parent))
 }
 
-fn filters_under(link: &Link, parent: TcHandle) -> Result<Vec<Filter>> {
-    let all = netlink::dump(Message::GetTrafficFilter(message(link, parent, None)))?.into_iter();
-    Ok(all
-        .filter_map(|answer| {
-            if let Message::NewTrafficFilter(filter) = answer { Filter::read(filter) } else { None }
-        })
-        .collect())
+/// Whether the device has the older `ingress` qdisc in place of `clsact`. That has no egress hook,
+/// and takes any filter for an ingress one.
+pub fn has_only_ingress(link: &Link) -> Result<bool> {
+    let kind = TcAttribute::Kind("ingress".into());
+    Ok(qdisc(link, CLSACT)?.is_some_and(|qdisc| qdisc.attributes.contains(&kind)))
 }
 
-/// The ingress filters, in the order in which they see a frame.
+fn filters_at(link: &Link, direction: Direction) -> Result<Vec<Filter>> {
+    let all = netlink::dump(Message::GetTrafficFilter(message(link, direction.pick(HOOKS), None)))?;
+    let read = |answer| match answer {
+        Message::NewTrafficFilter(filter) => Filter::read(filter, direction),
+        _ => None,
+    };
+    Ok(all.into_iter().filter_map(read).collect())
+}
+
+/// The filters of both hooks, in the order in which they see a frame.
 pub fn filters(link: &Link) -> Result<Vec<Filter>> {
-    filters_under(link, INGRESS)
+    let (incoming, outgoing) =
+        (filters_at(link, Direction::In)?, filters_at(link, Direction::Out)?);
+    Ok(if outgoing.is_empty() || has_only_ingress(link)? {
+        incoming
+    } else {
+        [incoming, outgoing].concat()
+    })
 }
 
-fn our_filter(link: &Link, priority: u16, options: Vec<TcFilterBpfOption>) -> TcMessage {
-    let mut message = message(link, INGRESS, Some("bpf"));
+fn our_filter(
+    link: &Link,
+    (direction, priority): (Direction, u16),
+    options: Vec<TcFilterBpfOption>,
+) -> TcMessage {
+    let mut message = message(link, direction.pick(HOOKS), Some("bpf"));
     message.header.handle = OUR_HANDLE;
     message.header.info = u32::from(priority) << 16 | u32::from(EVERY_PROTOCOL);
     message.attributes.push(TcAttribute::Options(options.into_iter().map(TcOption::Bpf).collect()));
@@ -121,23 +150,41 @@ fn running(program: BorrowedFd, name: &str) -> Vec<TcFilterBpfOption> {
 }
 
 /// Adds or replaces the filter that decides, as far forward as it can go.
-pub fn put_decider(link: &Link, program: BorrowedFd) -> Result<()> {
-    let filters = filters(link)?;
+pub fn put_decider(link: &Link, direction: Direction, program: BorrowedFd) -> Result<()> {
+    ensure!(
+        direction == Direction::In || !has_only_ingress(link)?,
+        "{link} has the qdisc `ingress`, which leaves no place for an out- limit: replace it with `tc qdisc del dev {link} ingress; tc qdisc add dev {link} clsact`, and add its filters again"
+    );
+    let mut filters = filters(link)?;
     let needs_qdisc = qdisc(link, CLSACT)?.is_none();
+    let suffix =
+        if needs_qdisc || filters.iter().any(Filter::owns_qdisc) { WITH_QDISC } else { "" };
+    filters.retain(|filter| filter.direction == direction);
     // Filters share a priority only with their own kind, and there the newest comes first.
     let is_free = |priority: &u16| {
         filters.iter().all(|other| {
             other.priority != *priority || (other.kind == "bpf" && other.protocol == EVERY_PROTOCOL)
         })
     };
-    let (priority, name) = match filters.iter().find(|filter| filter.is_decider()) {
-        Some(ours) => (ours.priority, &*ours.name),
-        None => (
-            (1..=u16::MAX).find(is_free).context("no tc priority is free")?,
-            if needs_qdisc { DECIDER_WITH_QDISC } else { DECIDER },
-        ),
-    };
-    let mut options = running(program, name);
+    let ours = filters.iter().find(|filter| filter.is_decider()).map(|filter| filter.priority);
+    let priority =
+        ours.or_else(|| (1..=u16::MAX).find(is_free)).context("no tc priority is free")?;
+    let options = running(program, &format!("{}{suffix}", direction.pick(DECIDERS)));
+    put_direct(link, (direction, priority), options, needs_qdisc)
+}
+
+/// Gives a queue's own device its one filter. That has another name than a decider, whose device
+/// would count as attached.
+pub fn put_stamper(ifb: &Link, program: BorrowedFd) -> Result<()> {
+    put_direct(ifb, (Direction::Out, 1), running(program, STAMPER), qdisc(ifb, CLSACT)?.is_none())
+}
+
+fn put_direct(
+    link: &Link,
+    place: (Direction, u16),
+    mut options: Vec<TcFilterBpfOption>,
+    needs_qdisc: bool,
+) -> Result<()> {
     options.push(TcFilterBpfOption::Flags(TcBpfFlags::DirectAction));
     let mut clsact = message(link, CLSACT, Some("clsact"));
     clsact.header.handle = TcHandle { major: CLSACT.major, minor: 0 };
@@ -146,7 +193,7 @@ pub fn put_decider(link: &Link, program: BorrowedFd) -> Result<()> {
             .then_some((Message::NewQueueDiscipline(clsact.clone()), NLM_F_CREATE | NLM_F_EXCL)),
     );
     requests.push((
-        Message::NewTrafficFilter(our_filter(link, priority, options)),
+        Message::NewTrafficFilter(our_filter(link, place, options)),
         NLM_F_CREATE | NLM_F_REPLACE,
     ));
     let added = netlink::request_all(requests);
@@ -161,7 +208,12 @@ pub fn put_decider(link: &Link, program: BorrowedFd) -> Result<()> {
 /// Adds or replaces the last filter, which sends the frames for the queue to `ifb`.
 ///
 /// It takes a mirred action: on Linux 6.1, `bpf_redirect` into an IFB device delivers nothing.
-pub fn put_diverter(link: &Link, program: BorrowedFd, ifb: &Link) -> Result<()> {
+pub fn put_diverter(
+    link: &Link,
+    direction: Direction,
+    program: BorrowedFd,
+    ifb: &Link,
+) -> Result<()> {
     const TCA_BPF_ACT: u16 = 1;
     let mut redirect = TcMirror::default();
     (redirect.generic.action, redirect.eaction, redirect.ifindex) =
@@ -176,17 +228,17 @@ pub fn put_diverter(link: &Link, program: BorrowedFd, ifb: &Link) -> Result<()> 
     let mut actions = vec![0; action.buffer_len()];
     action.emit(&mut actions);
 
-    let filters = filters(link)?;
+    let filters = filters_at(link, direction)?;
     let is_free = |priority: &u16| {
         filters.iter().all(|other| other.priority != *priority || other.is_diverter())
     };
     let ours = filters.iter().find(|filter| filter.is_diverter()).map(|filter| filter.priority);
     let priority =
         ours.or_else(|| (1..=u16::MAX).rfind(is_free)).context("no tc priority is free")?;
-    let mut options = running(program, DIVERTER);
+    let mut options = running(program, direction.pick(DIVERTERS));
     options.push(TcFilterBpfOption::Other(DefaultNla::new(TCA_BPF_ACT, actions)));
     let added = netlink::request(
-        Message::NewTrafficFilter(our_filter(link, priority, options)),
+        Message::NewTrafficFilter(our_filter(link, (direction, priority), options)),
         NLM_F_CREATE | NLM_F_REPLACE,
     );
     added.map(drop).with_context(|| {
@@ -196,12 +248,14 @@ pub fn put_diverter(link: &Link, program: BorrowedFd, ifb: &Link) -> Result<()> 
 
 /// Removes one of our filters. With the last goes the qdisc, if that is ours and nobody uses it.
 pub fn remove(link: &Link, filter: &Filter) -> Result<()> {
-    let is_last = filter.name == DECIDER_WITH_QDISC
-        && filters(link)?.len() == 1
-        && filters_under(link, EGRESS)?.is_empty();
+    let is_last = filter.owns_qdisc() && filters(link)?.len() == 1;
     let request = match is_last {
         true => Message::DelQueueDiscipline(message(link, CLSACT, None)),
-        false => Message::DelTrafficFilter(our_filter(link, filter.priority, Vec::new())),
+        false => Message::DelTrafficFilter(our_filter(
+            link,
+            (filter.direction, filter.priority),
+            Vec::new(),
+        )),
     };
     netlink::request(request, 0)
         .map(drop)

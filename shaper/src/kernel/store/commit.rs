@@ -23,7 +23,8 @@ pub struct Prepared {
     main: Written,
     fallback: Option<Written>,
     deadline: Deadline,
-    pub needs_queue: bool,
+    /// Those of both policies.
+    pub features: Features,
 }
 
 #[derive(Clone, Copy)]
@@ -94,10 +95,9 @@ impl Store {
                 Some(self.write_slot(other_slot, base, undo, &mut runtime, base)?)
             }
         };
-        let has_queue =
-            |written: &Written| written.policy.header.features.contains(Features::QUEUE);
-        let needs_queue = has_queue(&main) || fallback.as_ref().is_some_and(has_queue);
-        Ok(Some(Prepared { main, fallback, deadline, needs_queue }))
+        let both = [&main].into_iter().chain(&fallback);
+        let features = both.map(|written| written.policy.header.features).collect();
+        Ok(Some(Prepared { main, fallback, deadline, features }))
     }
 
     /// The one step. If it fails, nothing has changed.
@@ -204,9 +204,11 @@ fn write_rules(Written { policy, drafts }: &Written, epoch: Nanos, earlier: &[&S
         has_rule
     };
     let earlier: Vec<_> = earlier.iter().zip(earlier.iter().map(has_rule)).collect();
-    for (id, draft) in drafts {
-        let previous = earlier.iter().find(|(_, has_rule)| has_rule[id.0 as usize]);
-        let previous = previous.and_then(|(stored, _)| stored.compiled_rule(*id));
-        blocks.write(id.0 as usize, bytemuck::bytes_of(&draft.take_over(previous.as_ref(), epoch)));
+    for (direction, id, draft) in drafts {
+        let mut holders = earlier.iter().filter(|(_, has_rule)| has_rule[id.0 as usize]);
+        let previous = holders.find_map(|(stored, _)| stored.compiled_rule(*direction, *id));
+        let place = policy.header.first_rule(*direction) + id.0;
+        blocks
+            .write(place as usize, bytemuck::bytes_of(&draft.take_over(previous.as_ref(), epoch)));
     }
 }

@@ -17,13 +17,15 @@ pub const STATES: &str = "SHAPER_STATES";
 pub const TAGS: &str = "SHAPER_TAGS";
 pub const ENTRIES: &str = "SHAPER_ENTRIES";
 pub const DETAILS: &str = "SHAPER_DETAILS";
+pub const FLOWS: &str = "SHAPER_FLOWS";
 pub const CPUS: &str = "SHAPER_CPUS";
 pub const SAMPLES: &str = "SHAPER_SAMPLES";
 pub const NOTICES: &str = "SHAPER_NOTICES";
 pub const LOGS: &str = "AYA_LOGS";
 
-pub const ALL: [&str; 12] =
-    [HEAD, SLOTS, BLOCKS, RULES, STATES, TAGS, ENTRIES, DETAILS, CPUS, SAMPLES, NOTICES, LOGS];
+pub const ALL: [&str; 13] = [
+    HEAD, SLOTS, BLOCKS, RULES, STATES, TAGS, ENTRIES, DETAILS, FLOWS, CPUS, SAMPLES, NOTICES, LOGS,
+];
 
 pub const BPF_F_MMAPABLE: u32 = 1 << 10;
 pub const BPF_F_INNER_MAP: u32 = 1 << 12;

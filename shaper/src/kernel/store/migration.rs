@@ -2,8 +2,8 @@
 
 use bytemuck::{Zeroable, must_cast_ref};
 use shaper_common::abi::{
-    Block, Cpu, Detail, Entry, Fate, Head, Memory, Nanos, Packet, PacketFlags, PolicySlot, Rule,
-    RuleId, RuleState, TableShape, Tags, WAYS,
+    Block, Cpu, Detail, Direction, Entry, Fate, Flow, Head, Memory, Nanos, Packet, PacketFlags,
+    PolicySlot, Rule, RuleId, RuleStates, TableShape, Tags, WAYS,
 };
 use shaper_common::table::admit;
 use shaper_common::table::ban::MAX_BANS_IN_SET;
@@ -77,7 +77,11 @@ impl<'a> Migration<'a> {
     fn admit(self, cpu: &mut Cpu, old: Tracked) -> Option<Tracked<'a>> {
         let id = old.detail.rule.get();
         let rule: &Rule = must_cast_ref(self.rules.get(id.0 as usize)?);
-        let grouping = if old.is_subnet() { rule.grouping.subnets() } else { rule.grouping };
+        let grouping = match old.direction() {
+            Direction::In if old.is_subnet() => rule.grouping.subnets(),
+            Direction::In => rule.grouping,
+            Direction::Out => rule.grouping.outgoing(),
+        };
         let flags = if old.is_ipv6() { PacketFlags::IPV6 } else { PacketFlags::empty() };
         cpu.frame.packet = Packet { source: old.detail.address.get(), flags, ..Packet::zeroed() };
         (cpu.frame.rule, cpu.tick.table, cpu.tick.now) = (id, self.shape, self.now);
@@ -100,7 +104,11 @@ impl<'a> Memory<'a> for Migration<'a> {
         self.rules.get(index as usize)
     }
 
-    fn rule_state(self, _: RuleId) -> Option<&'a RuleState> {
+    fn rule_states(self, _: RuleId) -> Option<&'a RuleStates> {
+        None
+    }
+
+    fn flow(self, _: u32) -> Option<&'a Flow> {
         None
     }
 

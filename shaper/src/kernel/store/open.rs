@@ -9,8 +9,8 @@ use aya::maps::{Map, MapData, PerCpuArray};
 use bytemuck::Zeroable;
 use ipnet::IpNet;
 use shaper_common::abi::{
-    ActiveSlot, Block, Cpu, Features, Grouping, Head, LAYOUT_VERSION, Mode, Nanos, PolicySlot,
-    RuleState, Shared, SlotHeader, StoredMode, TableShape, WAYS,
+    ActiveSlot, Block, Cpu, Direction, Features, Grouping, Head, LAYOUT_VERSION, Mode, Nanos,
+    PolicySlot, RuleStates, Shared, SlotHeader, StoredMode, TableShape, WAYS,
 };
 
 use super::maps::{self, Maps};
@@ -21,7 +21,7 @@ use crate::kernel::sys::clock;
 use crate::policy::prefix::Prefixes;
 use crate::region::Region;
 use crate::report::{Report, Snapshot, seconds};
-use crate::table::{Table, Tracked};
+use crate::table::{Cpus, Table, Tracked};
 
 /// The policy in force and, during a trial, the one that comes back.
 pub struct State {
@@ -128,8 +128,15 @@ impl Store {
     /// New maps with a table of another size, and with this one's policy and counters. Its sources
     /// follow with [`Self::inherit_sources`] and [`Self::inherit_bans`].
     pub(crate) fn resized(self, options: Options) -> Result<(Programs, Self)> {
-        const KEPT: [&str; 6] =
-            [maps::CPUS, maps::RULES, maps::STATES, maps::LOGS, maps::NOTICES, maps::SAMPLES];
+        const KEPT: [&str; 7] = [
+            maps::CPUS,
+            maps::FLOWS,
+            maps::RULES,
+            maps::STATES,
+            maps::LOGS,
+            maps::NOTICES,
+            maps::SAMPLES,
+        ];
         let kept = |name: &str| self.maps.get(name).ok().filter(|_| KEPT.contains(&name));
         let current = &self.state.current;
         let (programs, mut store) =
@@ -221,17 +228,21 @@ impl Store {
         self.head().commits.add(1);
     }
 
-    pub(crate) fn needs_queue(&self) -> bool {
-        self.state.live().any(|stored| stored.header.features.contains(Features::QUEUE))
+    /// Those of the policies that frames may meet from now on.
+    pub(crate) fn features(&self) -> Features {
+        self.state.live().map(|stored| stored.header.features).collect()
     }
 
-    pub(crate) fn cpus(&self) -> Result<Vec<Cpu>> {
+    pub(crate) fn cpus(&self) -> Result<Cpus> {
         let array: PerCpuArray<_, PlainCpu> =
             Map::PerCpuArray(self.maps.duplicate(maps::CPUS)?).try_into()?;
-        Ok(array.get(&0, 0)?.iter().map(|cpu| cpu.0).collect())
+        let of = |direction: Direction| {
+            anyhow::Ok(array.get(&(direction as u32), 0)?.iter().map(|cpu| cpu.0).collect())
+        };
+        Ok([of(Direction::In)?, of(Direction::Out)?])
     }
 
-    pub(crate) fn rule_states(&self, runtime: &Runtime) -> Result<Vec<Region<RuleState>>> {
+    pub(crate) fn rule_states(&self, runtime: &Runtime) -> Result<Vec<Region<RuleStates>>> {
         let later = runtime.chunks.iter().map(|&id| maps::region(&MapData::from_id(id)?));
         [self.maps.region(maps::STATES)].into_iter().chain(later).collect()
     }
@@ -245,11 +256,11 @@ impl Store {
         };
         let is_within = |tracked: &Tracked| {
             let Some((name, identity)) = owners.get(&tracked.source_owner()) else { return false };
-            match rules.get(*name).filter(|rule| rule.shared) {
+            match rules.get(name).filter(|rule| rule.shared) {
                 _ if tracked.is_subnet() => overlaps(
                     &tracked.prefix(Grouping::SUBNET_LENGTHS[usize::from(tracked.is_ipv6())]),
                 ),
-                Some(shared) => shared.source.is_empty() || shared.source.iter().any(overlaps),
+                Some(shared) => shared.owners().is_empty() || shared.owners().iter().any(overlaps),
                 None => overlaps(&tracked.prefix(identity.prefix_length(tracked.is_ipv6()))),
             }
         };

@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 use bytemuck::Zeroable;
 use shaper_common::abi::{
-    BLOCK_ARRAYS, Block, Counters, DocumentRef, POLICY_SLOTS, PolicySlot, PrefixFilter,
-    RULES_IN_CHUNK, RuleId, RuleState, StoredMode, Trees,
+    BLOCK_ARRAYS, Block, Counters, Direction, DocumentRef, POLICY_SLOTS, PolicySlot, PrefixFilter,
+    RULES_IN_CHUNK, RuleId, RuleStates, StoredMode, Trees,
 };
 
 use super::change::Change;
@@ -14,12 +14,12 @@ use super::stored::{self, Part, Runtime, StoredPolicy};
 use crate::compile::rule::Draft;
 use crate::compile::{self, BlockArray};
 use crate::kernel::sys::clock;
-use crate::report::{counters_of, state_of};
+use crate::report::{counters_of, states_of};
 
 /// A policy that is written but for its new rules, which wait for the moment of the commit.
 pub struct Written {
     pub policy: StoredPolicy,
-    pub drafts: Vec<(RuleId, Draft)>,
+    pub drafts: Vec<(Direction, RuleId, Draft)>,
 }
 
 impl Store {
@@ -50,11 +50,12 @@ impl Store {
             let document = stored::write_rules(rules, runtime)?;
             header.rules =
                 self.add(number, Part::Rules, (compiled.blocks, compiled.trees), &document)?;
+            header.out_rules = compiled.out_rules;
             (slot.fields, drafts) = (*compiled.fields, compiled.drafts);
         }
         if let Some(lists) = &change.lists {
             header.lists = self.add_list(number, Part::Lists, lists, compile::lists::lasting)?;
-            header.listed = lists.prefix_count() as u64;
+            header.listed = lists.prefix_count() as u32;
         }
         if let Some(timed) = &change.timed {
             header.timed = self.add_list(number, Part::Timed, timed, compile::lists::timed)?;
@@ -75,7 +76,7 @@ impl Store {
     fn provide_states(&self, runtime: &mut Runtime, is_new: impl Fn(&str) -> bool) -> Result<()> {
         while (1 + runtime.chunks.len()) * RULES_IN_CHUNK < runtime.ids.used as usize {
             let chunk =
-                maps::create_array::<{ size_of::<RuleState>() }>(RULES_IN_CHUNK, BPF_F_MMAPABLE)?;
+                maps::create_array::<{ size_of::<RuleStates>() }>(RULES_IN_CHUNK, BPF_F_MMAPABLE)?;
             MapOfMaps::new(&self.maps, maps::RULES)?
                 .fill(1 + runtime.chunks.len() as u32, &chunk)?;
             runtime.chunks.push(chunk.info()?.id());
@@ -83,8 +84,11 @@ impl Store {
         let (states, cpus) = (self.rule_states(runtime)?, self.cpus()?);
         for (_, identity) in runtime.ids.rules.iter_mut().filter(|(name, _)| is_new(name)) {
             let counted = counters_of(identity.id(), &states, &cpus);
-            identity.baseline = (counted != Counters::default()).then(|| counted.into());
-            state_of(&states, identity.id()).inspect(|state| state.total.reset());
+            identity.baseline = (counted != <[Counters; 2]>::default()).then(|| counted.into());
+            for state in states_of(&states, identity.id()).into_iter().flatten() {
+                state.total.reset();
+                state.shares.reset();
+            }
         }
         Ok(())
     }

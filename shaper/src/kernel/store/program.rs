@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use aya::maps::{Map, MapData};
 use aya::programs::{Program, ProgramError, ProgramInfo, loaded_programs};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
-use shaper_common::abi::WAYS;
+use shaper_common::abi::{Direction, WAYS};
 
 use super::maps::{self, Maps};
 
@@ -16,8 +16,11 @@ use super::maps::{self, Maps};
 static OBJECT: &[u8] = aya::include_bytes_aligned!("limiter.bpf.o");
 
 pub const XDP: &str = "shaper_xdp";
+/// By [`Direction`].
+pub const DECIDERS: [&str; 2] = [DECIDER, "shaper_out"];
 pub const DECIDER: &str = "shaper_tc";
-pub const DIVERTER: &str = "shaper_wait";
+pub const DIVERTERS: [&str; 2] = ["shaper_wait", "shaper_wait_out"];
+pub const STAMPER: &str = "shaper_stamp";
 
 /// What is fixed when the programs are loaded.
 #[derive(Clone, Copy, Debug)]
@@ -123,10 +126,13 @@ pub fn title(program: &ProgramInfo) -> String {
     format!("{} (id {})", program.name_as_str().unwrap_or_default(), program.id())
 }
 
-/// The programs on the tcx ingress hook, which run before any filter. Linux 6.6 added it.
-pub fn on_tcx(interface: &str) -> Vec<ProgramInfo> {
+/// The programs on a tcx hook, which run before any filter. Linux 6.6 added those.
+pub fn on_tcx(interface: &str, direction: Direction) -> Vec<ProgramInfo> {
     use aya::programs::{SchedClassifier, TcAttachType};
-    SchedClassifier::query_tcx(interface, TcAttachType::Ingress)
-        .map(|(_, programs)| programs)
-        .unwrap_or_default()
+    SchedClassifier::query_tcx(
+        interface,
+        direction.pick([TcAttachType::Ingress, TcAttachType::Egress]),
+    )
+    .map(|(_, programs)| programs)
+    .unwrap_or_default()
 }

@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::MapData;
-use bytemuck::Zeroable;
+
 use ipnet::IpNet;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use shaper_common::abi::{
-    Block, DocumentRef, Documents, Head, LAYOUT_VERSION, Packet, PacketFlags, Rule as CompiledRule,
-    RuleId, Shared, SlotHeader,
+    Block, Direction, DocumentRef, Documents, Head, LAYOUT_VERSION, Rule as CompiledRule, RuleId,
+    Shared, SlotHeader,
 };
 
 use super::maps;
@@ -146,8 +146,10 @@ impl StoredPolicy {
         Some(&self.arrays[part as usize].as_ref()?.blocks)
     }
 
-    pub(crate) fn compiled_rule(&self, id: RuleId) -> Option<CompiledRule> {
-        Some(self.blocks(Part::Rules)?.read(id.0 as usize))
+    pub(crate) fn compiled_rule(&self, direction: Direction, id: RuleId) -> Option<CompiledRule> {
+        let is_compiled = direction == Direction::In || self.header.out_rules != 0;
+        let blocks = self.blocks(Part::Rules).filter(|_| is_compiled)?;
+        Some(blocks.read((self.header.first_rule(direction) + id.0) as usize))
     }
 
     /// Every document starts with a block.
@@ -186,10 +188,8 @@ impl StoredPolicy {
 
     /// What the compiled lists make of a prefix's first address.
     pub(crate) fn long_lists_give(&self, prefix: &IpNet) -> RuleId {
-        let flags = if prefix.addr().is_ipv6() { PacketFlags::IPV6 } else { PacketFlags::empty() };
-        let packet = Packet { source: to_words(prefix.network()), flags, ..Packet::zeroed() };
         let block = |_, index: u32| Some(self.blocks(Part::Lists)?.read::<Block>(index as usize));
-        RuleId(self.header.lists.find(block, &packet))
+        RuleId(self.header.lists.find(block, &to_words(prefix.network()), prefix.addr().is_ipv6()))
     }
 
     /// Adds the lasting entries that lie among the timed ones.

@@ -1,0 +1,69 @@
+//! What a queue remembers of a source and of a flow. The frames themselves wait in the kernel.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::shared::Shared;
+use super::time::Nanos;
+
+/// Flows share so many records, by a keyed hash. A light flow that shares a heavy one's waits with it.
+pub const FLOWS: u32 = 1 << 17;
+
+/// A moment in steps of 1,024 ns. It wraps in 73 minutes, so it only serves for the near future.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Soon(u32);
+
+impl Soon {
+    const SHIFT: u32 = 10;
+    /// Two minutes. What seems further ahead is left from long ago.
+    const FARTHEST: u32 = 1 << 27;
+
+    #[inline(always)]
+    pub const fn at(moment: Nanos) -> Self {
+        Self((moment.0 >> Self::SHIFT) as u32)
+    }
+
+    /// The nanoseconds until then; zero if it has passed.
+    #[inline(always)]
+    pub const fn after(self, now: Nanos) -> u64 {
+        let steps = self.0.wrapping_sub(Self::at(now).0);
+        if steps > Self::FARTHEST { 0 } else { (steps as u64) << Self::SHIFT }
+    }
+}
+
+#[derive(Zeroable)]
+#[repr(C, align(8))]
+pub struct Flow {
+    /// Until then a frame of it may be in the queue.
+    pub waits_until: Shared<Soon>,
+    /// When a light flow's rate would have carried what it has sent.
+    pub paid_until: Shared<Soon>,
+}
+
+/// CPUs may overwrite each other here. That can move a signal or a light frame, and never a limit.
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct QueueState {
+    /// When the source's latest frame was due to leave.
+    pub last_departure: Shared<Nanos>,
+    /// When a queue that stays too long will next drop or mark a frame.
+    pub next_signal: Shared<Nanos>,
+    /// When the light flows' part of the rate would have carried what went past the queue.
+    pub light_paid_until: Shared<Soon>,
+    /// The frames that were dropped or marked in this spell.
+    pub signals: Shared<u16>,
+    pub is_too_long: Shared<u16>,
+}
+
+/// How a frame under a rule with a queue goes on.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Passage {
+    pub delay_ns: u64,
+    /// Its record among the [`FLOWS`].
+    pub flow: u32,
+    /// It goes past the queue.
+    pub is_light: u16,
+    /// It is to tell its sender of congestion, by ECN.
+    pub is_marked: u16,
+}

@@ -1,0 +1,50 @@
+//! Lets light flows past a source's queue. They are still charged to its rate.
+//!
+//! A flow is light while it keeps under a sixteenth of the rate and has no frame in the queue, so
+//! going first cannot reorder it. All of a source's light flows may take a quarter of its rate, and
+//! their large frames half of that, so that many bulk flows together cannot crowd out a ping.
+
+use crate::abi::{Flow, Nanos, QueueState, Soon};
+
+const FLOWS_IN_RATE: u64 = 16;
+const LIGHT_FLOWS_IN_RATE: u64 = 4;
+/// How far a flow may run ahead of its sixteenth: 5 ms of the whole rate.
+const FLOW_BURST_NS: u64 = FLOWS_IN_RATE * 5_000_000;
+const LIGHT_BURST_NS: u64 = LIGHT_FLOWS_IN_RATE * 10_000_000;
+/// How late the queue usually is, at worst, in releasing a frame.
+const LATE_RELEASE_NS: u64 = 2_000_000;
+/// Voice, games, names and acknowledgements have fewer bytes.
+const LARGE: u64 = 512;
+
+/// Whether a frame of so many bytes may go first.
+#[inline(always)]
+pub(crate) fn is_light(flow: &Flow, source: &QueueState, bytes: u64, now: Nanos) -> bool {
+    let room_ns = if bytes < LARGE { LIGHT_BURST_NS } else { LIGHT_BURST_NS / 4 };
+    flow.waits_until.get().after(now) == 0
+        && flow.paid_until.get().after(now) <= FLOW_BURST_NS
+        && source.light_paid_until.get().after(now) <= room_ns
+}
+
+impl Flow {
+    /// Records a frame that takes the rate so long, whatever becomes of it.
+    #[inline(always)]
+    pub(crate) fn charge(&self, frame_ns: u64, now: Nanos) {
+        let owed_ns = self.paid_until.get().after(now) + FLOWS_IN_RATE * frame_ns;
+        self.paid_until.set(Soon::at(now.plus(owed_ns.min(2 * FLOW_BURST_NS))));
+    }
+
+    #[inline(always)]
+    pub(crate) fn note_departure(&self, departure: Nanos) {
+        self.waits_until.set(Soon::at(departure.plus(LATE_RELEASE_NS)));
+    }
+}
+
+impl QueueState {
+    /// Records a frame that went past the queue. A large one counts double.
+    #[inline(always)]
+    pub(crate) fn charge_light(&self, frame_ns: u64, bytes: u64, now: Nanos) {
+        let cost_ns = LIGHT_FLOWS_IN_RATE * frame_ns * if bytes < LARGE { 1 } else { 2 };
+        let owed_ns = self.light_paid_until.get().after(now) + cost_ns;
+        self.light_paid_until.set(Soon::at(now.plus(owed_ns)));
+    }
+}

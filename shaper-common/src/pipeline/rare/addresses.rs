@@ -1,0 +1,17 @@
+//! Searches the trees of prefixes. Until the frame's rule is found, its place holds the link to follow.
+
+use crate::abi::{Cpu, Memory, RuleId};
+use crate::classify::{by_source, follow};
+
+/// The first link.
+#[inline(always)]
+pub fn match_source<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
+    let Some(policy) = memory.slot(cpu.tick.slot) else { return 0 };
+    by_source(memory, &policy.header, &cpu.frame.packet, &cpu.tick)
+}
+
+#[inline(always)]
+pub fn follow_link<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
+    cpu.frame.rule = RuleId(follow(memory, cpu.tick.rules, cpu.frame.rule.0, &cpu.frame.packet));
+    0
+}

@@ -1,0 +1,110 @@
+//! Says how two policies differ.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use super::describe::{describe, value};
+use super::key::Key;
+use super::number::counted;
+use super::prefix::{Prefixes, Shown};
+use super::rule::Rule;
+use super::rules::{Policy, Rules};
+
+/// The most prefixes, rules, or kinds of change that a summary names.
+const MOST_NAMED: usize = 10;
+const NAMED_OF_A_KIND: usize = 3;
+
+/// A rule's name, and the rule before and after.
+type Change<'a> = (&'a str, Option<&'a Rule>, Option<&'a Rule>);
+
+/// What `apply` prints: nothing, if the two are the same. If `is_brief`, many rules are summed up.
+pub fn changes(old: &Policy, new: &Policy, is_brief: bool) -> String {
+    let rules = rule_changes(&old.rules, &new.rules);
+    list_changes("allow", &old.allow, &new.allow)
+        + &list_changes("deny", &old.deny, &new.deny)
+        + &if is_brief && rules.len() > MOST_NAMED { summary(&rules) } else { in_full(&rules) }
+}
+
+fn rule_changes<'a>(old: &'a Rules, new: &'a Rules) -> Vec<Change<'a>> {
+    let names = old.keys().filter(|name| !new.contains_key(*name)).chain(new.keys());
+    let all = names.map(|name| (name.as_str(), old.get(name), new.get(name)));
+    all.filter(|(_, old, new)| old != new).collect()
+}
+
+fn changed_keys<'a>(old: &'a Rule, new: &'a Rule) -> impl Iterator<Item = Key> + 'a {
+    Key::ALL.iter().copied().filter(|&key| old.get(key) != new.get(key))
+}
+
+fn in_full(changes: &[Change]) -> String {
+    let mut text = String::new();
+    for &(name, old, new) in changes {
+        let _ = match (old, new) {
+            (Some(old), Some(new)) => {
+                let was = |key| format!("{key} was {}", value(key, &old.get(key)));
+                let were: Vec<_> = changed_keys(old, new).map(was).collect();
+                writeln!(text, "# changed rule {name}: {}", were.join(", "))
+            }
+            (Some(_), None) => writeln!(text, "# removed rule {name}"),
+            (None, _) => writeln!(text, "# added rule {name}"),
+        };
+        text.extend(new.map(|rule| describe(name, rule)));
+    }
+    text
+}
+
+/// A line for each kind of change, the commonest first. Addresses differ by rule, and are left out.
+fn summary(changes: &[Change]) -> String {
+    let mut kinds: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for &(name, old, new) in changes {
+        let (verb, fields): (_, Vec<_>) = match (old, new) {
+            (Some(old), Some(new)) => {
+                let field = |key: Key| match [old, new].map(|rule| value(key, &rule.get(key))) {
+                    _ if key.matches() => format!("another {key}"),
+                    [old, new] => format!("{key} from {old} to {new}"),
+                };
+                ("changed", changed_keys(old, new).map(field).collect())
+            }
+            (None, Some(new)) => {
+                let limits = new.fields().filter(|(key, _)| !key.matches());
+                ("added", limits.map(|(key, it)| format!("{key} = {}", value(key, &it))).collect())
+            }
+            (_, None) => ("removed", Vec::new()),
+        };
+        kinds.entry((verb, fields.join(", "))).or_default().push(name);
+    }
+    let mut kinds = Vec::from_iter(kinds);
+    kinds.sort_by_key(|((verb, _), names)| (*verb != "removed", Reverse(names.len())));
+
+    let mut text = String::new();
+    for ((verb, fields), names) in kinds.iter().take(MOST_NAMED) {
+        let some = names[..names.len().min(NAMED_OF_A_KIND)].join(", ");
+        let more = if names.len() > NAMED_OF_A_KIND { ", …" } else { "" };
+        let (rules, colon) =
+            (counted(names.len(), "rule", "rules"), if fields.is_empty() { "" } else { ": " });
+        let _ = writeln!(text, "# {verb} {rules} ({some}{more}){colon}{fields}");
+    }
+    if let rest @ 1.. = kinds.iter().skip(MOST_NAMED).map(|(_, names)| names.len()).sum() {
+        let _ =
+            writeln!(text, "# added or changed {} in other ways", counted(rest, "rule", "rules"));
+    }
+    text + "# written to a file or a pipe, this lists every rule\n"
+}
+
+fn list_changes(list: &str, old: &Prefixes, new: &Prefixes) -> String {
+    let mut text = String::new();
+    for (verb, these, others) in [("removed from", old, new), ("added to", new, old)] {
+        let only_here: Vec<_> = these.iter().filter(|prefix| !others.has(prefix)).collect();
+        let what = match only_here.len() {
+            0 => continue,
+            1..=MOST_NAMED => only_here
+                .iter()
+                .map(|&&prefix| Shown(prefix).to_string())
+                .collect::<Vec<_>>()
+                .join(", "),
+            count => counted(count, "prefix", "prefixes"),
+        };
+        let _ = writeln!(text, "# {verb} {list}: {what}");
+    }
+    text
+}

@@ -1,0 +1,201 @@
+//! Which rule takes a frame, against a search through all of them.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use fastrand::Rng;
+use ipnet::IpNet;
+use shaper::internals::{Engine, Record};
+use shaper_common::abi::Direction;
+use shaper_common::packet::Framing;
+
+use crate::policy;
+use crate::support::assert_says;
+use crate::support::frames::{SYN, TCP, UDP, tcp, udp};
+
+/// A rule as the contract describes it.
+struct Plain {
+    name: String,
+    /// Sources and destinations.
+    prefixes: [Vec<IpNet>; 2],
+    protocol: Option<u8>,
+    ports: [Vec<u16>; 2],
+    syn: bool,
+}
+
+/// A frame, as it would come in.
+#[derive(Debug)]
+struct Probe {
+    addresses: [IpAddr; 2],
+    ports: [u16; 2],
+    is_tcp: bool,
+    is_syn: bool,
+}
+
+fn random_prefix(random: &mut Rng, is_ipv6: bool) -> IpNet {
+    let (address, shortest): (IpAddr, u8) = match is_ipv6 {
+        false => ([10, 0, 0, random.u8(..)].into(), 22),
+        true => ([0x2001, 0xdb8, 0, 0, 0, 0, 0, random.u16(..256)].into(), 118),
+    };
+    let length = if random.u8(..30) == 0 { 0 } else { shortest + random.u8(..=10) };
+    IpNet::new(address, length).unwrap().trunc()
+}
+
+fn random_prefixes(random: &mut Rng, most: usize) -> Vec<IpNet> {
+    let one = |random: &mut Rng| {
+        let is_ipv6 = random.bool();
+        random_prefix(random, is_ipv6)
+    };
+    (0..random.usize(..most)).map(|_| one(random)).collect()
+}
+
+fn random_port(random: &mut Rng) -> u16 {
+    random.choice([0, 1, 2, 53, 4096, 65_535]).unwrap()
+}
+
+fn quoted(prefixes: &[IpNet]) -> String {
+    format!("{:?}", prefixes.iter().map(ToString::to_string).collect::<Vec<_>>())
+}
+
+impl Plain {
+    fn random(random: &mut Rng, number: usize, is_aimed: bool) -> Self {
+        let ports = [(); 2].map(|()| {
+            let count = random.usize(..6).saturating_sub(2);
+            Vec::from_iter((0..count).map(|_| random_port(random)).collect::<BTreeSet<_>>())
+        });
+        let protocol = random.choice([None, Some(TCP), Some(UDP)]).unwrap();
+        let syn = protocol != Some(UDP) && random.u8(..4) == 0;
+        let sources = random_prefixes(random, 4);
+        let mut destinations = Vec::new();
+        if is_aimed && random.bool() {
+            destinations = random_prefixes(random, 3);
+            let is_ipv6 = sources.first().is_some_and(|prefix| prefix.addr().is_ipv6());
+            destinations.push(random_prefix(random, is_ipv6));
+        }
+        Self { name: format!("r{number}"), prefixes: [sources, destinations], protocol, ports, syn }
+    }
+
+    fn text(&self) -> String {
+        let fields = [
+            ("source", quoted(&self.prefixes[0])),
+            ("destination", quoted(&self.prefixes[1])),
+            ("port", format!("{:?}", self.ports[0])),
+            ("source-port", format!("{:?}", self.ports[1])),
+            ("protocol", format!("{:?}", Vec::from_iter(self.protocol))),
+        ];
+        let written = fields.iter().filter(|(_, value)| value != "[]");
+        let lines: String = written.map(|(key, value)| format!("{key} = {value}\n")).collect();
+        format!("[rules.{}]\nsyn = {}\n{lines}", self.name, self.syn)
+    }
+
+    /// The least takes the frame.
+    fn rank(&self, probe: &Probe, direction: Direction) -> Option<(impl Ord, &str)> {
+        let length = |side: usize| {
+            let covering =
+                self.prefixes[side].iter().filter(|it| it.contains(&probe.addresses[side]));
+            covering.map(IpNet::prefix_len).max().or(self.prefixes[side].is_empty().then_some(0))
+        };
+        let has_port = |side: usize| {
+            self.ports[side].is_empty() || self.ports[side].contains(&probe.ports[side])
+        };
+        let matches = self.protocol.is_none_or(|protocol| (protocol == TCP) == probe.is_tcp)
+            && (!self.syn || (probe.is_tcp && probe.is_syn && direction == Direction::In))
+            && has_port(0)
+            && has_port(1);
+        let unnamed = [
+            self.ports[0].is_empty(),
+            self.ports[1].is_empty(),
+            !self.syn,
+            self.protocol.is_none(),
+        ];
+        let order =
+            (Reverse([length(0)?, length(1)?]), unnamed, self.ports.each_ref().map(Vec::len));
+        matches.then_some((order, &self.name))
+    }
+}
+
+impl Probe {
+    fn random(random: &mut Rng) -> Self {
+        let is_ipv6 = random.bool();
+        let addresses = [(); 2].map(|()| {
+            let end = random.choice([IpNet::network, IpNet::broadcast]).unwrap();
+            end(&random_prefix(random, is_ipv6))
+        });
+        let ports = [(); 2].map(|()| random_port(random));
+        Self { addresses, ports, is_tcp: random.bool(), is_syn: random.bool() }
+    }
+
+    fn frame(&self, direction: Direction) -> Vec<u8> {
+        let [near, far] = direction.pick([[0, 1], [1, 0]]);
+        let (to, from) = (self.ports[near], self.ports[far]);
+        let inner = match self.is_tcp {
+            true => tcp(from, to, if self.is_syn { SYN } else { 0 }),
+            false => udp(from, to),
+        };
+        inner.from(self.addresses[near]).to(self.addresses[far]).ethernet()
+    }
+}
+
+#[test]
+fn the_choice_of_rule_matches_a_search_through_all() {
+    let mut random = Rng::with_seed(3);
+    for round in 0..200 {
+        let [allow, deny] = [2, 3].map(|most| random_prefixes(&mut random, most));
+        // Rules for a whole family go in the tables of bits; past 64, those give way to the trees.
+        let count = [40, 40, 20, 64, 90][round % 5];
+        let mut rules: Vec<_> =
+            (0..count).map(|number| Plain::random(&mut random, number, count == 20)).collect();
+        for (number, rule) in rules.iter_mut().enumerate().filter(|_| count > 40) {
+            rule.prefixes[0] = vec![["0.0.0.0/0", "::/0"][number % 2].parse().unwrap()];
+        }
+        let text = format!(
+            "allow = {}\ndeny = {}\n[rules.default]\nout-rate = '1Mpps'\n{}",
+            quoted(&allow),
+            quoted(&deny),
+            rules.iter().map(Plain::text).collect::<String>()
+        );
+        let mut engine = Engine::with_capacity(&policy(&text).unwrap(), 1024).unwrap();
+
+        for direction in Direction::BOTH.into_iter().cycle().take(500) {
+            let probe = Probe::random(&mut random);
+
+            let holds = |list: &[IpNet]| list.iter().any(|it| it.contains(&probe.addresses[0]));
+            let best = match rules.iter().filter_map(|rule| rule.rank(&probe, direction)).min() {
+                _ if holds(&allow) => "allow",
+                _ if holds(&deny) && direction == Direction::In => "deny",
+                best => best.map_or("default", |(_, name)| name),
+            };
+            let data = &probe.frame(direction);
+            let record = Record { time: None, framing: Framing::Ethernet, length: 60, data };
+            let judged = engine.judge_going(direction, &record);
+            assert_eq!(judged.rule(), best, "{probe:?} {direction:?} under:\n{text}");
+        }
+    }
+}
+
+#[test]
+fn the_deepest_nesting_of_destinations_works_and_one_more_is_refused() {
+    // Between the rules with a destination lie others, each of which adds a step to the search.
+    let nested = |levels: u8| {
+        let level = |n: u8| {
+            format!(
+                "[rules.to{n}]\nsource = '10.0.0.0/{}'\ndestination = '192.0.2.{n}'\n\
+                 [rules.port{n}]\nsource = '10.0.0.0/{}'\nport = {n}\n",
+                10 + 2 * n,
+                11 + 2 * n
+            )
+        };
+        let widest = "[rules.widest]\nsource = '10.0.0.0/8'\nport = 99\n".to_owned();
+        Engine::new(&policy(&(0..levels).map(level).fold(widest, |a, b| a + &b)).unwrap())
+    };
+    let mut engine = nested(7).unwrap();
+    for (port, to, rule) in
+        [(99, 50, "widest"), (98, 0, "to0"), (0, 0, "port0"), (98, 50, "default")]
+    {
+        let data = &udp(1, port).from("10.0.0.0").to(format!("192.0.2.{to}")).ethernet();
+        let record = Record { time: None, framing: Framing::Ethernet, length: 60, data };
+        assert_eq!(engine.judge(&record).rule(), rule);
+    }
+    assert_says(&nested(8).err().unwrap().to_string(), &["10.0.0.0/24", "one too many"]);
+}
