@@ -38,6 +38,7 @@ impl Shares {
     pub fn reset(&self) {
         self.contested.0.set(0);
         self.refusal.0.set(0);
+        self.share.set(0);
     }
 
     /// Whether the total is to be divided now.
@@ -56,11 +57,13 @@ impl Shares {
         const FULL: u64 = 1 << 10;
         let (then, depth) = (self.stepped.get(), total.depth | 1);
         let elapsed = total.floor.wrapping_sub(then);
+        let is_first = self.share.get() == 0;
         // Another CPU's clock may be ahead of this one's.
         let is_early = elapsed.wrapping_add(depth) < depth + depth / STEPS_IN_DEPTH;
-        if is_early || !self.stepped.replace(then, total.floor) {
+        if (is_early && !is_first) || !self.stepped.replace(then, total.floor) {
             return;
         }
+        let elapsed = if is_first { u64::MAX } else { elapsed };
         if elapsed > 2 * depth {
             self.load.set(total.floor);
             self.share.set(Self::WHOLE);

@@ -49,7 +49,7 @@ fn the_egress_filter_comes_and_goes_with_the_keys_and_leaves_the_qdisc_alone() {
     for mode in MODES {
         let lab = lab!();
         lab.open_the_way_out();
-        ok("tc qdisc add dev lab0 root handle 7: htb");
+        ok("tc qdisc add dev lab0 root handle 7: pfifo");
         let before = lab.traces();
         ok(&format!("shaper attach lab0 --mode {mode} --rate 1/day"));
         let attached = lab.traces();
@@ -57,7 +57,7 @@ fn the_egress_filter_comes_and_goes_with_the_keys_and_leaves_the_qdisc_alone() {
 
         ok("shaper set lab0 --out-rate 1/day");
         assert_eq!(lab.sends(9, 1, OFFENDER), 5);
-        assert_says(&lab.traces(), &["qdisc htb 7:", "shaper-out"]);
+        assert_says(&lab.traces(), &["qdisc pfifo 7:", "shaper-out"]);
         ok("shaper set lab0 --out-rate none");
         assert_eq!((lab.sends(9, 1, OFFENDER), lab.traces()), (9, attached));
         ok("shaper set lab0 --out-rate 1/day --out-burst 2");
