@@ -22,6 +22,13 @@ groups:
         annotations:
           summary: "Rule {{ $labels.rule }} on {{ $labels.instance }} is at its total rate"
           description: New sources are being turned away, by a flood or by growth.
+      - alert: ShaperOutTotalRateReached
+        expr: rate(shaper_out_rule_dropped_packets_total{reason="total_rate"}[5m]) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Rule {{ $labels.rule }} on {{ $labels.instance }} has sent at its out-total-rate for half an hour"
+          description: Its busy sources get less than their own out-rate.
       - alert: ShaperTableUnderPressure
         expr: rate(shaper_table_untracked_packets_total[2m]) > 0
         for: 5m

@@ -29,11 +29,14 @@ fn every_policy_and_command_in_the_docs_works() {
         folder.write("drop.txt", "203.0.113.0/24\n");
         folder.write("traffic.pcap", pcap((0..100).map(|n| (n * 10_000_000, plain(OFFENDER)))));
         folder.write("policy.toml", read(&packaging("policy.toml")));
-        for (language, text) in blocks(&page) {
+        for (_, table) in blocks(&page).filter(|(language, _)| *language == "csv") {
+    folder.write("plans.csv", table);
+}
+for (language, text) in blocks(&page) {
             if language == "toml" {
                 let policy = folder.write("policy.toml", text);
                 let replayed = run(&format!(
-                    "shaper replay {} --config {policy}",
+                    "shaper replay {} --config {policy} --local 192.0.2.1",
                     folder.path("traffic.pcap")
                 ));
                 assert!(
