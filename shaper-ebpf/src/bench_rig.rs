@@ -4,11 +4,12 @@
 #![no_main]
 #![expect(unsafe_code, reason = "the programs touch packet memory, maps and helpers")]
 
+use aya_ebpf::bindings::TC_ACT_SHOT;
 use aya_ebpf::bindings::xdp_action::{XDP_ABORTED, XDP_DROP, XDP_PASS};
 use aya_ebpf::helpers::bpf_ktime_get_ns;
-use aya_ebpf::macros::{map, xdp};
+use aya_ebpf::macros::{classifier, map, xdp};
 use aya_ebpf::maps::{Array, LruHashMap, PerCpuArray, ProgramArray};
-use aya_ebpf::programs::XdpContext;
+use aya_ebpf::programs::{TcContext, XdpContext};
 
 /// The first address, how many there are, and the distance between them.
 #[map]
@@ -17,6 +18,8 @@ static SOURCES: Array<[u32; 3]> = Array::with_max_entries(1, 0);
 static RUNS: PerCpuArray<u64> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 static TARGET: ProgramArray = ProgramArray::with_max_entries(1, 0);
+#[map]
+static TC_TARGET: ProgramArray = ProgramArray::with_max_entries(1, 0);
 
 #[map]
 static BUCKETS: LruHashMap<u32, Bucket> = LruHashMap::with_max_entries(1 << 20, 0);
@@ -32,28 +35,54 @@ fn source(context: &XdpContext) -> Option<*mut u32> {
         .then(|| (context.data() + OFFSET) as *mut u32)
 }
 
-/// Gives the frame a random one of the sources, and hands it to the program being timed.
+/// A random one of the sources, in network order.
+#[inline(always)]
+fn draw() -> Option<u32> {
+    let (&[first, count, stride], runs) = (SOURCES.get(0)?, RUNS.get_ptr_mut(0)?);
+    // SAFETY: the counter is this CPU's own.
+    let runs = unsafe { &mut *runs };
+    *runs += 1;
+    let lot = shaper_common::table::mix(shaper_common::table::mix(*runs)) >> 32;
+    let number = ((lot * u64::from(count)) >> 32) as u32;
+    Some(first.wrapping_add(number.wrapping_mul(stride)).to_be())
+}
+
+/// Gives the frame a source, and hands it to the program being timed.
 #[xdp(frags)]
 pub fn drive(context: XdpContext) -> u32 {
-    let (Some(&[first, count, stride]), Some(runs), Some(source)) =
-        (SOURCES.get(0), RUNS.get_ptr_mut(0), source(&context))
-    else {
-        return XDP_ABORTED;
-    };
-    // SAFETY: the counter is this CPU's own, and `source` lies within the frame.
+    let Some(address) = draw() else { return XDP_ABORTED };
+    let Some(source) = source(&context) else { return XDP_ABORTED };
+    // SAFETY: `source` lies within the frame.
     unsafe {
-        *runs += 1;
-        let lot = shaper_common::table::mix(shaper_common::table::mix(*runs)) >> 32;
-        let number = ((lot * u64::from(count)) >> 32) as u32;
-        source.write_unaligned(first.wrapping_add(number.wrapping_mul(stride)).to_be());
+        source.write_unaligned(address);
         TARGET.tail_call(&context, 0);
     }
     XDP_ABORTED
 }
 
+/// The same for an outgoing IPv4 frame, whose far party is its destination.
+#[classifier]
+pub fn drive_out(context: TcContext) -> i32 {
+    const OFFSET: usize = 30;
+    let Some(address) = draw() else { return 0 };
+    if context.data() + OFFSET + 4 <= context.data_end() {
+        // SAFETY: the address lies within the frame.
+        unsafe {
+            ((context.data() + OFFSET) as *mut u32).write_unaligned(address);
+            TC_TARGET.tail_call(&context, 0);
+        }
+    }
+    0
+}
+
 #[xdp(frags)]
 pub fn bare_drop(_: XdpContext) -> u32 {
     XDP_DROP
+}
+
+#[classifier]
+pub fn bare_drop_out(_: TcContext) -> i32 {
+    TC_ACT_SHOT as _
 }
 
 #[repr(C)]

@@ -70,7 +70,12 @@ impl<T: Resident> Region<T> {
 
     /// Copies out the start of an item, or a run of items.
     pub fn read<U: Pod>(&self, index: usize) -> U {
-        bytemuck::pod_read_unaligned(&self.read_bytes(index, size_of::<U>()))
+        let mut value = U::zeroed();
+        let parts = bytemuck::bytes_of_mut(&mut value).chunks_mut(8);
+        for (part, word) in parts.zip(&self.words_from(index)[..size_of::<U>().div_ceil(8)]) {
+            part.copy_from_slice(&word.get().to_ne_bytes()[..part.len()]);
+        }
+        value
     }
 
     /// Copies bytes in, word by word, from the start of an item on. The last word is filled with zeroes.

@@ -9,11 +9,13 @@ impl Ratio {
     pub fn new(numerator: u128, denominator: u128) -> Self {
         let mut rest = numerator % denominator;
         let mut value = numerator / denominator;
-        for _ in 0..u64::BITS {
-            rest *= 2;
-            let has_bit = rest >= denominator;
-            value = value * 2 + u128::from(has_bit);
-            rest -= if has_bit { denominator } else { 0 };
+        // Long division, by as many bits at a time as there is room for.
+        let mut missing = u64::BITS;
+        while missing > 0 {
+            let bits = denominator.leading_zeros().clamp(1, missing);
+            value = (value << bits) + (rest << bits) / denominator;
+            rest = (rest << bits) % denominator;
+            missing -= bits;
         }
         value += u128::from(rest != 0);
         Self { whole: (value >> 64) as u64, fraction: value as u64 }

@@ -60,11 +60,16 @@ pub fn run() {
         row("`deny` of one more", measure("shaper deny lab0 192.0.2.{}", || ()));
     }
     clear();
-    for count in [5000, 50_000] {
-        let rules: String = (0..count).map(|n| format!("[rules.s{n}]\nsource = ['{}', '2001:db8:{n:x}::/48']\nshared = true\nrate = '50mbit'\n", Ipv4Addr::from_bits(0x6440_0000 + n))).collect();
-        let policy = folder.write("policy", rules);
+    for (count, side) in [(5000, "source"), (50_000, "source"), (50_000, "destination")] {
+        let subscriber = |n: u32| {
+            let address = Ipv4Addr::from_bits(0x6440_0000 + n);
+            format!("s{n},\"{address}, 2001:db8:{n:x}::/48\",true,20mbit,100mbit\n")
+        };
+        let rows: String = (0..count).map(subscriber).collect();
+        folder.write("plans.csv", format!("rule,{side},shared,rate,out-rate\n{rows}"));
+        let policy = folder.write("policy", "rule-files = 'plans.csv'");
         row(
-            &format!("`apply`, {count} subscriber rules"),
+            &format!("`apply`, {count} subscribers by `{side}`"),
             measure(&format!("shaper apply lab0 {policy}"), || {
                 drop(feed("shaper apply lab0 -", "[rules.default]").ok())
             }),

@@ -3,7 +3,9 @@
 use std::net::Ipv4Addr;
 use std::time::Instant;
 
-use shaper::internals::Attachment;
+use aya::programs::{ProgramFd, loaded_programs};
+use shaper::internals::{Attachment, DECIDERS};
+use shaper_common::abi::Direction;
 
 use crate::rig::{FRAMES_A_RUN, Rig};
 use crate::support::frames::udp;
@@ -60,6 +62,7 @@ fn policies(folder: &Folder) -> Vec<(&'static str, String)> {
         ("sliding window", rule("default", "algorithm = 'sliding-window'")),
         ("total rate", rule("default", "burst = 100\ntotal-rate = '5kpps'")),
         ("64 rules", many + &plain),
+        ("token bucket, egress", "[rules.default]\nout-rate = '1000pps'\nout-burst = 100".into()),
         (
             "a million prefixes",
             format!("deny-files = '{}'\n{plain}", folder.write("list", addresses(1_000_000))),
@@ -84,9 +87,24 @@ fn check_verdicts(
     assert!(total.is_some() || sources < RANDOM || passed > frames / 100 * 99);
 }
 
+/// The program of lab0 that decides in this direction. Both have the same maps.
+fn decider(direction: Direction) -> ProgramFd {
+    let id = Attachment::open("lab0").unwrap().program_id;
+    let incoming = loaded_programs().flatten().find(|program| program.id() == id).unwrap();
+    if direction == Direction::In {
+        return incoming.fd().unwrap();
+    }
+    let maps = incoming.map_ids().unwrap().unwrap();
+    let mut all = loaded_programs().flatten().filter(|it| it.name_as_str() == Some(DECIDERS[1]));
+    all.find(|it| it.map_ids().unwrap().unwrap().iter().any(|map| maps.contains(map)))
+        .unwrap()
+        .fd()
+        .unwrap()
+}
+
 pub fn run() {
     let (_lab, folder, mut rig) = (Lab::new(), Folder::new(), Rig::load());
-    let (floor, textbook) = (rig.fd("bare_drop"), rig.fd("textbook"));
+    let textbook = rig.fd("textbook");
     let columns: Vec<_> = ["Policy"].into_iter().chain(WORKLOADS.map(|(name, ..)| name)).collect();
     heading("Nanoseconds a frame above a bare drop, by the number of sources", &columns);
     let mut charted = Vec::new();
@@ -95,26 +113,23 @@ pub fn run() {
             .from(if name.contains("IPv6") { "2001:db8::1" } else { "11.0.0.0" })
             .ethernet();
         let is_compared = charted.is_empty();
+        let way = if name.contains("egress") { Direction::Out } else { Direction::In };
+        let floor = rig.fd(way.pick(["bare_drop", "bare_drop_out"]));
         let costs = WORKLOADS.map(|(_, sources, cpus)| {
             feed("shaper attach lab0 --config -", &policy).ok();
-            let id = Attachment::open("lab0").unwrap().program_id;
-            let shaper = aya::programs::loaded_programs()
-                .flatten()
-                .find(|program| program.id() == id)
-                .unwrap()
-                .fd()
-                .unwrap();
+            let shaper = decider(way);
             let (start, before) = (Instant::now(), rig.textbook_verdicts());
             let round = |_| {
-                let mut time = |target| rig.time(target, &frame, sources, cpus);
+                let mut time = |target| rig.time((way, target), &frame, sources, cpus);
                 let bare = time(&floor);
                 [time(&shaper) - bare, if is_compared { time(&textbook) - bare } else { 0.0 }]
             };
             let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
             let (frames, seconds) =
                 (ROUNDS * u64::from(FRAMES_A_RUN) * cpus as u64, start.elapsed().as_secs_f64());
+            let stats = crate::support::run("shaper stats lab0 --json").json();
             check_verdicts(
-                packets(&crate::support::run("shaper stats lab0 --json").json()),
+                packets(way.pick([&stats, &stats["out"]])),
                 frames,
                 sources,
                 seconds,

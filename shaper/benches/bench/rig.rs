@@ -2,8 +2,9 @@
 
 use aya::Ebpf;
 use aya::maps::{Array, PerCpuArray, ProgramArray};
-use aya::programs::{ProgramFd, TestRun, TestRunOptions, Xdp};
+use aya::programs::{Program, ProgramFd, SchedClassifier, TestRun, TestRunOptions, Xdp};
 use shaper::internals::pin_to_cpu;
+use shaper_common::abi::Direction;
 
 pub const FRAMES_A_RUN: u32 = 1 << 20;
 
@@ -16,6 +17,12 @@ impl Rig {
         ["drive", "bare_drop", "textbook"]
             .into_iter()
             .for_each(|name| rig.program(name).load().unwrap());
+        for name in ["drive_out", "bare_drop_out"] {
+            <&mut SchedClassifier>::try_from(rig.0.program_mut(name).unwrap())
+                .unwrap()
+                .load()
+                .unwrap();
+        }
         let runs = rig.0.map_mut("RUNS").unwrap();
         // Each CPU draws its own sequence of sources.
         let seeds: Vec<u64> =
@@ -28,8 +35,8 @@ impl Rig {
         self.0.program_mut(name).unwrap().try_into().unwrap()
     }
 
-    pub fn fd(&mut self, name: &str) -> ProgramFd {
-        self.program(name).fd().unwrap().try_clone().unwrap()
+    pub fn fd(&self, name: &str) -> ProgramFd {
+        self.0.program(name).unwrap().fd().unwrap().try_clone().unwrap()
     }
 
     /// What the textbook limiter has passed and dropped.
@@ -42,26 +49,33 @@ impl Rig {
     }
 
     /// The nanoseconds that a frame takes, over one run on each CPU.
-    pub fn time(&mut self, target: &ProgramFd, frame: &[u8], sources: u32, cpus: usize) -> f64 {
+    pub fn time(
+        &mut self,
+        (way, target): (Direction, &ProgramFd),
+        frame: &[u8],
+        sources: u32,
+        cpus: usize,
+    ) -> f64 {
         // Each source has a subnet of its own, where there are enough, and none is on a list.
         let stride = if sources <= 100_000 { 4099 } else { 1 };
         Array::<_, [u32; 3]>::try_from(self.0.map_mut("SOURCES").unwrap())
             .unwrap()
             .set(0, [0x0b00_0000, sources, stride], 0)
             .unwrap();
-        ProgramArray::try_from(self.0.map_mut("TARGET").unwrap())
+        ProgramArray::try_from(self.0.map_mut(way.pick(["TARGET", "TC_TARGET"])).unwrap())
             .unwrap()
             .set(0, target, 0)
             .unwrap();
-        let driver = &*self.program("drive");
+        let driver = self.0.program(way.pick(["drive", "drive_out"])).unwrap();
         let run = |cpu| {
             pin_to_cpu(cpu).unwrap();
             let start = std::time::Instant::now();
-            let result = driver.test_run(TestRunOptions {
-                data_in: Some(frame),
-                repeat: FRAMES_A_RUN,
-                ..Default::default()
-            });
+            let options =
+                TestRunOptions { data_in: Some(frame), repeat: FRAMES_A_RUN, ..Default::default() };
+            let result = match driver {
+                Program::Xdp(driver) => driver.test_run(options),
+                driver => <&SchedClassifier>::try_from(driver).unwrap().test_run(options),
+            };
             assert_ne!(result.unwrap().return_value, 0, "the program aborted");
             start.elapsed().as_secs_f64() * 1e9 / f64::from(FRAMES_A_RUN)
         };

@@ -29,12 +29,10 @@ impl Set {
         })?;
         self.rule.check_spelling()?;
         let mut attachment = Attachment::lock(&self.interface.name)?;
-        let mut rules = attachment.current().rules.clone();
-        rules.edit(&name, &self.rule.edits)?;
-        let description = describe(&name, &rules[&name]);
-        let warnings = commit(&mut attachment, &self.trial, &rules, |rules| {
-            rules.edit(&name, &self.rule.edits)
-        })?;
+        let description =
+            describe(&name, &attachment.current().rules.edited(&name, &self.rule.edits)?);
+        let warnings =
+            commit(&mut attachment, &self.trial, |rules| rules.edit(&name, &self.rule.edits))?;
         Ok(Answer { text: description, warnings })
     }
 }
@@ -55,12 +53,12 @@ impl Unset {
     pub fn run(self) -> Result<Answer> {
         let name = rule_name(&self.rule)?;
         let mut attachment = Attachment::lock(&self.interface.name)?;
-        let mut rules = attachment.current().rules.clone();
-        if rules.remove(&name).is_none() {
+        let rules = &attachment.current().rules;
+        if !rules.contains_key(&name) {
             let names: Vec<_> = rules.keys().map(String::as_str).collect();
             bail!("{} has no rule {name}: {}", attachment.link, suggestion(&name, &names));
         }
-        let warnings = commit(&mut attachment, &self.trial, &rules, |rules| {
+        let warnings = commit(&mut attachment, &self.trial, |rules| {
             rules.remove(&name);
             Ok(())
         })?;
@@ -72,24 +70,27 @@ impl Unset {
     }
 }
 
-/// Makes an edit that has been tried out as `preview`, and gives the warnings that it brings.
+/// Makes an edit that has been tried out, and gives the warnings that it brings.
 fn commit(
     attachment: &mut Attachment,
     trial: &Trial,
-    preview: &Rules,
+
     edit: impl Fn(&mut Rules) -> Result<()>,
 ) -> Result<Vec<String>> {
     let before = Setup::of(attachment);
-    let (known, mut warnings) =
-        (compile::check(&attachment.current().rules)?, compile::check(preview)?);
-    // A trial may have run out since the preview, so the edit is made anew on what is in force.
+    let old = attachment.current().rules.clone();
+    // A trial may have run out meanwhile, so the edit is made anew on what is in force.
     trial.commit(attachment, |stored| {
         let mut rules = stored.rules.clone();
         console::quietly(|| edit(&mut rules))?;
         Ok(Change { rules: (rules != stored.rules).then_some(rules), ..Change::default() })
     })?;
     attachment.unlock();
-    warnings.retain(|warning| !known.contains(warning));
+    let mut warnings = attachment.current().warnings.clone();
+    if !warnings.is_empty() {
+        let known = compile::check(&old).unwrap_or_default();
+        warnings.retain(|warning| !known.contains(warning));
+    }
     warnings.extend(doctor::new_gaps(attachment, Some(before)));
     Ok(warnings)
 }

@@ -13,28 +13,44 @@ use super::ranges::Ranges;
 const MAX_SUMMARY_BITS: u32 = 24;
 
 #[derive(Default)]
-pub struct BlockArray(pub Vec<Block>);
+pub struct BlockArray {
+    /// How many blocks are left free ahead of these, for rules.
+    pub reserved: usize,
+    pub blocks: Vec<Block>,
+}
 
 /// A range's first address, and its value or the node that divides it further.
 type Level = Vec<(u128, u32)>;
 
 impl BlockArray {
-    pub fn zeroed(length: usize) -> Self {
-        Self(vec![Block::zeroed(); length])
+    pub fn behind(reserved: usize) -> Self {
+        Self { reserved, blocks: Vec::new() }
+    }
+
+    /// The number of the next block.
+    pub fn end(&self) -> usize {
+        self.reserved + self.blocks.len()
+    }
+
+    /// All blocks, with zeroes for the reserved ones.
+    pub fn into_vec(mut self) -> Vec<Block> {
+        self.blocks.splice(..0, std::iter::repeat_n(Block::zeroed(), self.reserved));
+        self.blocks
     }
 
     /// Adds a block, and returns its number.
     pub fn push<T: Pod>(&mut self, block: T) -> u32 {
-        self.0.push(must_cast(block));
-        self.0.len() as u32 - 1
+        self.blocks.push(must_cast(block));
+        self.end() as u32 - 1
     }
 
     /// Adds items in as many blocks as they need, and returns the number of the first.
     pub fn push_all<T: Pod>(&mut self, items: &[T]) -> u32 {
-        let first = self.0.len();
-        self.0.resize(first + size_of_val(items).div_ceil(size_of::<Block>()), Block::zeroed());
-        bytemuck::cast_slice_mut(&mut self.0[first..])[..items.len()].copy_from_slice(items);
-        first as u32
+        let first = self.blocks.len();
+        self.blocks
+            .resize(first + size_of_val(items).div_ceil(size_of::<Block>()), Block::zeroed());
+        bytemuck::cast_slice_mut(&mut self.blocks[first..])[..items.len()].copy_from_slice(items);
+        (self.reserved + first) as u32
     }
 
     /// Adds the trees for both families. The caller says which array this is.
@@ -66,7 +82,8 @@ impl BlockArray {
 
     /// The filter of trees that lie in this array.
     pub fn filter(&self, trees: &Trees) -> &PrefixFilter {
-        let bytes: &[u8] = bytemuck::cast_slice(&self.0[trees.filter as usize..]);
+        let bytes: &[u8] =
+            bytemuck::cast_slice(&self.blocks[trees.filter as usize - self.reserved..]);
         bytemuck::from_bytes(&bytes[..size_of::<PrefixFilter>()])
     }
 

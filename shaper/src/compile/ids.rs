@@ -1,7 +1,8 @@
 //! Gives each rule an id for its counters, for as long as it has its name, and owners for its
 //! sources, for as long as it also groups them alike.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use shaper_common::abi::{Counters, Owner, RuleId};
@@ -40,7 +41,7 @@ impl Identity {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RuleIds {
-    pub rules: BTreeMap<String, Identity>,
+    pub rules: Arc<BTreeMap<String, Identity>>,
     /// All ids that ever counted a frame are below this.
     pub used: u32,
     last_owner: u32,
@@ -53,13 +54,15 @@ impl RuleIds {
     /// The ids for `rules`, which follow this one's. `suspended` is what a trial would bring back,
     /// whose rules keep their identities too. New rules get no baseline.
     pub fn succeed(&self, rules: &Rules, suspended: Option<&Self>) -> Self {
+        let suspended = suspended.filter(|ids| !Arc::ptr_eq(&ids.rules, &self.rules));
         let earlier = || [self].into_iter().chain(suspended);
-        let taken: HashSet<_> =
-            earlier().flat_map(|ids| ids.rules.values()).map(|identity| identity.id).collect();
-        let mut free = (RuleId::FIRST_NAMED.0..).filter(|id| !taken.contains(id));
+        let taken: Vec<_> = earlier().map(Self::in_use).collect();
+        let is_taken = |id: u32| taken.iter().any(|ids| ids.get(id as usize) == Some(&true));
+        let mut free = (RuleId::FIRST_NAMED.0..).filter(|&id| !is_taken(id));
         let (mut used, mut last_owner) = (self.used, self.last_owner);
         let mut identify = |name: &str, fixed: Option<RuleId>, rule: &Rule| {
-            let known = || earlier().filter_map(|ids| ids.rules.get(name));
+            let found = [Some(self), suspended].map(|ids| ids?.rules.get(name));
+            let known = || found.into_iter().flatten();
             let mut owner = |family: usize| {
                 let length = (!rule.shared).then_some(rule.prefix_lengths()[family] as u8);
                 let alike = known().filter(|old| old.is_per_destination == rule.is_per_destination);
@@ -86,7 +89,14 @@ impl RuleIds {
             .iter()
             .map(|(name, rule)| identify(name, (name == DEFAULT).then_some(RuleId::DEFAULT), rule));
         let has_outgoing = earlier().any(|ids| ids.has_outgoing) || rules.limit_outgoing();
-        Self { rules: named.chain(built_in).collect(), used, last_owner, has_outgoing }
+        Self { rules: Arc::new(named.chain(built_in).collect()), used, last_owner, has_outgoing }
+    }
+
+    /// By id, whether a rule has it.
+    pub fn in_use(&self) -> Vec<bool> {
+        let mut in_use = vec![false; self.used as usize];
+        self.rules.values().for_each(|identity| in_use[identity.id as usize] = true);
+        in_use
     }
 
     /// The rule of each owner of sources that is in use.

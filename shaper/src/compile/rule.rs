@@ -85,12 +85,9 @@ impl Draft {
         Self(rule)
     }
 
-    /// The rule that carries on from `previous` at `epoch`, so that what was spent stays spent.
-    pub fn take_over(&self, previous: Option<&Rule>, epoch: Nanos) -> Rule {
-        let mut rule = self.0;
-        let Some(old) = previous else { return rule };
-        let same_window = (rule.window.length_ns, rule.window.subwindows)
-            == (old.window.length_ns, old.window.subwindows);
+    /// The rule, if it is the same whenever it takes effect: it is new, or keeps its limits.
+    pub fn timeless(&self, previous: Option<&Rule>) -> Option<Rule> {
+        let Some(old) = previous else { return Some(self.0) };
         let terms = |rule: &Rule| {
             (
                 rule.limits
@@ -98,15 +95,27 @@ impl Draft {
                 rule.queues.map(|queue| queue.length),
             )
         };
-        if same_window && terms(&rule) == terms(old) {
-            return Rule {
-                limits: old.limits,
-                epoch: old.epoch,
-                revision: old.revision,
-                window: old.window,
-                ..rule
-            };
-        }
+        let Rule { limits, epoch, revision, window, .. } = *old;
+        (self.has_window_of(old) && terms(&self.0) == terms(old)).then_some(Rule {
+            limits,
+            epoch,
+            revision,
+            window,
+            ..self.0
+        })
+    }
+
+    fn has_window_of(&self, old: &Rule) -> bool {
+        let [new, old] = [&self.0, old].map(|it| (it.window.length_ns, it.window.subwindows));
+        new == old
+    }
+
+    /// The rule that carries on from `previous` at `epoch`, so that what was spent stays spent.
+    pub fn take_over(&self, previous: Option<&Rule>, epoch: Nanos) -> Rule {
+        let (mut rule, old) = match (self.timeless(previous), previous) {
+            (None, Some(old)) => (self.0, old),
+            (timeless, _) => return timeless.unwrap_or(self.0),
+        };
         (rule.epoch, rule.revision) = (epoch, old.revision.wrapping_add(1));
         for (limit, before) in
             rule.limits.as_flattened_mut().iter_mut().zip(old.limits.as_flattened())
@@ -114,7 +123,7 @@ impl Draft {
             let is_window = limit.is_window != 0;
             if before.is_active != 0
                 && before.is_window == limit.is_window
-                && (same_window || !is_window)
+                && (self.has_window_of(old) || !is_window)
             {
                 limit.age = before.age.saturating_add(1);
                 limit.refill = Refill {

@@ -11,7 +11,7 @@ use super::rule::{Clocks, Draft};
 use super::{classes, fields};
 use crate::policy::Rules;
 
-/// Compiled rules that have yet to be given their moment of taking effect.
+/// What finds a frame's rule. The rules themselves come from [`drafts`].
 pub struct Compiled {
     /// It starts with room for every rule, by direction and id.
     pub blocks: BlockArray,
@@ -19,31 +19,41 @@ pub struct Compiled {
     pub out_rules: u32,
     pub trees: Trees,
     pub fields: Box<FieldTables>,
-    pub drafts: Vec<(Direction, RuleId, Draft)>,
+
     pub warnings: Vec<String>,
 }
 
 /// Compiles rules that `ids` knows.
-pub fn compile(rules: &Rules, ids: &RuleIds, clocks: Clocks) -> Result<Compiled> {
-    let built_in = built_in(rules);
-    let all = built_in.iter().map(|(name, _, rule)| (*name, rule));
-    let directions = &Direction::BOTH[..1 + usize::from(ids.has_outgoing)];
-    let mut drafts = Vec::new();
-    for (name, rule) in all.chain(rules.iter().map(|(name, rule)| (&**name, &**rule))) {
-        let identity = &ids.rules[name];
-        let draft =
-            |&way: &Direction| (way, identity.id(), Draft::new(rule, identity, way, clocks));
-        drafts.extend(directions.iter().map(draft));
-    }
-
-    let count = drafts.iter().map(|(_, id, _)| id.0 + 1).max().unwrap_or(0);
-    let mut blocks = BlockArray::zeroed(count as usize * directions.len());
+pub fn compile(rules: &Rules, ids: &RuleIds) -> Result<Compiled> {
+    let count = ids.rules.values().map(|identity| identity.id().0 + 1).max().unwrap_or(0);
+    let mut blocks = BlockArray::behind(count as usize * directions(ids).len());
     let ranked = ranked(rules, |name| ids.rules[name].id());
     let fields = fields::compile(&ranked);
     let (trees, warnings) = classes::compile(&ranked, fields.is_some(), &mut blocks)?;
     let fields = fields.unwrap_or_else(bytemuck::zeroed_box);
     let out_rules = if ids.has_outgoing { count } else { 0 };
-    Ok(Compiled { blocks, out_rules, trees, fields, drafts, warnings })
+    Ok(Compiled { blocks, out_rules, trees, fields, warnings })
+}
+
+fn directions(ids: &RuleIds) -> &'static [Direction] {
+    &Direction::BOTH[..1 + usize::from(ids.has_outgoing)]
+}
+
+/// Hands each rule's limits to `take`, the built-in ones included, for each direction in use.
+pub fn drafts(
+    rules: &Rules,
+    ids: &RuleIds,
+    clocks: Clocks,
+    mut take: impl FnMut(Direction, RuleId, Draft),
+) {
+    let built_in = built_in(rules);
+    let all = built_in.iter().map(|(name, _, rule)| (*name, rule));
+    for (name, rule) in all.chain(rules.iter().map(|(name, rule)| (&**name, &**rule))) {
+        let identity = &ids.rules[name];
+        for &way in directions(ids) {
+            take(way, identity.id(), Draft::new(rule, identity, way, clocks));
+        }
+    }
 }
 
 /// The features that these rules need, whatever the lists.
@@ -70,5 +80,5 @@ pub fn features_of(header: &SlotHeader, rules: &Rules) -> Features {
 /// Checks what only compiling finds, and returns the warnings.
 pub fn check(rules: &Rules) -> Result<Vec<String>> {
     let ranked = ranked(rules, |_| RuleId::DEFAULT);
-    Ok(classes::compile(&ranked, true, &mut BlockArray::zeroed(1))?.1)
+    Ok(classes::compile(&ranked, true, &mut BlockArray::behind(1))?.1)
 }

@@ -13,15 +13,18 @@ pub fn split(text: &str) -> Option<(u128, &str)> {
     if (whole.is_empty() && fraction.is_empty()) || fraction.contains('.') {
         return None;
     }
-    let whole = format!("0{whole}").parse().map_or(HUGE, |whole: u128| whole.min(HUGE));
-    let billionths: u128 = format!("{fraction:0<9}")[..9].parse().ok()?;
+    let push = |sum: u128, digit: u8| (sum * 10 + u128::from(digit - b'0')).min(HUGE);
+    let whole = whole.bytes().fold(0, push);
+    let billionths = fraction.bytes().chain([b'0'; 9]).take(9).fold(0, push);
     Some((whole * ONE + billionths, unit.trim_start()))
 }
 
 /// The shortest exact spelling of so many billionths.
 pub fn decimal(billionths: u128) -> String {
-    let text = format!("{}.{:09}", billionths / ONE, billionths % ONE);
-    text.trim_end_matches('0').trim_end_matches('.').to_owned()
+    match (billionths / ONE, billionths % ONE) {
+        (whole, 0) => whole.to_string(),
+        (whole, fraction) => format!("{whole}.{fraction:09}").trim_end_matches('0').to_owned(),
+    }
 }
 
 /// So many billionths in the largest of the units, smallest first, that needs at most three decimals.

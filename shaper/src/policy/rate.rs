@@ -90,14 +90,15 @@ impl FromStr for Rate {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let shown = quoted(text);
+        let shown = fmt::from_fn(|f| f.write_str(&quoted(text)));
         let unknown = || {
             invalid!(
                 "invalid rate {shown}: write a number and a unit, such as 10kpps, 10/min, 10mbit or 10MB/s"
             )
         };
         let (amount, suffix) = number::split(text).ok_or_else(unknown)?;
-        let (n, lower) = (number::decimal(amount), suffix.to_ascii_lowercase());
+        let n = fmt::from_fn(|f| f.write_str(&number::decimal(amount)));
+        let lower = suffix.to_ascii_lowercase();
         require!(
             !suffix.is_empty(),
             "the rate {shown} has no unit: write {n}pps for packets, {n}kbit for bits or {n}kB/s for bytes"

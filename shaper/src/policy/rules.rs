@@ -36,6 +36,14 @@ impl Default for Rules {
     }
 }
 
+impl FromIterator<(String, Arc<Rule>)> for Rules {
+    fn from_iter<I: IntoIterator<Item = (String, Arc<Rule>)>>(rules: I) -> Self {
+        let mut rules = BTreeMap::from_iter(rules);
+        rules.entry(DEFAULT.to_owned()).or_default();
+        Self(rules.into())
+    }
+}
+
 impl std::ops::Deref for Rules {
     type Target = BTreeMap<String, Arc<Rule>>;
 
@@ -63,11 +71,16 @@ impl Rules {
         }
     }
 
-    /// Creates a rule, or changes the given fields of one.
-    pub fn edit(&mut self, name: &str, edits: &Edits) -> Result<()> {
+    /// A rule as it would be with the given fields changed. It need not exist.
+    pub fn edited(&self, name: &str, edits: &Edits) -> Result<Rule> {
         let mut rule = self.get(name).cloned().unwrap_or_default();
         rule.edit(name, edits)?;
-        self.insert(name.to_owned(), rule)
+        Ok(rule)
+    }
+
+    /// Creates a rule, or changes the given fields of one.
+    pub fn edit(&mut self, name: &str, edits: &Edits) -> Result<()> {
+        self.insert(name.to_owned(), self.edited(name, edits)?)
     }
 
     pub fn prefix_count(&self) -> usize {

@@ -14,9 +14,9 @@ use shaper_common::table::mix;
 
 use super::capture::Record;
 use super::input::Going;
+use crate::compile;
 use crate::compile::ids::RuleIds;
 use crate::compile::rule::Clocks;
-use crate::compile::{self, BlockArray};
 use crate::policy::lists::{ByAction, Lists};
 use crate::policy::prefix::from_words;
 use crate::policy::{Policy, Rules};
@@ -30,7 +30,7 @@ const LISTS_ARRAY: u32 = 1;
 struct Storage {
     head: Head,
     slot: Box<PolicySlot>,
-    arrays: [BlockArray; 2],
+    arrays: [Vec<Block>; 2],
     table: Table,
     flows: Region<Flow>,
     states: Vec<Region<RuleStates>>,
@@ -49,7 +49,7 @@ impl<'m> Memory<'m> for &'m Storage {
     }
 
     fn block(self, array: u32, index: u32) -> Option<&'m Block> {
-        self.arrays[array as usize].0.get(index as usize)
+        self.arrays[array as usize].get(index as usize)
     }
 
     fn rule_states(self, rule: RuleId) -> Option<&'m RuleStates> {
@@ -145,7 +145,7 @@ impl Engine {
 
     pub fn with_capacity(policy: &Policy, capacity: u32) -> Result<Self> {
         let ids = RuleIds::default().succeed(&policy.rules, None);
-        let mut compiled = compile::compile(&policy.rules, &ids, Clocks::default())?;
+        let compiled = compile::compile(&policy.rules, &ids)?;
         let lists = Lists {
             policy: ByAction { allow: policy.allow.clone(), deny: policy.deny.clone() },
             ..Lists::default()
@@ -165,10 +165,11 @@ impl Engine {
         slot.fields = *compiled.fields;
         slot.filter.add(compiled.blocks.filter(&compiled.trees));
         slot.filter.add(lists.filter(&list_trees));
-        for (direction, id, draft) in &compiled.drafts {
-            compiled.blocks.0[(slot.header.first_rule(*direction) + id.0) as usize] =
+        let mut rules = compiled.blocks.into_vec();
+        compile::drafts(&policy.rules, &ids, Clocks::default(), |direction, id, draft| {
+            rules[(slot.header.first_rule(direction) + id.0) as usize] =
                 must_cast(draft.take_over(None, Nanos(0)));
-        }
+        });
 
         let mut by_id: Vec<_> = ids.rules.iter().collect();
         by_id.sort_by_key(|(_, identity)| identity.id());
@@ -184,7 +185,7 @@ impl Engine {
         let storage = Storage {
             head: bytemuck::Zeroable::zeroed(),
             slot,
-            arrays: [compiled.blocks, lists],
+            arrays: [rules, lists.into_vec()],
             now: Nanos(0),
             tick: 1,
             table: Table::private(capacity)?,
@@ -237,7 +238,7 @@ impl Engine {
     #[cold]
     fn start_at(&mut self, origin: Duration) -> Duration {
         let count = self.storage.slot.header.out_rules as usize + self.names.len();
-        let blocks = &mut self.storage.arrays[RULES_ARRAY as usize].0[..count];
+        let blocks = &mut self.storage.arrays[RULES_ARRAY as usize][..count];
         for Rule { window, .. } in blocks.iter_mut().map(must_cast_mut) {
             window.phase_ns =
                 origin.as_nanos().checked_rem(window.length_ns.into()).unwrap_or(0) as u64;

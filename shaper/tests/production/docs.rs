@@ -30,9 +30,9 @@ fn every_policy_and_command_in_the_docs_works() {
         folder.write("traffic.pcap", pcap((0..100).map(|n| (n * 10_000_000, plain(OFFENDER)))));
         folder.write("policy.toml", read(&packaging("policy.toml")));
         for (_, table) in blocks(&page).filter(|(language, _)| *language == "csv") {
-    folder.write("plans.csv", table);
-}
-for (language, text) in blocks(&page) {
+            folder.write("plans.csv", table);
+        }
+        for (language, text) in blocks(&page) {
             if language == "toml" {
                 let policy = folder.write("policy.toml", text);
                 let replayed = run(&format!(

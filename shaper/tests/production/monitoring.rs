@@ -10,8 +10,10 @@ use crate::{packaging, read, tool};
 fn prometheus_scrapes_serve_and_every_query_has_data() {
     skip_unless!(tool("promtool").is_some(), "needs Prometheus");
     let (lab, folder, promtool) = (lab!(), Folder::new(), tool("promtool").unwrap());
-    let policy =
-        folder.write("policy.toml", "[rules.default]\nrate = '100pps'\ntotal-rate = '50pps'");
+    let policy = folder.write(
+        "policy.toml",
+        "[rules.default]\nrate = '100pps'\ntotal-rate = '50pps'\nout-total-rate = '50pps'",
+    );
     let _server = Background::quiet(&format!("shaper serve lab0 --config {policy}"));
     eventually("shaper answers", || get(9469, "/healthz").is_some());
     feed(&format!("{promtool} check metrics"), get(9469, "/metrics").unwrap().1).ok();

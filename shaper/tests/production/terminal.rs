@@ -83,6 +83,42 @@ fn top_shows_filters_denies_resizes_and_restores_the_terminal() {
 }
 
 #[test]
+fn top_turns_to_what_goes_out() {
+    skip_unless!(tool("tmux").is_some(), "needs tmux");
+    let lab = lab!();
+    lab.open_the_way_out();
+    ok("shaper attach lab0 --out-rate 1/day");
+    let terminal = Terminal::open("shaper top lab0");
+    terminal.after("", &["COMING IN"]);
+    terminal.after("o", &["GOING OUT"]);
+    eventually("the far party has a row", || {
+        lab.sends(9, 1, OFFENDER);
+        terminal.after("", &[]).contains("198.51.100.66")
+    });
+}
+
+#[test]
+fn two_hundred_subscribers_fit_a_screen_and_a_pipe_gets_them_all() {
+    skip_unless!(tool("tmux").is_some(), "needs tmux");
+    let (lab, folder) = (lab!(), Folder::new());
+    let plans = |rate: &str| {
+        let rows: String = (0..200).map(|n| format!("c-{n},100.64.0.{n},{rate}\n")).collect();
+        folder.write("plans.csv", format!("rule,source,rate\n{rows}"))
+    };
+    let policy = folder.write("policy.toml", "rule-files = 'plans.csv'");
+    plans("20mbit");
+    ok(&format!("shaper attach lab0 --config {policy}"));
+    lab.passes([plain("100.64.0.77")]);
+    plans("50mbit");
+    assert!(ok(&format!("shaper apply lab0 {policy} --check")).contains("[rules.c-199]"));
+    assert!(ok("shaper stats lab0").contains("c-199"));
+
+    let change = "changed 200 rules (c-0, c-1, c-10, …): rate from \"20mbit\" to \"50mbit\"";
+    Terminal::open(&format!("shaper apply lab0 {policy}; shaper stats lab0"))
+        .after("", &[change, "c-77", "(203 idle)", "finished"]);
+}
+
+#[test]
 fn a_trial_is_undone_after_its_terminal_is_killed() {
     against_the_clock(|| {
         skip_unless!(tool("tmux").is_some(), "needs tmux");

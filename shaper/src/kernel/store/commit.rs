@@ -12,9 +12,9 @@ use anyhow::{Result, bail, ensure};
 use shaper_common::abi::{ActiveSlot, Documents, Features, Nanos, POLICY_SLOTS};
 
 use super::change::Change;
+use super::handover::{Earlier, Written};
 use super::maps::{self, MapOfMaps};
 use super::open::{State, Store, Trial};
-use super::prepare::Written;
 use super::stored::{Part, Runtime, StoredPolicy};
 use crate::kernel::sys::clock;
 
@@ -81,18 +81,20 @@ impl Store {
         let lifted_bans = std::mem::take(&mut change.lifted_bans);
         let mut runtime = Runtime { lifted_bans: Vec::new(), ..current.runtime.clone() };
         runtime.queue_drops += change.queue_drops;
-        let main = self.write_slot(slot, current, change, &mut runtime, base)?;
+        let earlier = Earlier::new(None, state.live());
+        let main = self.write_slot(slot, current, change, &mut runtime, base, &earlier)?;
+        let earlier = Earlier::new(Some(&main), state.live());
         let fallback = match deadline {
             Deadline::None => None,
             Deadline::Keep(_) => {
-                Some(self.write_slot(other_slot, base, undo, &mut runtime, base)?)
+                Some(self.write_slot(other_slot, base, undo, &mut runtime, base, &earlier)?)
             }
             Deadline::After(_) => {
                 // Compiled anew, so that the old rates carry on from the trial's at the deadline.
                 undo.rules = Some(base.rules.clone());
                 runtime.lifted_bans =
                     [pending.map_or(&[][..], |_| &base.runtime.lifted_bans), &lifted_bans].concat();
-                Some(self.write_slot(other_slot, base, undo, &mut runtime, base)?)
+                Some(self.write_slot(other_slot, base, undo, &mut runtime, base, &earlier)?)
             }
         };
         let both = [&main].into_iter().chain(&fallback);
@@ -109,18 +111,19 @@ impl Store {
         );
 
         // New rates take over a little after the commit. If we turn out to be late, we aim later.
-        let mut lead_ns = 2_000_000 + 2000 * main.drafts.len() as u64;
+        let waiting = main.waiting() + fallback.as_ref().map_or(0, Written::waiting);
+        let mut lead_ns = 2_000_000 + 1000 * waiting as u64;
+        let [before, after] = [None, Some(main)].map(|main| Earlier::new(main, state.live()));
         let (epoch, deadline) = loop {
             let epoch = clock::now().plus(lead_ns);
-            write_rules(main, epoch, &state.live().collect::<Vec<_>>());
+            main.finish(epoch, &before);
             let deadline = match prepared.deadline {
                 Deadline::None => Nanos::NEVER,
                 Deadline::Keep(deadline) => deadline,
                 Deadline::After(length) => epoch.plus(length.as_nanos() as u64),
             };
             if let Some(fallback) = fallback {
-                let earlier: Vec<_> = [&main.policy].into_iter().chain(state.live()).collect();
-                write_rules(fallback, deadline, &earlier);
+                fallback.finish(deadline, &after);
             }
             if clock::now() < epoch {
                 break (epoch, deadline);
@@ -189,26 +192,5 @@ impl Store {
             self.head().documents[slot].set(Documents::default());
         }
         Ok(())
-    }
-}
-
-/// Writes the new rules, each to carry on at `epoch` from the first of `earlier` that has it.
-fn write_rules(Written { policy, drafts }: &Written, epoch: Nanos, earlier: &[&StoredPolicy]) {
-    let Some(blocks) = policy.blocks(Part::Rules) else { return };
-    // No id changes hands between policies that are live together.
-    let has_rule = |stored: &&StoredPolicy| {
-        let mut has_rule = vec![false; policy.runtime.ids.used as usize];
-        for identity in stored.runtime.ids.rules.values() {
-            has_rule.get_mut(identity.id().0 as usize).into_iter().for_each(|has| *has = true);
-        }
-        has_rule
-    };
-    let earlier: Vec<_> = earlier.iter().zip(earlier.iter().map(has_rule)).collect();
-    for (direction, id, draft) in drafts {
-        let mut holders = earlier.iter().filter(|(_, has_rule)| has_rule[id.0 as usize]);
-        let previous = holders.find_map(|(stored, _)| stored.compiled_rule(*direction, *id));
-        let place = policy.header.first_rule(*direction) + id.0;
-        blocks
-            .write(place as usize, bytemuck::bytes_of(&draft.take_over(previous.as_ref(), epoch)));
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod change;
 mod commit;
+mod handover;
 pub mod maps;
 mod migration;
 pub mod open;

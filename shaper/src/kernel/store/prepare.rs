@@ -1,26 +1,25 @@
 //! Writes a policy to a slot and to block arrays that no frame reads yet.
 
+use std::sync::Arc;
+use std::thread;
+
 use anyhow::{Result, bail};
 use bytemuck::Zeroable;
 use shaper_common::abi::{
-    BLOCK_ARRAYS, Block, Counters, Direction, DocumentRef, POLICY_SLOTS, PolicySlot, PrefixFilter,
-    RULES_IN_CHUNK, RuleId, RuleStates, StoredMode, Trees,
+    BLOCK_ARRAYS, Block, Counters, DocumentRef, POLICY_SLOTS, PolicySlot, PrefixFilter,
+    RULES_IN_CHUNK, RuleStates, StoredMode, Trees,
 };
 
 use super::change::Change;
+use super::handover::{Earlier, Written};
 use super::maps::{self, BPF_F_INNER_MAP, BPF_F_MMAPABLE, MapOfMaps};
 use super::open::Store;
 use super::stored::{self, Part, Runtime, StoredPolicy};
-use crate::compile::rule::Draft;
-use crate::compile::{self, BlockArray};
-use crate::kernel::sys::clock;
-use crate::report::{counters_of, states_of};
+use crate::compile::ids::RuleIds;
+use crate::compile::{self, BlockArray, Compiled};
+use crate::policy::Rules;
 
-/// A policy that is written but for its new rules, which wait for the moment of the commit.
-pub struct Written {
-    pub policy: StoredPolicy,
-    pub drafts: Vec<(Direction, RuleId, Draft)>,
-}
+use crate::report::{counters_of, states_of};
 
 impl Store {
     /// Writes `base` with `change` to a free slot. Rules keep the identities that they have in
@@ -32,26 +31,25 @@ impl Store {
         change: Change,
         runtime: &mut Runtime,
         suspended: &StoredPolicy,
+        earlier: &Earlier,
     ) -> Result<Written> {
         change.check(base)?;
         let mut slot: Box<PolicySlot> = Box::new(self.slots.read(base.slot));
-        let (header, mut drafts) = (&mut slot.header, Vec::new());
+        let (header, mut warnings) = (&mut slot.header, Vec::new());
         self.head().documents[number].set(base.documents);
         if let Some(mode) = change.mode {
             header.mode = StoredMode::new(mode);
         }
         if let Some(rules) = &change.rules {
-            let earlier = std::mem::take(&mut runtime.ids);
-            runtime.ids = earlier.succeed(rules, Some(&suspended.runtime.ids));
-            let compiled = compile::compile(rules, &runtime.ids, clock::clocks())?;
-            self.provide_states(runtime, |name| {
-                !earlier.rules.contains_key(name) && !suspended.runtime.ids.rules.contains_key(name)
-            })?;
-            let document = stored::write_rules(rules, runtime)?;
+            let old = std::mem::take(&mut runtime.ids);
+            runtime.ids = old.succeed(rules, Some(&suspended.runtime.ids));
+            let known = [&old, &suspended.runtime.ids].map(RuleIds::in_use);
+            self.provide_states(runtime, |id| known.iter().all(|ids| ids.get(id) != Some(&true)))?;
+            let (compiled, document) = compile_and_write(rules, runtime)?;
             header.rules =
                 self.add(number, Part::Rules, (compiled.blocks, compiled.trees), &document)?;
             header.out_rules = compiled.out_rules;
-            (slot.fields, drafts) = (*compiled.fields, compiled.drafts);
+            (slot.fields, warnings) = (*compiled.fields, compiled.warnings);
         }
         if let Some(lists) = &change.lists {
             header.lists = self.add_list(number, Part::Lists, lists, compile::lists::lasting)?;
@@ -60,20 +58,25 @@ impl Store {
         if let Some(timed) = &change.timed {
             header.timed = self.add_list(number, Part::Timed, timed, compile::lists::timed)?;
         }
+        let has_new_rules = change.rules.is_some();
         let (rules, runtime) = match change.rules {
             Some(rules) => (rules, runtime.clone()),
             None => (base.rules.clone(), base.runtime.clone()),
         };
         header.features = compile::features_of(header, &rules);
-        let policy =
-            StoredPolicy { rules, runtime, ..StoredPolicy::unread(self.head(), number, *header)? };
+        let policy = StoredPolicy {
+            rules,
+            runtime,
+            warnings,
+            ..StoredPolicy::unread(self.head(), number, *header)?
+        };
         slot.filter = filter_of(&policy);
         self.slots.write(number, bytemuck::bytes_of(&*slot));
-        Ok(Written { policy, drafts })
+        Ok(if has_new_rules { Written::start(policy, earlier) } else { Written::whole(policy) })
     }
 
     /// Makes room for the rules' shared state, and starts the new ones from zero.
-    fn provide_states(&self, runtime: &mut Runtime, is_new: impl Fn(&str) -> bool) -> Result<()> {
+    fn provide_states(&self, runtime: &mut Runtime, is_new: impl Fn(usize) -> bool) -> Result<()> {
         while (1 + runtime.chunks.len()) * RULES_IN_CHUNK < runtime.ids.used as usize {
             let chunk =
                 maps::create_array::<{ size_of::<RuleStates>() }>(RULES_IN_CHUNK, BPF_F_MMAPABLE)?;
@@ -82,7 +85,8 @@ impl Store {
             runtime.chunks.push(chunk.info()?.id());
         }
         let (states, cpus) = (self.rule_states(runtime)?, self.cpus()?);
-        for (_, identity) in runtime.ids.rules.iter_mut().filter(|(name, _)| is_new(name)) {
+        let identities = Arc::make_mut(&mut runtime.ids.rules).values_mut();
+        for identity in identities.filter(|identity| is_new(identity.id().0 as usize)) {
             let counted = counters_of(identity.id(), &states, &cpus);
             identity.baseline = (counted != <[Counters; 2]>::default()).then(|| counted.into());
             for state in states_of(&states, identity.id()).into_iter().flatten() {
@@ -112,21 +116,21 @@ impl Store {
         &self,
         slot: usize,
         part: Part,
-        (BlockArray(blocks), trees): (BlockArray, Trees),
+        (blocks, trees): (BlockArray, Trees),
         document: &[u8],
     ) -> Result<Trees> {
-        let length = blocks.len() + document.len().div_ceil(size_of::<Block>());
+        let length = blocks.end() + document.len().div_ceil(size_of::<Block>());
         let map =
             maps::create_array::<{ size_of::<Block>() }>(length, BPF_F_MMAPABLE | BPF_F_INNER_MAP)?;
         let region = maps::region::<shaper_common::abi::Shared<Block>>(&map)?;
-        region.write(0, bytemuck::cast_slice(&blocks));
-        region.write(blocks.len(), document);
+        region.write(blocks.reserved, bytemuck::cast_slice(&blocks.blocks));
+        region.write(blocks.end(), document);
 
         let taken = self.arrays_of(0..POLICY_SLOTS);
         let Some(array) = (0..BLOCK_ARRAYS as u32).find(|array| !taken.contains(array)) else {
             bail!("there is no room for another block array")
         };
-        let (offset, length) = (size_of_val(&*blocks) as u64, document.len() as u64);
+        let (offset, length) = ((blocks.end() * size_of::<Block>()) as u64, document.len() as u64);
         // Referred to before it is put in, so that a sweep finds it whenever we are killed.
         self.refer(slot, part, DocumentRef { map_id: map.info()?.id(), array, offset, length });
         MapOfMaps::new(&self.maps, maps::BLOCKS)?.fill(array, &map)?;
@@ -146,6 +150,16 @@ impl Store {
             .map(|document| document.array)
             .collect()
     }
+}
+
+/// With thousands of rules the two take about as long, so they run side by side.
+fn compile_and_write(rules: &Rules, runtime: &Runtime) -> Result<(Compiled, Vec<u8>)> {
+    thread::scope(|scope| {
+        let write = || stored::write_rules(rules, runtime);
+        let writer = thread::Builder::new().spawn_scoped(scope, write)?;
+        let compiled = compile::compile(rules, &runtime.ids)?;
+        Ok((compiled, writer.join().expect("writing JSON does not panic")?))
+    })
 }
 
 fn filter_of(policy: &StoredPolicy) -> PrefixFilter {

@@ -3,13 +3,14 @@
 //! Every release must read these as every earlier one wrote them. `tests/fixtures` keeps a sample.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::MapData;
 
 use ipnet::IpNet;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use shaper_common::abi::{
     Block, Direction, DocumentRef, Documents, Head, LAYOUT_VERSION, Rule as CompiledRule, RuleId,
     Shared, SlotHeader,
@@ -41,11 +42,45 @@ pub enum Part {
 pub const LASTING: u64 = u64::MAX;
 
 #[derive(Serialize, Deserialize)]
-struct RulesDocument<R> {
+struct RulesDocument<T, R> {
     format: u32,
-    /// Each rule's fields, as they would be typed after their flags.
-    rules: BTreeMap<String, BTreeMap<String, Vec<String>>>,
+    /// By name, each rule's fields, as they would be typed after their flags.
+    rules: T,
     runtime: R,
+}
+
+/// Something to be written as JSON.
+struct Out<'a, T>(&'a T);
+
+impl Serialize for Out<'_, Rules> {
+    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+        json.collect_map(self.0.iter().map(|(name, rule)| (name, Out(&**rule))))
+    }
+}
+
+impl Serialize for Out<'_, Rule> {
+    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+        json.collect_map(self.0.fields().map(|(key, texts)| (key.name(), texts)))
+    }
+}
+
+/// A rule that was read. Its error waits until the document's format has been checked.
+#[derive(Deserialize)]
+#[serde(from = "Fields<'de>")]
+struct StoredRule(Result<Arc<Rule>>);
+
+/// No key or value has a character that JSON escapes.
+type Fields<'a> = BTreeMap<&'a str, Vec<&'a str>>;
+
+impl From<Fields<'_>> for StoredRule {
+    fn from(fields: Fields) -> Self {
+        let mut rule = Rule::default();
+        let read = fields.iter().try_for_each(|(key, texts)| {
+            let unknown = || format!("it uses {key}, from a later release: run that release");
+            rule.set(Key::named(key).with_context(unknown)?, texts)
+        });
+        Self(read.map(|()| rule.into()))
+    }
 }
 
 /// What goes with the rules, and means something only under the map layout that wrote it.
@@ -68,34 +103,20 @@ pub struct LiftedBan {
 }
 
 pub(crate) fn write_rules(rules: &Rules, runtime: &Runtime) -> Result<Vec<u8>> {
-    let fields =
-        |rule: &Rule| rule.fields().map(|(key, texts)| (key.name().to_owned(), texts)).collect();
-    let rules = rules.iter().map(|(name, rule)| (name.clone(), fields(rule))).collect();
-    Ok(serde_json::to_vec(&RulesDocument { format: FORMAT, rules, runtime })?)
+    Ok(serde_json::to_vec(&RulesDocument { format: FORMAT, rules: Out(rules), runtime })?)
 }
 
 /// Rules are not checked again: what an earlier release took, every later one must.
 pub fn read_rules<R: DeserializeOwned>(document: &[u8]) -> Result<(Rules, R)> {
-    let document: RulesDocument<R> = serde_json::from_slice(document)?;
+    let document: RulesDocument<BTreeMap<String, StoredRule>, R> =
+        serde_json::from_slice(document)?;
     ensure!(
         document.format <= FORMAT,
         "it is in format {}, from a later release: run that release",
         document.format
     );
-    let mut rules = Rules::default();
-    for (name, fields) in document.rules {
-        let mut rule = Rule::default();
-        for (key, texts) in fields {
-            rule.set(
-                Key::named(&key).with_context(|| {
-                    format!("it uses {key}, from a later release: run that release")
-                })?,
-                &texts,
-            )?;
-        }
-        rules.insert(name, rule)?;
-    }
-    Ok((rules, document.runtime))
+    let rules = document.rules.into_iter().map(|(name, rule)| Ok((name, rule.0?)));
+    Ok((rules.collect::<Result<_>>()?, document.runtime))
 }
 
 /// A block array, kept alive by our handle even if a commit replaces it.
@@ -108,6 +129,8 @@ pub struct OpenArray {
 pub struct StoredPolicy {
     pub rules: Rules,
     pub runtime: Runtime,
+    /// What compiling the rules warned of, if this process did that.
+    pub warnings: Vec<String>,
     pub(crate) slot: usize,
     /// As it was when it was read; zeroes under another layout than ours.
     pub(crate) header: SlotHeader,
@@ -138,8 +161,8 @@ impl StoredPolicy {
             map.map(|map| anyhow::Ok(OpenArray { blocks: maps::region(&map)?, map })).transpose()
         };
         let arrays = [open(&documents[0])?, open(&documents[1])?, open(&documents[2])?];
-        let (rules, runtime) = Default::default();
-        Ok(Self { rules, runtime, slot, header, documents, arrays })
+        let (rules, runtime, warnings) = Default::default();
+        Ok(Self { rules, runtime, warnings, slot, header, documents, arrays })
     }
 
     pub(crate) fn blocks(&self, part: Part) -> Option<&Region<Shared<Block>>> {
