@@ -78,6 +78,12 @@ impl<T: Resident> Region<T> {
         value
     }
 
+    /// Takes the first `count` items of another.
+    pub fn copy_from(&self, other: &Self, count: usize) {
+        let words = &other.words_from(0)[..count * size_of::<T>() / 8];
+        self.words_from(0).iter().zip(words).for_each(|(ours, theirs)| ours.set(theirs.get()));
+    }
+
     /// Copies bytes in, word by word, from the start of an item on. The last word is filled with zeroes.
     pub fn write(&self, index: usize, bytes: &[u8]) {
         let (whole, rest) = bytes.as_chunks();

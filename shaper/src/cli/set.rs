@@ -33,6 +33,8 @@ impl Set {
             describe(&name, &attachment.current().rules.edited(&name, &self.rule.edits)?);
         let warnings =
             commit(&mut attachment, &self.trial, |rules| rules.edit(&name, &self.rule.edits))?;
+        // Freeing thousands of rules one by one would only delay the exit.
+        std::mem::forget(attachment);
         Ok(Answer { text: description, warnings })
     }
 }

@@ -15,4 +15,4 @@ mod warnings;
 
 pub use blocks::BlockArray;
 pub use candidate::rules_for;
-pub use rules::{Compiled, check, compile, drafts, features_for, features_of};
+pub use rules::{check, compile, drafts, features_for, features_of, retuned};

@@ -8,8 +8,8 @@ use super::built_in::built_in;
 use super::candidate::ranked;
 use super::ids::RuleIds;
 use super::rule::{Clocks, Draft};
-use super::{classes, fields};
-use crate::policy::Rules;
+use super::{classes, fields, warnings};
+use crate::policy::{Key, Rules};
 
 /// What finds a frame's rule. The rules themselves come from [`drafts`].
 pub struct Compiled {
@@ -35,20 +35,38 @@ pub fn compile(rules: &Rules, ids: &RuleIds) -> Result<Compiled> {
     Ok(Compiled { blocks, out_rules, trees, fields, warnings })
 }
 
+/// The rules that differ, if they differ only in limits, so that [`compile`] would give the same.
+pub fn retuned(old: &Rules, new: &Rules) -> Option<Vec<String>> {
+    let mut names = Vec::new();
+    for ((name, old), (new_name, new)) in old.iter().zip(new.iter()).filter(|(old, new)| old != new)
+    {
+        let mut matches = Key::ALL.iter().filter(|key| key.matches());
+        let is_alike = name == new_name
+            && warnings::are_alike(old, new)
+            && matches.all(|&key| old.get(key) == new.get(key));
+        names.push(is_alike.then(|| name.clone())?);
+    }
+    (old.len() == new.len()).then_some(names)
+}
+
 fn directions(ids: &RuleIds) -> &'static [Direction] {
     &Direction::BOTH[..1 + usize::from(ids.has_outgoing)]
 }
 
-/// Hands each rule's limits to `take`, the built-in ones included, for each direction in use.
+/// Hands the limits of the built-in rules and of all others, or `only` some, to `take`, for each
+/// direction in use.
 pub fn drafts(
     rules: &Rules,
+    only: Option<&[String]>,
     ids: &RuleIds,
     clocks: Clocks,
     mut take: impl FnMut(Direction, RuleId, Draft),
 ) {
     let built_in = built_in(rules);
     let all = built_in.iter().map(|(name, _, rule)| (*name, rule));
-    for (name, rule) in all.chain(rules.iter().map(|(name, rule)| (&**name, &**rule))) {
+    let named =
+        rules.iter().filter(|(name, _)| only.is_none_or(|it| it.binary_search(name).is_ok()));
+    for (name, rule) in all.chain(named.map(|(name, rule)| (&**name, &**rule))) {
         let identity = &ids.rules[name];
         for &way in directions(ids) {
             take(way, identity.id(), Draft::new(rule, identity, way, clocks));

@@ -84,6 +84,14 @@ impl<'a> Warnings<'a> {
     }
 }
 
+/// Whether two rules with the same matches draw the same warnings.
+pub(super) fn are_alike(a: &Rule, b: &Rule) -> bool {
+    let traits = |rule: &Rule| {
+        (rule.is_limited(), Direction::BOTH.map(|way| rule.total_rate(way).is_empty()))
+    };
+    traits(a) == traits(b)
+}
+
 fn overlap(a: &Rule, b: &Rule) -> bool {
     let can_meet = |rule: &Rule, protocol: Option<Protocol>| {
         !rule.needs_ports() || protocol.is_none_or(Protocol::has_ports)

@@ -30,10 +30,10 @@ pub use install::{Installed, Request, detach, install};
 pub use keepsake::{Entries, Keepsake};
 pub use shaper_common::abi::Mode;
 pub use store::change::Change;
+#[cfg(feature = "internals")]
+pub use store::document::read_rules;
 pub use store::open::Store;
 pub use store::program;
-#[cfg(feature = "internals")]
-pub use store::stored::read_rules;
 pub use store::stored::{LiftedBan, StoredPolicy};
 pub use store::waits::check_waits;
 pub use sys::{clock, ethtool, link, nftables, privilege, process, route};

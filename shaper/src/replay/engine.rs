@@ -166,7 +166,7 @@ impl Engine {
         slot.filter.add(compiled.blocks.filter(&compiled.trees));
         slot.filter.add(lists.filter(&list_trees));
         let mut rules = compiled.blocks.into_vec();
-        compile::drafts(&policy.rules, &ids, Clocks::default(), |direction, id, draft| {
+        compile::drafts(&policy.rules, None, &ids, Clocks::default(), |direction, id, draft| {
             rules[(slot.header.first_rule(direction) + id.0) as usize] =
                 must_cast(draft.take_over(None, Nanos(0)));
         });

@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::net::UdpSocket;
+use std::os::fd::AsRawFd;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::SIGINT;
@@ -116,6 +117,14 @@ fn a_merged_frame_counts_as_its_segments_also_with_no_ethernet_header() {
     fcntl(&tun.queues[0], FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).unwrap();
     tun.link.add_address([10, 7, 0, 1].into(), 24).unwrap();
     lab.open_the_way_out();
+    // Linux 6.1 sends merged UDP only to a device that adds the checksums.
+    for device in [&tun, &lab.wire.tap] {
+        let queue = device.queues[0].as_raw_fd();
+        #[expect(unsafe_code, reason = "nix has no `TUNSETOFFLOAD`")]
+        // SAFETY: the request takes a number, and the descriptor is open.
+        let result = unsafe { libc::ioctl(queue, libc::TUNSETOFFLOAD, libc::TUN_F_CSUM) };
+        assert_eq!(result, 0);
+    }
     let socket = UdpSocket::bind("0.0.0.0:53").unwrap();
     setsockopt(&socket, sockopt::UdpGsoSegment, &100).unwrap();
     for (device, to, headers) in [("lab0", "10.0.0.1:1", 42), ("tun0", "10.7.0.2:1", 28)] {

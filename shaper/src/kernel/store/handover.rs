@@ -31,6 +31,11 @@ impl<'a> Earlier<'a> {
         }
     }
 
+    /// Whether this is the latest of them.
+    pub fn ends_with(&self, stored: &StoredPolicy) -> bool {
+        self.policies.first().is_some_and(|(latest, _)| latest.slot == stored.slot)
+    }
+
     /// No id changes hands between policies that are live together.
     fn rule(&self, direction: Direction, id: RuleId) -> Option<Rule> {
         let holders = self.policies.iter().filter(|(_, ids)| ids.get(id.0 as usize) == Some(&true));
@@ -44,16 +49,23 @@ impl Written {
         Self { policy, waiting: Vec::new() }
     }
 
-    /// Writes the rules that do not depend on the moment of the commit.
-    pub fn start(policy: StoredPolicy, earlier: &Earlier) -> Self {
+    /// Writes the rules that do not depend on the moment of the commit. If the slot has a copy of
+    /// the latest policy's rules, that is needed `only` for some.
+    pub fn start(policy: StoredPolicy, only: Option<&[String]>, earlier: &Earlier) -> Self {
         let mut waiting = Vec::new();
-        compile::drafts(&policy.rules, &policy.runtime.ids, clock::clocks(), |way, id, draft| {
-            let is_known = !earlier.unwritten.contains(&(way as usize, id));
-            match draft.timeless(earlier.rule(way, id).as_ref()).filter(|_| is_known) {
-                Some(rule) => write(&policy, way, id, &rule),
-                None => waiting.push((way, id, draft)),
-            }
-        });
+        compile::drafts(
+            &policy.rules,
+            only,
+            &policy.runtime.ids,
+            clock::clocks(),
+            |way, id, draft| {
+                let is_known = !earlier.unwritten.contains(&(way as usize, id));
+                match draft.timeless(earlier.rule(way, id).as_ref()).filter(|_| is_known) {
+                    Some(rule) => write(&policy, way, id, &rule),
+                    None => waiting.push((way, id, draft)),
+                }
+            },
+        );
         Self { policy, waiting }
     }
 

@@ -2,6 +2,7 @@
 
 pub mod change;
 mod commit;
+pub mod document;
 mod handover;
 pub mod maps;
 mod migration;

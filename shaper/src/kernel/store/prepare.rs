@@ -1,7 +1,6 @@
 //! Writes a policy to a slot and to block arrays that no frame reads yet.
 
 use std::sync::Arc;
-use std::thread;
 
 use anyhow::{Result, bail};
 use bytemuck::Zeroable;
@@ -11,12 +10,13 @@ use shaper_common::abi::{
 };
 
 use super::change::Change;
+use super::document::write_rules_while;
 use super::handover::{Earlier, Written};
 use super::maps::{self, BPF_F_INNER_MAP, BPF_F_MMAPABLE, MapOfMaps};
 use super::open::Store;
-use super::stored::{self, Part, Runtime, StoredPolicy};
+use super::stored::{Blocks, Part, Runtime, StoredPolicy};
 use crate::compile::ids::RuleIds;
-use crate::compile::{self, BlockArray, Compiled};
+use crate::compile::{self, BlockArray};
 use crate::policy::Rules;
 
 use crate::report::{counters_of, states_of};
@@ -35,21 +35,36 @@ impl Store {
     ) -> Result<Written> {
         change.check(base)?;
         let mut slot: Box<PolicySlot> = Box::new(self.slots.read(base.slot));
-        let (header, mut warnings) = (&mut slot.header, Vec::new());
+        let (header, mut warnings, mut retuned) = (&mut slot.header, Vec::new(), None);
         self.head().documents[number].set(base.documents);
         if let Some(mode) = change.mode {
             header.mode = StoredMode::new(mode);
         }
         if let Some(rules) = &change.rules {
-            let old = std::mem::take(&mut runtime.ids);
-            runtime.ids = old.succeed(rules, Some(&suspended.runtime.ids));
-            let known = [&old, &suspended.runtime.ids].map(RuleIds::in_use);
-            self.provide_states(runtime, |id| known.iter().all(|ids| ids.get(id) != Some(&true)))?;
-            let (compiled, document) = compile_and_write(rules, runtime)?;
-            header.rules =
-                self.add(number, Part::Rules, (compiled.blocks, compiled.trees), &document)?;
-            header.out_rules = compiled.out_rules;
-            (slot.fields, warnings) = (*compiled.fields, compiled.warnings);
+            let (document, compiled) = write_rules_while(rules, || {
+                self.identify(rules, runtime, suspended)?;
+                let can_copy = earlier.ends_with(base)
+                    && base.blocks(Part::Rules).is_some()
+                    && base.runtime.ids.has_outgoing == runtime.ids.has_outgoing;
+                retuned = compile::retuned(&base.rules, rules).filter(|_| can_copy);
+                let compiled = retuned.is_none().then(|| compile::compile(rules, &runtime.ids));
+                Ok((&*runtime, compiled.transpose()?))
+            })?;
+            if let Some(compiled) = compiled {
+                header.rules = self.add_compiled(
+                    number,
+                    Part::Rules,
+                    (compiled.blocks, compiled.trees),
+                    &document,
+                )?;
+                header.out_rules = compiled.out_rules;
+                (slot.fields, warnings) = (*compiled.fields, compiled.warnings);
+            } else if let Some(old) = base.blocks(Part::Rules) {
+                let count =
+                    base.documents[Part::Rules as usize].offset as usize / size_of::<Block>();
+                let copy = |new: &Blocks| new.copy_from(old, count);
+                header.rules.array = self.add(number, Part::Rules, (count, copy), &document)?;
+            }
         }
         if let Some(lists) = &change.lists {
             header.lists = self.add_list(number, Part::Lists, lists, compile::lists::lasting)?;
@@ -72,11 +87,23 @@ impl Store {
         };
         slot.filter = filter_of(&policy);
         self.slots.write(number, bytemuck::bytes_of(&*slot));
-        Ok(if has_new_rules { Written::start(policy, earlier) } else { Written::whole(policy) })
+        Ok(if has_new_rules {
+            Written::start(policy, retuned.as_deref(), earlier)
+        } else {
+            Written::whole(policy)
+        })
     }
 
-    /// Makes room for the rules' shared state, and starts the new ones from zero.
-    fn provide_states(&self, runtime: &mut Runtime, is_new: impl Fn(usize) -> bool) -> Result<()> {
+    /// Gives the rules their ids and room for their shared state, and starts the new ones from zero.
+    fn identify(
+        &self,
+        rules: &Rules,
+        runtime: &mut Runtime,
+        suspended: &StoredPolicy,
+    ) -> Result<()> {
+        let known = [&runtime.ids, &suspended.runtime.ids].map(RuleIds::in_use);
+        let is_new = |id: usize| known.iter().all(|ids| ids.get(id) != Some(&true));
+        runtime.ids = runtime.ids.succeed(rules, Some(&suspended.runtime.ids));
         while (1 + runtime.chunks.len()) * RULES_IN_CHUNK < runtime.ids.used as usize {
             let chunk =
                 maps::create_array::<{ size_of::<RuleStates>() }>(RULES_IN_CHUNK, BPF_F_MMAPABLE)?;
@@ -108,33 +135,45 @@ impl Store {
             self.refer(slot, part, DocumentRef::default());
             return Ok(Trees::zeroed());
         }
-        self.add(slot, part, compile(list)?, &serde_json::to_vec(list)?)
+        self.add_compiled(slot, part, compile(list)?, &serde_json::to_vec(list)?)
     }
 
-    /// Puts compiled blocks, and behind them the document that they came from, in a new array.
-    fn add(
+    fn add_compiled(
         &self,
         slot: usize,
         part: Part,
         (blocks, trees): (BlockArray, Trees),
         document: &[u8],
     ) -> Result<Trees> {
-        let length = blocks.end() + document.len().div_ceil(size_of::<Block>());
+        let fill = |new: &Blocks| new.write(blocks.reserved, bytemuck::cast_slice(&blocks.blocks));
+        Ok(Trees { array: self.add(slot, part, (blocks.end(), fill), document)?, ..trees })
+    }
+
+    /// Makes an array of so many blocks, with the document that they came from behind them, and
+    /// returns its number.
+    fn add(
+        &self,
+        slot: usize,
+        part: Part,
+        (count, fill): (usize, impl FnOnce(&Blocks)),
+        document: &[u8],
+    ) -> Result<u32> {
+        let length = count + document.len().div_ceil(size_of::<Block>());
         let map =
             maps::create_array::<{ size_of::<Block>() }>(length, BPF_F_MMAPABLE | BPF_F_INNER_MAP)?;
-        let region = maps::region::<shaper_common::abi::Shared<Block>>(&map)?;
-        region.write(blocks.reserved, bytemuck::cast_slice(&blocks.blocks));
-        region.write(blocks.end(), document);
+        let region: Blocks = maps::region(&map)?;
+        fill(&region);
+        region.write(count, document);
 
         let taken = self.arrays_of(0..POLICY_SLOTS);
         let Some(array) = (0..BLOCK_ARRAYS as u32).find(|array| !taken.contains(array)) else {
             bail!("there is no room for another block array")
         };
-        let (offset, length) = ((blocks.end() * size_of::<Block>()) as u64, document.len() as u64);
+        let (offset, length) = ((count * size_of::<Block>()) as u64, document.len() as u64);
         // Referred to before it is put in, so that a sweep finds it whenever we are killed.
         self.refer(slot, part, DocumentRef { map_id: map.info()?.id(), array, offset, length });
         MapOfMaps::new(&self.maps, maps::BLOCKS)?.fill(array, &map)?;
-        Ok(Trees { array, ..trees })
+        Ok(array)
     }
 
     fn refer(&self, slot: usize, part: Part, document: DocumentRef) {
@@ -150,16 +189,6 @@ impl Store {
             .map(|document| document.array)
             .collect()
     }
-}
-
-/// With thousands of rules the two take about as long, so they run side by side.
-fn compile_and_write(rules: &Rules, runtime: &Runtime) -> Result<(Compiled, Vec<u8>)> {
-    thread::scope(|scope| {
-        let write = || stored::write_rules(rules, runtime);
-        let writer = thread::Builder::new().spawn_scoped(scope, write)?;
-        let compiled = compile::compile(rules, &runtime.ids)?;
-        Ok((compiled, writer.join().expect("writing JSON does not panic")?))
-    })
 }
 
 fn filter_of(policy: &StoredPolicy) -> PrefixFilter {

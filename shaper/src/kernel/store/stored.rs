@@ -2,28 +2,24 @@
 //!
 //! Every release must read these as every earlier one wrote them. `tests/fixtures` keeps a sample.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use aya::maps::MapData;
 
 use ipnet::IpNet;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use shaper_common::abi::{
     Block, Direction, DocumentRef, Documents, Head, LAYOUT_VERSION, Rule as CompiledRule, RuleId,
     Shared, SlotHeader,
 };
 
+use super::document::read_rules;
 use super::maps;
 use crate::compile::ids::RuleIds;
 use crate::policy::lists::{Action, Lists, Timed};
 use crate::policy::prefix::to_words;
-use crate::policy::{Key, Policy, Rule, Rules};
+use crate::policy::{Policy, Rules};
 use crate::region::Region;
-
-const FORMAT: u32 = 1;
 
 pub(crate) fn is_our_layout(head: &Head) -> bool {
     head.layout_version.get() == LAYOUT_VERSION
@@ -40,48 +36,6 @@ pub enum Part {
 /// The deadline of an entry among the timed ones that does not lapse. Beside long lists, a few new
 /// entries go there, so that those lists need not be compiled again.
 pub const LASTING: u64 = u64::MAX;
-
-#[derive(Serialize, Deserialize)]
-struct RulesDocument<T, R> {
-    format: u32,
-    /// By name, each rule's fields, as they would be typed after their flags.
-    rules: T,
-    runtime: R,
-}
-
-/// Something to be written as JSON.
-struct Out<'a, T>(&'a T);
-
-impl Serialize for Out<'_, Rules> {
-    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
-        json.collect_map(self.0.iter().map(|(name, rule)| (name, Out(&**rule))))
-    }
-}
-
-impl Serialize for Out<'_, Rule> {
-    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
-        json.collect_map(self.0.fields().map(|(key, texts)| (key.name(), texts)))
-    }
-}
-
-/// A rule that was read. Its error waits until the document's format has been checked.
-#[derive(Deserialize)]
-#[serde(from = "Fields<'de>")]
-struct StoredRule(Result<Arc<Rule>>);
-
-/// No key or value has a character that JSON escapes.
-type Fields<'a> = BTreeMap<&'a str, Vec<&'a str>>;
-
-impl From<Fields<'_>> for StoredRule {
-    fn from(fields: Fields) -> Self {
-        let mut rule = Rule::default();
-        let read = fields.iter().try_for_each(|(key, texts)| {
-            let unknown = || format!("it uses {key}, from a later release: run that release");
-            rule.set(Key::named(key).with_context(unknown)?, texts)
-        });
-        Self(read.map(|()| rule.into()))
-    }
-}
 
 /// What goes with the rules, and means something only under the map layout that wrote it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -102,27 +56,12 @@ pub struct LiftedBan {
     pub until_ns: u64,
 }
 
-pub(crate) fn write_rules(rules: &Rules, runtime: &Runtime) -> Result<Vec<u8>> {
-    Ok(serde_json::to_vec(&RulesDocument { format: FORMAT, rules: Out(rules), runtime })?)
-}
-
-/// Rules are not checked again: what an earlier release took, every later one must.
-pub fn read_rules<R: DeserializeOwned>(document: &[u8]) -> Result<(Rules, R)> {
-    let document: RulesDocument<BTreeMap<String, StoredRule>, R> =
-        serde_json::from_slice(document)?;
-    ensure!(
-        document.format <= FORMAT,
-        "it is in format {}, from a later release: run that release",
-        document.format
-    );
-    let rules = document.rules.into_iter().map(|(name, rule)| Ok((name, rule.0?)));
-    Ok((rules.collect::<Result<_>>()?, document.runtime))
-}
+pub type Blocks = Region<Shared<Block>>;
 
 /// A block array, kept alive by our handle even if a commit replaces it.
 pub struct OpenArray {
     pub map: MapData,
-    pub blocks: Region<Shared<Block>>,
+    pub blocks: Blocks,
 }
 
 /// One whole policy as it is stored. The lists, which may be long, are read only when asked for.
@@ -165,7 +104,7 @@ impl StoredPolicy {
         Ok(Self { rules, runtime, warnings, slot, header, documents, arrays })
     }
 
-    pub(crate) fn blocks(&self, part: Part) -> Option<&Region<Shared<Block>>> {
+    pub(crate) fn blocks(&self, part: Part) -> Option<&Blocks> {
         Some(&self.arrays[part as usize].as_ref()?.blocks)
     }
 
