@@ -60,7 +60,7 @@ spec:
             requests:
               cpu: 10m
               # The maps are charged to the container that makes them.
-              memory: 96Mi
+              memory: 128Mi
             limits:
               memory: 1Gi
           securityContext:

@@ -9,6 +9,7 @@
 //! | [`packet`] | From a frame's bytes to its source, protocol and ports |
 //! | [`classify`] | From those to a list or a rule |
 //! | [`limit`] | The arithmetic of buckets, windows and totals |
+//! | [`profile`] | How a flood's frames differ from those before it |
 //! | [`table`] | What is remembered of each source |
 //! | [`pipeline`] | A frame's way: parse, classify, look up, judge, count |
 //!
@@ -28,6 +29,7 @@ pub mod classify;
 pub mod limit;
 pub mod packet;
 pub mod pipeline;
+pub mod profile;
 pub mod table;
 
 /// Makes a property test try the same cases on every run.

@@ -38,6 +38,11 @@ impl Linear {
 }
 
 impl Bytes for Linear {
+    /// Linux 6.1 does not see that a varying offset is within what was checked before.
+    #[inline(always)]
+    fn read_anywhere<T: Pod>(&self, offset: usize) -> Option<T> {
+        Self { known: 0, ..*self }.read(offset)
+    }
     #[inline(always)]
     fn read<T: Pod>(&self, offset: usize) -> Option<T> {
         let mut address = self.start + offset;

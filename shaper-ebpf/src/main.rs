@@ -7,6 +7,7 @@
 //! | [`maps`] | The maps, as the core's memory, and the clock |
 //! | [`subprograms`] | The core's rare work, as global functions |
 //! | [`frame`], [`skb`] | Reading a frame's bytes |
+//! | [`sockets`] | Replies, and SYN cookies |
 //! | [`observe`] | Events for `shaper log`, samples for `shaper capture` |
 
 #![no_std]
@@ -18,6 +19,7 @@ mod frame;
 mod maps;
 mod observe;
 mod skb;
+mod sockets;
 mod subprograms;
 mod tc;
 mod wait;

@@ -9,8 +9,9 @@ use aya_ebpf::helpers::{bpf_jiffies64, bpf_ktime_get_ns};
 use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::RingBuf;
 use shaper_common::abi::{
-    BLOCK_ARRAYS, Block, Cpu, Detail, Direction, Entry, FLOWS, Flow, Head, MAX_CHUNKS, Memory,
-    Nanos, POLICY_SLOTS, PolicySlot, RULES_IN_CHUNK, RuleId, RuleState, RuleStates, Tags,
+    BLOCK_ARRAYS, Block, Cookies, Cpu, Detail, Direction, Entry, FLOWS, Flow, Head, MAX_CHUNKS,
+    Memory, Nanos, POLICY_SLOTS, PROFILES, PolicySlot, Profile, RULES_IN_CHUNK, RuleId, RuleState,
+    RuleStates, Tags,
 };
 
 /// The loader maps these arrays into its own memory. That also aligns their values to a page.
@@ -48,6 +49,12 @@ static SHAPER_ENTRIES: Array<Entry, SET_BY_LOADER, MAPPED> = Array::new();
 static SHAPER_DETAILS: Array<Detail, SET_BY_LOADER, MAPPED> = Array::new();
 #[btf_map]
 static SHAPER_FLOWS: Array<Flow, { FLOWS as usize }> = Array::new();
+
+#[btf_map]
+static SHAPER_PROFILES: Array<Profile, PROFILES, MAPPED> = Array::new();
+
+#[btf_map]
+static SHAPER_COOKIES: Array<Cookies, 1> = Array::new();
 
 /// By [`Direction`].
 #[btf_map]
@@ -135,6 +142,16 @@ impl Memory<'static> for Maps {
     #[inline(always)]
     fn flow(self, index: u32) -> Option<&'static Flow> {
         SHAPER_FLOWS.get(index)
+    }
+
+    #[inline(always)]
+    fn profile(self, rule: RuleId) -> Option<&'static Profile> {
+        SHAPER_PROFILES.get(rule.0 % PROFILES as u32)
+    }
+
+    #[inline(always)]
+    fn cookies(self) -> Option<&'static Cookies> {
+        SHAPER_COOKIES.get(0)
     }
 
     #[inline(always)]

@@ -6,16 +6,18 @@
 use core::num::NonZeroU32;
 
 use aya_ebpf::Global;
-use aya_ebpf::bindings::__sk_buff;
 use aya_ebpf::bindings::bpf_hdr_start_off::BPF_HDR_START_NET;
+use aya_ebpf::bindings::{__sk_buff, TC_ACT_SHOT};
 use aya_ebpf::helpers::{
-    bpf_skb_ecn_set_ce, bpf_skb_load_bytes, bpf_skb_load_bytes_relative, bpf_skb_pull_data,
+    bpf_l4_csum_replace, bpf_redirect, bpf_skb_change_tail, bpf_skb_ecn_set_ce, bpf_skb_load_bytes,
+    bpf_skb_load_bytes_relative, bpf_skb_pull_data, bpf_skb_store_bytes,
 };
-use shaper_common::abi::{Packet, PacketFlags, Size};
-use shaper_common::packet::{Bytes, ETHERNET_LENGTH, EtherType, Framing, Kind};
-use shaper_common::pipeline::{Hook, Input, parse_fully, size_of_segments};
+use shaper_common::abi::{Cpu, Handshake, Packet, PacketFlags, Size};
+use shaper_common::packet::{Bytes, Depth, ETHERNET_LENGTH, EtherType, Framing, Kind};
+use shaper_common::pipeline::{Cookie, Hook, Input, parse_fully, read_traits, size_of_segments};
 
 use crate::frame::{Linear, Load, Scattered};
+use crate::sockets::{Received, sockets, write_answer};
 
 /// Set by the loader for a device that is not Ethernet.
 #[unsafe(no_mangle)]
@@ -110,6 +112,13 @@ impl Input for Caught {
     }
 
     #[inline(always)]
+    fn read_traits(&self, cpu: &mut Cpu) {
+        if !near_traits_tc(self.0.0, cpu) {
+            all_traits_tc(self.0.0, cpu);
+        }
+    }
+
+    #[inline(always)]
     fn is_merged(&self) -> bool {
         self.field(|skb| skb.gso_size) != 0
     }
@@ -194,7 +203,92 @@ impl Load for Skb {
     }
 }
 
+impl Received for Skb {
+    #[inline(always)]
+    fn context(self) -> *mut core::ffi::c_void {
+        self.0.cast()
+    }
+
+    #[inline(always)]
+    fn interface(self) -> u32 {
+        self.field(|skb| skb.ifindex)
+    }
+
+    #[inline(always)]
+    fn has_ethernet_header(self) -> bool {
+        BARE_IP.load() == 0
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, offset: u32, from: *const u8, length: u32) -> bool {
+        // SAFETY: the caller vouches for `from`, and the helper checks the frame's length.
+        unsafe { bpf_skb_store_bytes(self.0, offset, from.cast(), length, 0) == 0 }
+    }
+
+    #[inline(always)]
+    fn cut_to(self, length: u32) -> bool {
+        // SAFETY: the buffer is the program's own.
+        unsafe { bpf_skb_change_tail(self.0, length, 0) == 0 }
+    }
+}
+
+sockets!(
+    Caught,
+    __sk_buff,
+    |it: &Caught| it.0.0,
+    Skb,
+    [is_reply_tc, make_cookie_tc, has_cookie_tc]
+);
+
 // These are global functions, as the core's subprograms are.
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+fn near_traits_tc(skb: *mut __sk_buff, cpu: *mut Cpu) -> bool {
+    let frame = Caught(Skb(skb), Hook::Ingress);
+    // SAFETY: the only caller passes a reference.
+    let (Some(cpu), Some((bytes, framing))) = (unsafe { cpu.as_mut() }, frame.start(0)) else {
+        return false;
+    };
+    read_traits(cpu, (&bytes, framing), Depth::Shallow, frame.field(|skb| skb.gso_size))
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+fn all_traits_tc(skb: *mut __sk_buff, cpu: *mut Cpu) -> bool {
+    // SAFETY: the only caller passes a reference.
+    let (Some(cpu), skb) = (unsafe { cpu.as_mut() }, Skb(skb)) else { return false };
+    let framing = Framing::Known { ether_type: skb.ether_type(), length: 0 };
+    read_traits(
+        cpu,
+        (&Scattered(Network(skb)), framing),
+        Depth::Full,
+        skb.field(|skb| skb.gso_size),
+    )
+}
+
+/// Sends the frame back as the answer to its SYN, and gives the filter's verdict.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn answer_tc(skb: *mut __sk_buff, cpu: *mut Cpu) -> i32 {
+    // SAFETY: the only caller passes a reference.
+    let Some(Cpu { handshake, .. }) = (unsafe { cpu.as_mut() }) else { return TC_ACT_SHOT };
+    // A frame from a virtual device may have left its checksum to the next one. The helper knows, and
+    // then leaves the start of the sum in place; otherwise it turns that into the whole.
+    let start = handshake.pseudo_header_sum();
+    let whole = core::mem::replace(handshake.checksum(), start);
+    let place = handshake.start + handshake.ip_length() + Handshake::CHECKSUM_OFFSET;
+    // SAFETY: the buffer is the program's own.
+    unsafe {
+        if !write_answer(Skb(skb), handshake)
+            || bpf_l4_csum_replace(skb, place, whole.into(), start.into(), size_of::<u16>() as u64)
+                != 0
+        {
+            return TC_ACT_SHOT;
+        }
+        bpf_redirect(Skb(skb).interface(), 0) as i32
+    }
+}
 
 #[unsafe(no_mangle)]
 #[inline(never)]

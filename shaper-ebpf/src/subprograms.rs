@@ -2,7 +2,7 @@
 
 use shaper_common::abi::{Cpu, Verdict};
 use shaper_common::pipeline::Subprograms;
-use shaper_common::pipeline::rare::{self, Ruling};
+use shaper_common::pipeline::rare::{self, Ruling, Weighing};
 
 use crate::maps::Maps;
 

@@ -8,7 +8,7 @@ use shaper_common::pipeline::{Attempt, Hook, decide};
 
 use crate::maps::{Maps, this_cpu};
 use crate::observe::observe;
-use crate::skb::{Caught, Skb};
+use crate::skb::{Caught, Skb, answer_tc};
 use crate::wait;
 
 /// The first ingress filter. What it passes goes on to the others.
@@ -36,6 +36,9 @@ fn run(context: &TcContext, hook: Hook) -> i32 {
     if !cpu.tick.observers.is_empty() {
         core::hint::cold_path();
         observe_tc(skb, cpu, verdict);
+    }
+    if hook == Hook::Ingress && cpu.handshake.is_answer != 0 {
+        return answer_tc(skb, cpu);
     }
     if matches!(verdict, Verdict::Delay | Verdict::Follow) {
         wait::hold(skb, cpu);

@@ -1,17 +1,20 @@
 //! The XDP program.
 
-use aya_ebpf::bindings::xdp_action::{XDP_ABORTED, XDP_DROP, XDP_PASS};
+use aya_ebpf::bindings::xdp_action::{XDP_ABORTED, XDP_DROP, XDP_PASS, XDP_TX};
 use aya_ebpf::bindings::xdp_md;
-use aya_ebpf::helpers::{bpf_xdp_get_buff_len, bpf_xdp_load_bytes};
+use aya_ebpf::helpers::{
+    bpf_xdp_adjust_tail, bpf_xdp_get_buff_len, bpf_xdp_load_bytes, bpf_xdp_store_bytes,
+};
 use aya_ebpf::macros::xdp;
 use aya_ebpf::programs::XdpContext;
 use shaper_common::abi::{Cpu, Direction, Packet, Size, Verdict};
-use shaper_common::packet::{Bytes, ETHERNET_LENGTH, EtherType, Family, Framing, Kind};
-use shaper_common::pipeline::{Attempt, Hook, Input, decide, parse_fully};
+use shaper_common::packet::{Bytes, Depth, ETHERNET_LENGTH, EtherType, Family, Framing, Kind};
+use shaper_common::pipeline::{Attempt, Cookie, Hook, Input, decide, parse_fully, read_traits};
 
 use crate::frame::{Linear, Load, Scattered};
 use crate::maps::{Maps, this_cpu};
 use crate::observe::observe;
+use crate::sockets::{Received, sockets, write_answer};
 
 #[xdp(frags)]
 #[inline(always)]
@@ -32,6 +35,9 @@ pub fn shaper_xdp(context: XdpContext) -> u32 {
     let verdict = decide(Maps, cpu, &buffer, Attempt::Final).unwrap_or(Verdict::Pass);
     if !cpu.tick.observers.is_empty() {
         observe_xdp(context.ctx, cpu, verdict);
+    }
+    if cpu.handshake.is_answer != 0 {
+        return answer_xdp(context.ctx, cpu);
     }
     action(verdict)
 }
@@ -71,6 +77,13 @@ impl Input for Buffer {
     }
 
     #[inline(always)]
+    fn read_traits(&self, cpu: &mut Cpu) {
+        if !near_traits_xdp(self.0, cpu) {
+            all_traits_xdp(self.0, cpu);
+        }
+    }
+
+    #[inline(always)]
     fn is_merged(&self) -> bool {
         false
     }
@@ -105,7 +118,69 @@ impl Load for Buffer {
     }
 }
 
+impl Received for Buffer {
+    #[inline(always)]
+    fn context(self) -> *mut core::ffi::c_void {
+        self.0.cast()
+    }
+
+    #[inline(always)]
+    fn interface(self) -> u32 {
+        // SAFETY: the context is the program's own.
+        unsafe { (*self.0).ingress_ifindex }
+    }
+
+    #[inline(always)]
+    fn has_ethernet_header(self) -> bool {
+        true
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, offset: u32, from: *const u8, length: u32) -> bool {
+        // SAFETY: the caller vouches for `from`, which is only read.
+        unsafe { bpf_xdp_store_bytes(self.0, offset, from.cast_mut().cast(), length) == 0 }
+    }
+
+    #[inline(always)]
+    fn cut_to(self, length: u32) -> bool {
+        // SAFETY: the context is the program's own.
+        unsafe { bpf_xdp_adjust_tail(self.0, length.wrapping_sub(self.length()) as i32) == 0 }
+    }
+}
+
+sockets!(
+    Buffer,
+    xdp_md,
+    |it: &Buffer| it.0,
+    Buffer,
+    [is_reply_xdp, make_cookie_xdp, has_cookie_xdp]
+);
+
 // These are global functions, as the core's subprograms are.
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+fn near_traits_xdp(context: *mut xdp_md, cpu: *mut Cpu) -> bool {
+    // SAFETY: the only caller passes a reference.
+    let Some(cpu) = (unsafe { cpu.as_mut() }) else { return false };
+    read_traits(cpu, (&Buffer(context).linear(), Framing::Ethernet), Depth::Shallow, 0)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+fn all_traits_xdp(context: *mut xdp_md, cpu: *mut Cpu) -> bool {
+    // SAFETY: the only caller passes a reference.
+    let Some(cpu) = (unsafe { cpu.as_mut() }) else { return false };
+    read_traits(cpu, (&Scattered(Buffer(context)), Framing::Ethernet), Depth::Full, 0)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+fn answer_xdp(context: *mut xdp_md, cpu: *mut Cpu) -> u32 {
+    // SAFETY: the only caller passes a reference.
+    let Some(cpu) = (unsafe { cpu.as_mut() }) else { return XDP_DROP };
+    if write_answer(Buffer(context), &mut cpu.handshake) { XDP_TX } else { XDP_DROP }
+}
 
 /// Gives `XDP_ABORTED` where it gives up.
 #[unsafe(no_mangle)]

@@ -105,7 +105,7 @@ pub const MAX_CLAUSES: usize = 64;
 pub const CLAUSES_IN_BLOCK: usize = size_of::<Block>() / size_of::<Clause>();
 pub const SIEVE_PORTS: usize = 64;
 
-/// A set of ports: a range, which a bitmap may thin out.
+/// A set of ports or of lengths: a range, which a bitmap may thin out.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct PortTest {
@@ -131,5 +131,22 @@ pub struct Clause {
     pub protocol_mask: u8,
     /// These must be set.
     pub flags: PacketFlags,
-    pub padding: u64,
+    /// The block of its [`TraitTest`]; zero if it names no detail.
+    pub traits: u32,
+    pub padding: u32,
+}
+
+/// What a rule's details ask of a frame. It fills a block.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct TraitTest {
+    /// A bit for each [`super::Control`], and for each TTL.
+    pub controls: [u64; 16],
+    pub ttls: [u64; 4],
+    pub length: PortTest,
+    pub payload: u64,
+    pub payload_mask: u64,
+    pub payload_length: u32,
+    pub needs_fragment: u32,
+    pub padding: [u64; 40],
 }

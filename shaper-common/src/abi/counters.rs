@@ -25,6 +25,9 @@ pub struct Counter(pub usize);
 
 impl Counter {
     pub const COUNT: usize = 16;
+    pub const COOKIES_SENT: Self = Self(15);
+    /// It has the place that dropped packets leave free.
+    pub const COOKIES_ACCEPTED: Self = Self::of(Fate::Dropped, Unit::Packets);
 
     /// Dropped packets are not here, but under their reasons.
     #[inline(always)]
@@ -69,6 +72,8 @@ pub struct Total {
     pub refusal: Latest,
     pub established_refusal: Latest,
     pub established_frame: Latest,
+    /// The words of the tenth that established sources must leave open, by [`Unit`].
+    pub opening: [Word; 2],
 }
 
 /// What divides a total among its busy sources. See [`crate::limit::shares`].

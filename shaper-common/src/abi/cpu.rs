@@ -9,6 +9,7 @@ use bitflags::bitflags;
 use bytemuck::{Pod, Zeroable};
 
 use super::bits::opaque_ref;
+use super::cookies::Handshake;
 use super::counters::{Counters, Fate};
 use super::direction::StoredDirection;
 use super::packet::Packet;
@@ -17,6 +18,7 @@ use super::rule::{Grouping, RuleFlags, RuleId};
 use super::slot::{Features, StoredMode};
 use super::source::{Status, TableShape};
 use super::time::{Nanos, Stamp};
+use super::traits::Traits;
 use super::verdict::Events;
 
 /// Rules with an id below this are counted on each CPU.
@@ -40,6 +42,13 @@ pub struct Cpu {
     /// By the remainder of the entry's index.
     pub drops: [PendingDrops; CACHED_DROPS],
     pub counters: [Counters; RULES_COUNTED_PER_CPU],
+    /// The frame's, once a stage has asked for them.
+    pub traits: Traits,
+    /// Where the walk that finds those puts its packet, and its offsets.
+    pub scratch: Packet,
+    pub offsets: [u32; 4],
+    pub handshake: Handshake,
+    pub cookie_quota: Quota,
 }
 
 // The kernel's limit on a per-CPU value.
@@ -98,7 +107,8 @@ pub struct Tick {
     /// The block there at which this direction's rules start.
     pub first_rule: u32,
     pub direction: StoredDirection,
-    pub padding: u32,
+    /// Whether SYN cookies were sent lately, so that an ACK may return one.
+    pub awaits_cookies: u32,
 }
 
 /// The commands that are listening.
@@ -128,6 +138,12 @@ bitflags! {
         const BUSY = 1 << 3;
         /// The total is being divided in equal shares.
         const SHARING = 1 << 4;
+        /// The rule has had established sources lately, and keeps room for them.
+        const RESERVING = 1 << 5;
+        /// Established sources alone overrun the total.
+        const CROWDED = 1 << 6;
+        /// The rule's profile tells some frames of the flood from others.
+        const SIFTING = 1 << 7;
     }
 }
 
@@ -142,12 +158,13 @@ pub struct Share(pub u32);
 pub struct Treatment {
     /// Of the total.
     pub share: Share,
+    pub subnet_share: Share,
     /// Until the tick is over, the total will refuse them any frame of more bytes, as it has one.
     pub refused_above: u32,
     /// Their status is up to date if it lags by fewer stamps than this…
-    pub ready_below: u32,
+    pub ready_below: u16,
     /// …or than this, with nothing that has left the rule's window.
-    pub fresh_below: u32,
+    pub fresh_below: u16,
 }
 
 /// A rule as it stands in this tick.

@@ -1,9 +1,11 @@
 //! The storage and the clock that the core works on: the kernel's, or a replay's.
 
 use super::block::Block;
+use super::cookies::Cookies;
 use super::counters::{RuleState, RuleStates};
 use super::cpu::Tick;
 use super::head::Head;
+use super::profile::Profile;
 use super::queue::Flow;
 use super::rule::{Rule, RuleId};
 use super::slot::PolicySlot;
@@ -20,6 +22,11 @@ pub trait Memory<'m>: Copy {
     fn entry(self, index: u32) -> Option<&'m Entry>;
     fn detail(self, index: u32) -> Option<&'m Detail>;
     fn flow(self, index: u32) -> Option<&'m Flow>;
+    fn profile(self, rule: RuleId) -> Option<&'m Profile>;
+    /// None where there are no sockets to answer for.
+    fn cookies(self) -> Option<&'m Cookies> {
+        None
+    }
 
     /// A number that is cheap to read, and rises at least every few milliseconds.
     fn tick(self) -> u64;

@@ -76,6 +76,10 @@ bitflags! {
         /// Busy sources get equal shares of the total.
         const SHARES = 1 << 10;
         const PER_DESTINATION = 1 << 11;
+        const PASSES_REPLIES = 1 << 12;
+        const COOKIES = 1 << 13;
+        /// Its frames go into a [`super::Profile`].
+        const PROFILED = 1 << 14;
     }
 }
 

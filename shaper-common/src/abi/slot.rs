@@ -9,6 +9,7 @@ use super::direction::Direction;
 use super::packet::PacketFlags;
 use super::rule::RuleId;
 use super::source::TableShape;
+use super::traits::{Control, PAYLOAD_BYTES};
 
 /// The hook at which frames are decided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,12 +78,22 @@ bitflags! {
         /// Outgoing frames are decided.
         const OUT = 1 << 3;
         const OUT_QUEUE = 1 << 4;
+        const DETAILS = 1 << 5;
+
+        /// A rule with `drop`.
+        const DROPS = 1 << 6;
+        /// A total for incoming frames, and so a use for profiles.
+        const TOTALS = 1 << 7;
+        const COOKIES = 1 << 8;
     }
 }
 
 impl Features {
     /// Either direction's queue.
     pub const QUEUES: Self = Self::QUEUE.union(Self::OUT_QUEUE);
+    /// Those that outgoing frames pass by.
+    pub const INCOMING: Self =
+        Self::DETAILS.union(Self::DROPS).union(Self::TOTALS).union(Self::COOKIES);
 }
 
 /// One whole policy. The loader writes a slot only while no frame can read it, but for its mode.
@@ -111,6 +122,8 @@ pub struct SlotHeader {
     pub listed: u32,
     /// The block at which the rules for outgoing frames start; zero if there are none.
     pub out_rules: u32,
+    /// The roots for the rules with `drop`, which lie with the others and share their filter.
+    pub drop_roots: [u32; 2],
 }
 
 impl SlotHeader {
@@ -132,8 +145,26 @@ pub struct FieldTables {
     pub rules: [RuleId; 128],
     /// By the packet's flags, and then by its protocol.
     pub by_protocol: [[RuleSet; 256]; PacketFlags::COMBINATIONS],
+    /// The rules with `drop`, with any detail, and with `payload`.
+    pub drops: RuleSet,
+    pub with_details: RuleSet,
+    pub with_payload: RuleSet,
     pub by_port: PortTable,
     pub by_source_port: PortTable,
+    pub traits: TraitTables,
+}
+
+/// The same for the details.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct TraitTables {
+    /// By whether it is a fragment, and then by its TTL.
+    pub by_ttl: [[RuleSet; 256]; 2],
+    pub by_control: [RuleSet; Control::COUNT],
+    pub by_length: PortTable,
+    pub by_payload_length: [RuleSet; 2 * PAYLOAD_BYTES],
+    /// By a byte's place, and then by its value.
+    pub by_payload: [[RuleSet; 256]; PAYLOAD_BYTES],
 }
 
 impl FieldTables {

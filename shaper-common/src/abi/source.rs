@@ -93,9 +93,23 @@ pub struct Detail {
     pub histories: [History; 2],
     pub is_ipv6: Shared<u8>,
     pub spare: Shared<u8>,
+    pub pace: Pace,
 }
 
-const _: () = assert!(size_of::<Entry>() == 32 && size_of::<Detail>() == 192);
+/// How fast a source sends, now and usually. See [`crate::limit::pace`].
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Pace {
+    /// The low half of the packets that it had offered at its latest refresh.
+    pub offered: Shared<u32>,
+    /// Fading sums, in 256ths: of its packets over a second or so…
+    pub recent: Shared<u32>,
+    /// …and of its packets and its stamps over a longer time without a flood.
+    pub usual_packets: Shared<u32>,
+    pub usual_stamps: Shared<u32>,
+}
+
+const _: () = assert!(size_of::<Entry>() == 32 && size_of::<Detail>() == 208);
 
 /// How long we have known a source, and how it has behaved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
@@ -120,7 +134,7 @@ impl Status {
     pub(crate) const CLEAN: Field = Self::REFILL_LOG2.then(8);
 
     /// The stamps that a source with nothing to earn may go without a refresh.
-    pub(crate) const LONGEST_LAG: u32 = 7;
+    pub(crate) const LONGEST_LAG: u16 = 7;
 }
 
 /// A source's rank when its rule's total is reached.

@@ -26,17 +26,20 @@ pub enum Verdict {
     QueueFull,
     Denied,
     Banned,
+    /// A rule with `drop` took it.
+    Rule,
 }
 
 impl Verdict {
     /// The reasons to drop, in the order of their counters.
-    pub const REASONS: [Self; 6] = [
+    pub const REASONS: [Self; 7] = [
         Self::SourceRate,
         Self::SubnetRate,
         Self::TotalRate,
         Self::QueueFull,
         Self::Denied,
         Self::Banned,
+        Self::Rule,
     ];
 
     #[inline(always)]
@@ -61,6 +64,7 @@ impl Verdict {
             Self::QueueFull => "queue_full",
             Self::Denied => "denied",
             Self::Banned => "banned",
+            Self::Rule => "rule",
         }
     }
 }

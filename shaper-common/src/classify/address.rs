@@ -4,8 +4,8 @@ use bytemuck::must_cast_ref;
 
 use super::clause::first_match;
 use crate::abi::{
-    Block, DEADLINES_IN_BLOCK, Deadlines, Direction, Fork, Memory, Packet, PrefixFilter, RuleId,
-    SlotHeader, Tick, Trees,
+    Block, Cpu, DEADLINES_IN_BLOCK, Deadlines, Direction, Features, Fork, Memory, Packet,
+    PrefixFilter, RuleId, SlotHeader, Tick, Trees,
 };
 
 #[inline(always)]
@@ -15,15 +15,20 @@ pub fn may_be_listed(filter: &PrefixFilter, packet: &Packet) -> bool {
 }
 
 /// The id of the list that has the packet's source, or else the link to the rules for that source.
+/// If the policy has rules with `drop`, that is to those until the search `is_past_drops`.
 #[inline(always)]
 pub fn by_source<'m>(
     memory: impl Memory<'m>,
     policy: &SlotHeader,
     packet: &Packet,
     tick: &Tick,
+    is_past_drops: bool,
 ) -> u32 {
     let block = |array, index| memory.block(array, index);
     let find = |trees: &Trees| trees.find(block, &packet.source, packet.is_ipv6());
+    if is_past_drops {
+        return find(&policy.rules);
+    }
     let mut listed = RuleId(find(&policy.lists));
     if listed == RuleId::ALLOW {
         return listed.0;
@@ -44,7 +49,11 @@ pub fn by_source<'m>(
     if listed == RuleId::DENY && tick.direction.get() == Direction::In {
         return listed.0;
     }
-    find(&policy.rules)
+    if !tick.features.contains(Features::DROPS) {
+        return find(&policy.rules);
+    }
+    let root = if packet.is_ipv6() { policy.drop_roots[1] } else { policy.drop_roots[0] };
+    Trees::descend(block, policy.rules.array, root, &packet.source, packet.is_ipv6())
 }
 
 /// Whether a link is the id of a rule, and not a step towards one.
@@ -53,10 +62,10 @@ pub const fn is_rule(link: u32) -> bool {
     link & (Trees::CLAUSES | Trees::FORK) == 0
 }
 
-/// One step from a link among the rules in `array`. Where none takes the packet, the way ends at
-/// `default`.
+/// One step from a link among the rules. Where none takes the frame, the way ends at `default`.
 #[inline(always)]
-pub fn follow<'m>(memory: impl Memory<'m>, array: u32, mut link: u32, packet: &Packet) -> u32 {
+pub fn follow<'m>(memory: impl Memory<'m>, cpu: &Cpu, mut link: u32) -> u32 {
+    let (array, packet) = (cpu.tick.rules, &cpu.frame.packet);
     let mut otherwise = RuleId::DEFAULT.0;
     if link & Trees::FORK != 0 {
         let Some(block) = memory.block(array, link & !Trees::FORK) else { return otherwise };
@@ -66,7 +75,7 @@ pub fn follow<'m>(memory: impl Memory<'m>, array: u32, mut link: u32, packet: &P
         otherwise = fork.otherwise;
     }
     if link & Trees::CLAUSES != 0 {
-        link = first_match(memory, array, link & !Trees::CLAUSES, packet).0;
+        link = first_match(memory, array, link & !Trees::CLAUSES, cpu).0;
     }
     if link == RuleId::DEFAULT.0 { otherwise } else { link }
 }

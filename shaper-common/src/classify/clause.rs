@@ -1,11 +1,11 @@
-//! The rules that compete for one address, best first, as tests on protocol and ports.
+//! The rules that compete for one address, best first, as tests on the other fields.
 
 use bytemuck::must_cast_ref;
 
 use crate::abi::bits::{opaque, rolled};
 use crate::abi::{
-    BITS_IN_BLOCK, CLAUSES_IN_BLOCK, Clause, MAX_CLAUSES, Memory, Packet, PortTest, RuleId,
-    SIEVE_PORTS,
+    BITS_IN_BLOCK, CLAUSES_IN_BLOCK, Clause, Control, Cpu, MAX_CLAUSES, Memory, PortTest, RuleId,
+    SIEVE_PORTS, TraitTest, Traits,
 };
 
 impl PortTest {
@@ -24,8 +24,9 @@ pub(super) fn first_match<'m>(
     memory: impl Memory<'m>,
     array: u32,
     sieve: u32,
-    packet: &Packet,
+    cpu: &Cpu,
 ) -> RuleId {
+    let packet = &cpu.frame.packet;
     let mut candidates = memory
         .block(array, sieve)
         .map_or(0, |sieve| sieve.0[usize::from(packet.port) % SIEVE_PORTS]);
@@ -44,12 +45,26 @@ pub(super) fn first_match<'m>(
             && packet.flags.contains(clause.flags)
             && clause.port.matches(memory, array, packet.port)
             && clause.source_port.matches(memory, array, packet.source_port)
+            && (clause.traits == 0 || has_traits(memory, array, clause.traits, &cpu.traits))
         {
             return clause.rule;
         }
         candidates &= candidates - 1;
     }
     RuleId::DEFAULT
+}
+
+#[inline(never)]
+fn has_traits<'m>(memory: impl Memory<'m>, array: u32, block: u32, traits: &Traits) -> bool {
+    let Some(test) = memory.block(array, block).map(must_cast_ref::<_, TraitTest>) else {
+        return false;
+    };
+    let (control, ttl) = (usize::from(traits.control.0) % Control::COUNT, usize::from(traits.ttl));
+    (test.controls[control / 64] >> (control % 64)) & (test.ttls[ttl / 64] >> (ttl % 64)) & 1 != 0
+        && u32::from(traits.is_fragment) >= test.needs_fragment
+        && u32::from(traits.payload_length) >= test.payload_length
+        && traits.payload & test.payload_mask == test.payload
+        && test.length.matches(memory, array, traits.length)
 }
 
 #[inline(never)]

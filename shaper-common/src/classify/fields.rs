@@ -1,22 +1,54 @@
 //! The rules that name no address. No branch here depends on the traffic.
 
 use crate::abi::bits::opaque;
-use crate::abi::{Features, FieldTables, Packet, PacketFlags, PortTable, RuleId, RuleSet};
+use crate::abi::{
+    Control, FieldTables, PAYLOAD_BYTES, Packet, PacketFlags, PortTable, RuleId, RuleSet,
+    TraitTables, Traits,
+};
 
-#[inline(always)]
-pub fn by_fields(tables: &FieldTables, features: Features, packet: &Packet) -> RuleId {
-    let flags = usize::from(packet.flags.bits()) % PacketFlags::COMBINATIONS;
-    let mut rules = tables.by_protocol[flags][usize::from(packet.protocol)]
-        & by_port(&tables.by_port, packet.port);
-    if features.contains(Features::SOURCE_PORTS) {
-        rules &= by_port(&tables.by_source_port, packet.source_port);
+impl FieldTables {
+    #[inline(always)]
+    pub fn by_protocol_and_port(&self, packet: &Packet) -> RuleSet {
+        let flags = usize::from(packet.flags.bits()) % PacketFlags::COMBINATIONS;
+        self.by_protocol[flags][usize::from(packet.protocol)] & self.by_port.get(packet.port)
     }
-    tables.rules[FieldTables::place_of_best(rules)]
+
+    /// `default` if there is none.
+    #[inline(always)]
+    pub fn best(&self, rules: RuleSet) -> RuleId {
+        self.rules[Self::place_of_best(rules)]
+    }
 }
 
-#[inline(always)]
-fn by_port(table: &PortTable, port: u16) -> RuleSet {
-    // Linux 6.1 loses a number's bounds when its bytes are swapped.
-    let port = opaque(port.into()) as usize % table.classes.len();
-    table.by_class[usize::from(table.classes[port])]
+impl TraitTables {
+    #[inline(always)]
+    pub fn by_headers(&self, traits: &Traits) -> RuleSet {
+        self.by_control(traits.control)
+            & self.by_ttl[usize::from(traits.is_fragment) % 2][usize::from(traits.ttl)]
+            & self.by_length.get(traits.length)
+    }
+
+    #[inline(always)]
+    pub fn by_control(&self, control: Control) -> RuleSet {
+        self.by_control[opaque(control.0.into()) as usize % Control::COUNT]
+    }
+
+    #[inline(always)]
+    pub fn by_payload(&self, traits: &Traits) -> RuleSet {
+        let length = opaque(traits.payload_length.into()) as usize % (2 * PAYLOAD_BYTES);
+        let mut rules = self.by_payload_length[length];
+        for (place, table) in self.by_payload.iter().enumerate() {
+            rules &= table[(traits.payload >> (8 * place)) as usize % 256];
+        }
+        rules
+    }
+}
+
+impl PortTable {
+    #[inline(always)]
+    pub fn get(&self, port: u16) -> RuleSet {
+        // Linux 6.1 loses a number's bounds when its bytes are swapped.
+        let port = opaque(port.into()) as usize % self.classes.len();
+        self.by_class[usize::from(self.classes[port])]
+    }
 }

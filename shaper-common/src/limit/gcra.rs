@@ -4,8 +4,8 @@ use super::account::Account;
 use crate::abi::{CachedLimit, Share, Size, Word};
 
 impl Share {
-    /// In place of a share that depends on what the source has lately taken.
-    pub(crate) const RATIONED: Self = Self(u32::MAX);
+    /// In place of a share that depends on the frame, or on its source's past.
+    pub(crate) const WEIGHED: Self = Self(u32::MAX);
     pub const WHOLE: Self = Self(256);
 
     pub const fn eighths(count: u32) -> Self {

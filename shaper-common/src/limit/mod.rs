@@ -15,6 +15,7 @@ mod account;
 pub mod codel;
 pub mod flows;
 mod gcra;
+pub mod pace;
 mod refill;
 mod settle;
 pub mod shares;

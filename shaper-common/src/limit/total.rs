@@ -3,9 +3,11 @@
 //! Whoever may draw deeper is served first, and what they leave goes to the rest, so no part of the
 //! total is set aside and wasted.
 
+use super::account::Account;
+use super::gcra::{Draw, charge, fits};
 use crate::abi::{
     CachedLimit, CachedRule, Conditions, Latest, RuleFlags, Scope, Share, Size, Stamp, Standing,
-    Status, Total, Unit,
+    Status, Suspicion, Total, Unit, Word,
 };
 
 /// How long after a refusal the total still counts as being reached.
@@ -18,7 +20,11 @@ const RESERVE_LASTS: u64 = Stamp::steps_in_ms(60_000);
 const EPISODE: u64 = Stamp::steps_in_ms(10_000);
 
 /// Usage counts bytes under a bit rate, and this many for each packet otherwise.
-const USAGE_OF_A_PACKET: u64 = 256;
+pub(super) const USAGE_OF_A_PACKET: u64 = 256;
+/// What each degree of suspicion takes off a share.
+const FOR_SUSPICION: u32 = 7;
+/// A frame costs the opening this many times what it costs the total.
+const OPENING_IN_TOTAL: u64 = 10;
 
 impl Latest {
     /// Writes at most once a stamp, so that the line stays shared between CPUs.
@@ -27,6 +33,16 @@ impl Latest {
         if self.0.get() < now.0 + Self::BIAS {
             self.0.set(now.0 + Self::BIAS);
         }
+    }
+
+    /// For a refusal: whether it is so recent that its limit is still being reached.
+    #[inline(always)]
+    pub(crate) fn is_pressing(&self, now: Stamp) -> bool {
+        self.is_within(PRESSURE_LASTS, now)
+    }
+
+    pub fn stamp(&self) -> Option<Stamp> {
+        self.0.get().checked_sub(Self::BIAS).map(Stamp)
     }
 
     #[inline(always)]
@@ -41,8 +57,41 @@ impl CachedRule {
     pub(crate) fn reset_standings(&mut self) {
         for standing in [Standing::New, Standing::Returning, Standing::Established] {
             self.standings[standing as usize].refused_above = u32::MAX;
+            self.standings[standing as usize].subnet_share = Share::WHOLE;
             self.let_lag(standing, standing == Standing::Established);
         }
+    }
+
+    /// Keeps part of each subnet's depth, and of the total's, for established sources, if there are any.
+    #[inline(always)]
+    pub(crate) fn reserve(&mut self, total: &Total, now: Stamp) {
+        if total.established_frame.is_within(RESERVE_LASTS, now) {
+            self.conditions |= Conditions::RESERVING;
+            self.standings[Standing::New as usize].subnet_share = Share::eighths(4);
+            self.standings[Standing::Returning as usize].subnet_share = Share::eighths(5);
+        }
+    }
+
+    /// The share of the total for a frame of a source that is not established.
+    #[inline(always)]
+    pub(crate) fn newcomer_share(&self, is_returning: bool, suspicion: Suspicion) -> Share {
+        // In a flood they get a thin slice of the depth, which still carries the whole rate. The rest
+        // stays free for established sources that send in step.
+        let has = |condition| self.conditions.contains(condition);
+        let (new, returning) = match (has(Conditions::RESERVING), has(Conditions::CALM)) {
+            (false, true) => (8, 8),
+            (false, false) => (7, 8),
+            (true, true) => (6, 6),
+            (true, false) => (1, 2),
+        };
+        // The addresses of a pool all return, so one that looks like the flood comes after a new one.
+        let (eighths, degrees) = match (is_returning, suspicion) {
+            (true, Suspicion::STRONG) => (new, 2),
+            (false, Suspicion::STRONG) => (new, 3),
+            (true, _) => (returning, suspicion.0),
+            (false, _) => (new, suspicion.0),
+        };
+        Share(Share::eighths(eighths).0 - degrees * FOR_SUSPICION)
     }
 
     /// A source that has nothing to earn may go some stamps without a refresh.
@@ -67,32 +116,60 @@ impl Total {
     /// Sets the cached rule's conditions, and the share of each standing.
     #[inline(never)]
     pub(crate) fn assess(&self, rule: &mut CachedRule, now: Stamp) {
-        let is_calm = !self.refusal.is_within(PRESSURE_LASTS, now);
-        // In a flood the others get a thin slice of the depth, which still carries the whole rate.
-        // The rest stays free for established sources that send in step.
-        let (new, returning) = match (self.established_frame.is_within(RESERVE_LASTS, now), is_calm)
-        {
-            (false, true) => (8, 8),
-            (false, false) => (7, 8),
-            (true, true) => (6, 6),
-            (true, false) => (1, 2),
-        };
-        rule.standings[Standing::New as usize].share = Share::eighths(new);
-        rule.standings[Standing::Returning as usize].share = Share::eighths(returning);
+        let is_calm = !self.refusal.is_pressing(now);
         let is_crowded = self.established_refusal.is_within(CROWDING_LASTS, now);
+        rule.conditions.set(Conditions::CALM, is_calm);
+        rule.conditions.set(Conditions::CROWDED, is_crowded);
+        let is_sifting = !is_calm && rule.conditions.contains(Conditions::SIFTING);
+        let is_open = is_crowded && self.has_opening(rule);
+        for standing in [Standing::New, Standing::Returning] {
+            rule.standings[standing as usize].share = match is_open || is_sifting {
+                true => Share::WEIGHED,
+                false => rule.newcomer_share(standing == Standing::Returning, Suspicion::NONE),
+            };
+        }
         rule.standings[Standing::Established as usize].share =
-            if is_crowded { Share::RATIONED } else { Share::WHOLE };
-
+            if is_crowded { Share::WEIGHED } else { Share::WHOLE };
         let is_low = |unit: usize| {
             let limit = &rule.limits[Scope::Total as usize][unit];
             limit.is_active() && limit.spent(self.words[unit].get()) > limit.depth as i64 >> 2
         };
         let is_busy = is_crowded || is_low(0) || is_low(1);
-        rule.conditions.set(Conditions::CALM, is_calm);
         rule.conditions.set(Conditions::BUSY, is_busy);
         // Nobody becomes established in a flood, and usage must fade stamp by stamp.
         rule.let_lag(Standing::Returning, !is_calm);
         rule.let_lag(Standing::Established, !is_busy);
+    }
+
+    /// Whether the opening has room for any frame. Its words are not kept up while it is not in use.
+    #[inline(never)]
+    fn has_opening(&self, rule: &CachedRule) -> bool {
+        let limits = &rule.limits[Scope::Total as usize];
+        for (limit, word) in limits.iter().zip(&self.opening) {
+            if limit.is_active() && limit.spent(word.get()).unsigned_abs() / 64 > limit.depth {
+                word.set(limit.floor);
+            }
+        }
+        fits(limits, Opening(self), &Opening::draw([1, 0]))
+    }
+
+    /// Whether the tenth that established sources must leave open has room for a frame with this share.
+    #[inline(always)]
+    pub(crate) fn fits_opening(&self, rule: &CachedRule, size: Size, share: Share) -> bool {
+        let limits = &rule.limits[Scope::Total as usize];
+        // Others have a quarter of the total's depth at most, and keep their order here.
+        let share = Share((4 * share.0).min(Share::WHOLE.0));
+        fits(limits, Opening(self), &Draw { share, ..Opening::draw(size) })
+            && fits(limits, self, &Draw::of(size))
+    }
+
+    /// A frame that it has no room for has passed by its own share, and leaves it no debt.
+    #[inline(always)]
+    pub(crate) fn charge_opening(&self, rule: &CachedRule, size: Size) {
+        let (limits, draw) = (&rule.limits[Scope::Total as usize], Opening::draw(size));
+        if fits(limits, Opening(self), &draw) {
+            charge(limits, Opening(self), &draw);
+        }
     }
 
     /// Records a refusal, and says whether it starts an episode.
@@ -107,19 +184,27 @@ impl Total {
     }
 }
 
-/// The share of an established source when they alone overrun the total.
-///
-/// It falls from the whole depth to three eighths as usage doubles sixteen times. The bucket then
-/// settles at the level where the heaviest are held to equal rates, and lighter ones lose nothing.
-#[inline(always)]
-pub(crate) fn ration(usage: u32) -> Share {
-    const STEPS_A_DOUBLING: u64 = 10;
-    let usage = u64::from(usage) + USAGE_OF_A_PACKET;
-    let doublings = u64::from((usage | 1).ilog2());
-    let between = ((usage * STEPS_A_DOUBLING) >> doublings).wrapping_sub(STEPS_A_DOUBLING);
-    let steps = (doublings * STEPS_A_DOUBLING + between)
-        .wrapping_sub(u64::from(USAGE_OF_A_PACKET.ilog2()) * STEPS_A_DOUBLING);
-    Share(Share::WHOLE.0 - steps.min(16 * STEPS_A_DOUBLING) as u32)
+/// The part of a total that is open to others while established sources overrun it.
+#[derive(Clone, Copy)]
+struct Opening<'a>(&'a Total);
+
+impl Opening<'_> {
+    #[inline(always)]
+    const fn draw([packets, bytes]: Size) -> Draw {
+        Draw::of([packets * OPENING_IN_TOTAL, bytes * OPENING_IN_TOTAL])
+    }
+}
+
+impl Account for Opening<'_> {
+    #[inline(always)]
+    fn status(&self) -> &Word {
+        &self.0.status
+    }
+
+    #[inline(always)]
+    fn word(&self, unit: usize) -> Option<&Word> {
+        self.0.opening.get(unit)
+    }
 }
 
 /// A source's usage with the frame added. It stops at the top, far beyond where a ration falls.
@@ -144,22 +229,4 @@ pub(crate) fn is_heavy(usage: u32, rule: &CachedRule, total: &CachedLimit) -> bo
 #[inline(always)]
 pub(crate) fn faded(usage: u32, stamps: u64) -> u32 {
     usage / 8 * 8u64.saturating_sub(stamps) as u32
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn a_heavier_source_never_has_the_larger_ration(usage: u32, shift in 0..32u32, more: u16) {
-            let usage = usage >> shift;
-            let (lighter, heavier) = (ration(usage), ration(usage.saturating_add(more.into())));
-            prop_assert!(Share::eighths(3) <= heavier && heavier <= lighter && lighter <= ration(0));
-        }
-    }
 }

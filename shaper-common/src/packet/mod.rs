@@ -1,10 +1,13 @@
-//! Finds a frame's source, protocol and ports.
+//! Finds a frame's source, protocol, ports and traits, and makes the answer to a SYN.
 
 mod bytes;
 mod discovery;
+mod handshake;
 mod numbers;
 mod parse;
+mod traits;
 
 pub use bytes::Bytes;
-pub use numbers::{EtherType, IpProtocol};
+pub use numbers::{EtherType, IpProtocol, TcpFlags};
 pub use parse::{Depth, ETHERNET_LENGTH, Family, Framing, Kind, Parser};
+pub use traits::Extent;

@@ -1,5 +1,6 @@
 //! The numbers by which one header names the next.
 
+use bitflags::bitflags;
 use bytemuck::{Pod, Zeroable};
 
 /// In network order, as it lies in a frame.
@@ -60,5 +61,19 @@ impl IpProtocol {
                 | Self::FRAGMENT
                 | Self::AUTHENTICATION
         )
+    }
+}
+
+bitflags! {
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub struct TcpFlags: u8 {
+        const FIN = 1;
+        const SYN = 1 << 1;
+        const RST = 1 << 2;
+        const PSH = 1 << 3;
+        const ACK = 1 << 4;
+        const URG = 1 << 5;
+        const ECE = 1 << 6;
+        const CWR = 1 << 7;
     }
 }

@@ -6,16 +6,20 @@ use bytemuck::{Pod, Zeroable};
 
 use super::bytes::Bytes;
 use super::discovery::is_discovery;
-use super::numbers::{EtherType, IpProtocol};
+use super::numbers::{EtherType, IpProtocol, TcpFlags};
 use crate::abi::bits::{opaque, rolled};
 use crate::abi::{Packet, PacketFlags};
 
 pub const ETHERNET_LENGTH: usize = 14;
 const VLAN_LENGTH: usize = 4;
 const PPPOE_LENGTH: usize = 6;
-const IPV4_LENGTH: usize = 20;
-const IPV6_LENGTH: usize = 40;
-const UDP_LENGTH: usize = 8;
+pub(super) const IPV4_LENGTH: usize = 20;
+pub(super) const IPV6_LENGTH: usize = 40;
+pub(super) const UDP_LENGTH: usize = 8;
+pub(super) const TCP_LENGTH: usize = 20;
+pub(super) const TCP_LENGTH_AND_FLAGS: usize = 12;
+/// In an IPv4 header's word for fragments: its offset, and the flag that more follow.
+pub(super) const IPV4_FRAGMENT: u16 = 0x3fffu16.to_be();
 const FLOW_LABEL_BITS: u32 = 20;
 const ECN_BITS: u8 = 0b11;
 
@@ -95,19 +99,35 @@ struct Ipv6Start {
     source: [u32; 4],
 }
 
-/// One walk. Each step gives `None` if a shallow one cannot finish.
-pub struct Parser<'a, B> {
-    pub bytes: &'a B,
-    pub packet: &'a mut Packet,
-    pub depth: Depth,
-    /// Without this, the protocol and the ports may be left out.
-    pub wants_ports: bool,
+/// What a walk comes across on its way. Where nothing reads this, the compiler leaves it out.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Landmarks {
+    pub network: usize,
+    /// Zero if the packet has no transport header within reach.
+    pub transport: usize,
+    pub ttl: u8,
+    pub is_fragment: bool,
 }
 
-impl<B: Bytes> Parser<'_, B> {
+/// One walk. Each step gives `None` if a shallow one cannot finish.
+pub struct Parser<'a, B> {
+    pub(super) bytes: &'a B,
+    pub(super) packet: &'a mut Packet,
+    depth: Depth,
+    wants_ports: bool,
+    pub(super) seen: Landmarks,
+}
+
+impl<'a, B: Bytes> Parser<'a, B> {
+    /// Unless it `wants_ports`, the protocol and the ports may be left out.
+    #[inline(always)]
+    pub fn new(bytes: &'a B, packet: &'a mut Packet, depth: Depth, wants_ports: bool) -> Self {
+        Self { bytes, packet, depth, wants_ports, seen: Landmarks::default() }
+    }
+
     /// The frame's kind, and the length that its IP header says it has at least.
     #[inline(always)]
-    pub fn parse(mut self, framing: Framing) -> Option<(Kind, usize)> {
+    pub fn parse(&mut self, framing: Framing) -> Option<(Kind, usize)> {
         let (kind, start) = match framing {
             Framing::Ethernet => match self.bytes.read(ETHERNET_LENGTH - 2) {
                 Some(kind) => (kind, ETHERNET_LENGTH),
@@ -143,7 +163,7 @@ impl<B: Bytes> Parser<'_, B> {
 
     /// Leaves the rest to the full walk, unless this is it.
     #[inline(always)]
-    fn give_up(&self) -> Option<()> {
+    pub(super) fn give_up(&self) -> Option<()> {
         cold_path();
         (self.depth == Depth::Full).then_some(())
     }
@@ -189,12 +209,14 @@ impl<B: Bytes> Parser<'_, B> {
         (self.packet.source[0], self.packet.flags) =
             (u32::from_be(header.source), PacketFlags::empty());
         if !matches!(self.depth, Depth::Untagged(_)) {
-            let destination = self.destination::<u32>(start + size_of::<Ipv4Start>())?;
+            let destination = self.read_or_zero::<u32>(start + size_of::<Ipv4Start>())?;
             self.packet.destination[0] = u32::from_be(destination);
             self.packet.ecn = header.service & ECN_BITS;
         }
         if self.wants_ports {
             self.packet.protocol = header.protocol.0;
+            (self.seen.network, self.seen.ttl) = (start, header.ttl);
+            self.seen.is_fragment = header.fragment & IPV4_FRAGMENT != 0;
             let mut length = IPV4_LENGTH;
             if header.version_and_words != WITHOUT_OPTIONS {
                 self.give_up()?;
@@ -215,10 +237,11 @@ impl<B: Bytes> Parser<'_, B> {
         (self.packet.protocol, self.packet.flags) = (header.next.0, PacketFlags::IPV6);
         if !matches!(self.depth, Depth::Untagged(_)) {
             self.packet.ecn = (u32::from_be(header.flow) >> FLOW_LABEL_BITS) as u8 & ECN_BITS;
-            let [a, b, c, d] = self.destination::<[u32; 4]>(start + size_of::<Ipv6Start>())?;
+            let [a, b, c, d] = self.read_or_zero::<[u32; 4]>(start + size_of::<Ipv6Start>())?;
             self.packet.destination =
                 [u32::from_be(a), u32::from_be(b), u32::from_be(c), u32::from_be(d)];
         }
+        (self.seen.network, self.seen.ttl) = (start, header.hop_limit);
         let payload = start + IPV6_LENGTH;
         let end = payload + usize::from(u16::from_be(header.payload_length));
         if matches!(
@@ -243,11 +266,11 @@ impl<B: Bytes> Parser<'_, B> {
         Some((Kind::Ip, end))
     }
 
-    /// A header that ends before its destination still has a source to be charged to.
+    /// For what a frame can do without: one that ends before its destination still has a source.
     #[inline(always)]
-    fn destination<T: Pod>(&self, offset: usize) -> Option<T> {
+    pub(super) fn read_or_zero<T: Pod>(&self, offset: usize) -> Option<T> {
         match self.bytes.read(offset) {
-            Some(address) => Some(address),
+            Some(value) => Some(value),
             None => self.give_up().map(|()| T::zeroed()),
         }
     }
@@ -256,6 +279,7 @@ impl<B: Bytes> Parser<'_, B> {
     #[inline(always)]
     fn step_over_extensions(&mut self, mut start: usize) -> Option<usize> {
         const FRAGMENT_OFFSET: u16 = 0xfff8;
+        const MORE_FRAGMENTS: u16 = 1;
 
         for _ in rolled(MAX_EXTENSION_HEADERS + 1) {
             let kind = IpProtocol(self.packet.protocol);
@@ -264,10 +288,12 @@ impl<B: Bytes> Parser<'_, B> {
             }
             let Some([next, length, high, low]) = self.bytes.read::<[u8; 4]>(start) else { break };
             self.packet.protocol = next;
+            let place = u16::from_be_bytes([high, low]);
+            if kind == IpProtocol::FRAGMENT && place & (FRAGMENT_OFFSET | MORE_FRAGMENTS) != 0 {
+                self.seen.is_fragment = true;
+            }
             start += match kind {
-                IpProtocol::FRAGMENT if u16::from_be_bytes([high, low]) & FRAGMENT_OFFSET != 0 => {
-                    return None;
-                }
+                IpProtocol::FRAGMENT if place & FRAGMENT_OFFSET != 0 => return None,
                 IpProtocol::FRAGMENT => 8,
                 IpProtocol::AUTHENTICATION => (usize::from(length) + 2) * 4,
                 _ => (usize::from(length) + 1) * 8,
@@ -279,17 +305,13 @@ impl<B: Bytes> Parser<'_, B> {
 
     #[inline(always)]
     fn transport(&mut self, protocol: IpProtocol, start: usize) -> Option<()> {
-        const TCP_LENGTH_AND_FLAGS: usize = 12;
-        const TCP_SYN: u8 = 0x02;
-        const TCP_ACK: u8 = 0x10;
+        self.seen.transport = start;
 
         if protocol != IpProtocol::UDP && !IpProtocol(opaque(protocol.0.into()) as u8).has_ports() {
             return Some(());
         }
-        let (Some(source_port), Some(port)) = (self.bytes.read(start), self.bytes.read(start + 2))
-        else {
-            return self.give_up();
-        };
+        let Some(source_port) = self.bytes.read(start) else { return self.give_up() };
+        let Some(port) = self.bytes.read(start + 2) else { return self.give_up() };
         (self.packet.source_port, self.packet.port) =
             (u16::from_be(source_port), u16::from_be(port));
         self.packet.flags |= PacketFlags::PORTS;
@@ -300,7 +322,8 @@ impl<B: Bytes> Parser<'_, B> {
                 return self.give_up();
             };
             self.packet.header_length = start as u16 + u16::from(length >> 4) * 4;
-            if flags & (TCP_SYN | TCP_ACK) == TCP_SYN {
+            if TcpFlags::from_bits_retain(flags) & (TcpFlags::SYN | TcpFlags::ACK) == TcpFlags::SYN
+            {
                 self.packet.flags |= PacketFlags::SYN;
             }
         }

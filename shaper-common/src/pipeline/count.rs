@@ -40,10 +40,11 @@ pub(super) fn count<'m, M: Subprograms<'m>>(
 pub(super) fn for_rule<'m, M: Subprograms<'m>>(
     memory: M,
     cpu: &mut Cpu,
-    Case { rule, size, attempt, .. }: Case<'_, 'm, M>,
+    case: Case<'_, 'm, M>,
     fate: Fate,
     verdict: Verdict,
 ) {
+    let (Case { rule, attempt, .. }, size) = (case, case.size(cpu));
     let [mut packets, bytes] =
         [Counter::of(fate, Unit::Packets).0, Counter::of(fate, Unit::Bytes).0];
     if fate == Fate::Dropped {
@@ -73,7 +74,7 @@ fn for_source<'m, M: Subprograms<'m>>(
     case: Case<'_, 'm, M>,
     is_refused: bool,
 ) {
-    let (size, mark) = (case.size, cpu.rule(case.rule).drop_mark);
+    let (size, mark) = (case.size(cpu), cpu.rule(case.rule).drop_mark);
     let Some(Found { index, entry, .. }) = case.source.map(|source| source.found) else {
         cpu.admission.untracked += size[0];
         return;

@@ -2,8 +2,9 @@
 
 use core::num::NonZeroU32;
 
-use crate::abi::{Direction, Packet, PacketFlags, Size};
-use crate::packet::{Bytes, Depth, Framing, Kind, Parser};
+use crate::abi::bits::opaque;
+use crate::abi::{Cpu, Direction, Packet, PacketFlags, Size};
+use crate::packet::{Bytes, Depth, Extent, Framing, Kind, Parser};
 
 /// Where the frame was caught.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,7 +23,36 @@ impl Hook {
     }
 }
 
-pub trait Input {
+/// What came of asking the kernel for a SYN cookie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Cookie {
+    /// Nothing listens there, or the frame is of a kind that is not answered.
+    Impossible,
+    /// The listener's queue still has room.
+    NotYet,
+    /// The answer is in [`Cpu::handshake`].
+    Made,
+}
+
+/// What the machine's sockets say of an incoming frame. A replay has none.
+pub trait Sockets {
+    /// Whether it belongs to a connection that this machine opened.
+    fn is_reply(&self, _: &mut Cpu) -> bool {
+        false
+    }
+
+    fn make_cookie(&self, _: &mut Cpu) -> Cookie {
+        Cookie::Impossible
+    }
+
+    /// Whether it is an ACK that proves its source to have received a cookie.
+    fn returns_cookie(&self, _: &mut Cpu) -> bool {
+        false
+    }
+}
+
+pub trait Input: Sockets {
     fn hook(&self) -> Hook;
 
     /// The bytes that can be read in place, if it is known what they start with, and if they are at
@@ -31,6 +61,9 @@ pub trait Input {
 
     /// Runs [`parse_fully`] on all of the frame's bytes, wherever they lie.
     fn parse_fully(&self, packet: &mut Packet) -> Kind;
+
+    /// Fills in [`Cpu::traits`], through [`read_traits`].
+    fn read_traits(&self, cpu: &mut Cpu);
 
     /// Whether [`Self::size`] needs the packet's ports.
     fn is_merged(&self) -> bool;
@@ -45,8 +78,25 @@ pub trait Input {
 #[inline(always)]
 pub fn parse_fully(bytes: &impl Bytes, framing: Framing, packet: &mut Packet) -> Kind {
     packet.flags = PacketFlags::empty();
-    let parser = Parser { bytes, packet, depth: Depth::Full, wants_ports: true };
-    parser.parse(framing).map_or(Kind::NotIp, |(kind, _)| kind)
+    Parser::new(bytes, packet, Depth::Full, true)
+        .parse(framing)
+        .map_or(Kind::NotIp, |(kind, _)| kind)
+}
+
+/// Says whether a walk of this depth was enough. See [`Extent::segment_size`].
+#[inline(always)]
+pub fn read_traits(
+    cpu: &mut Cpu,
+    (bytes, framing): (&impl Bytes, Framing),
+    depth: Depth,
+    segment_size: u32,
+) -> bool {
+    // Hidden, or the compiler would call `memset`.
+    cpu.traits = bytemuck::must_cast([opaque(0); 3]);
+    let extent = Extent { has_payload: true, has_options: true, segment_size };
+    Parser::new(bytes, &mut cpu.scratch, depth, true)
+        .read_traits(framing, extent, &mut cpu.traits, Some(&mut cpu.offsets))
+        .is_some()
 }
 
 /// The size of a frame that was merged from several, each of which had its own headers. `count` is

@@ -5,16 +5,17 @@
 //! memory, and the subnet is then never looked up.
 
 use super::attempt::Attempt;
-use super::input::Hook;
+use super::input::{Hook, Input};
 use super::look_up::{self, Source};
-use super::rare::Ruling;
+use super::rare::{Ruling, Weighing};
 use super::subprograms::Subprograms;
+
 use crate::abi::{
     CachedRule, Conditions, Cpu, Entry, Packet, RuleFlags, RuleId, Scope, Share, Size, Status,
     Total, Verdict,
 };
 use crate::limit::{self, Draw, total};
-use crate::table::Found;
+use crate::table::{Found, NO_ENTRY};
 
 const SOURCE: usize = Scope::Source as usize;
 const SUBNET: usize = Scope::Subnet as usize;
@@ -33,6 +34,18 @@ pub(super) struct Case<'p, 'm, M> {
 }
 
 impl<M> Case<'_, '_, M> {
+    /// A final attempt has it with the CPU, and so needs no room for it on the stack.
+    #[inline(always)]
+    pub fn size(&self, cpu: &Cpu) -> Size {
+        if self.attempt == Attempt::Final { cpu.frame.size } else { self.size }
+    }
+
+    /// That of its source's entry.
+    #[inline(always)]
+    pub fn index(&self) -> u32 {
+        self.source.as_ref().map_or(NO_ENTRY, |source| source.found.index)
+    }
+
     /// A rule with a queue never gets a first attempt.
     #[inline(always)]
     fn meets(&self, rule: &CachedRule, queue: RuleFlags) -> bool {
@@ -41,8 +54,8 @@ impl<M> Case<'_, '_, M> {
 
     /// What the frame asks of its source's own account.
     #[inline(always)]
-    fn own_draw(&self) -> Draw {
-        Draw { may_wait: self.attempt == Attempt::Final, ..Draw::of(self.size) }
+    fn own_draw(&self, cpu: &Cpu) -> Draw {
+        Draw { may_wait: self.attempt == Attempt::Final, ..Draw::of(self.size(cpu)) }
     }
 }
 
@@ -50,6 +63,7 @@ impl<M> Case<'_, '_, M> {
 pub(super) fn judge<'m, M: Subprograms<'m>>(
     memory: M,
     cpu: &mut Cpu,
+    input: &impl Input,
     case: Case<'_, 'm, M>,
 ) -> Option<Verdict> {
     let rule = cpu.rule(case.rule);
@@ -57,30 +71,35 @@ pub(super) fn judge<'m, M: Subprograms<'m>>(
         if source.is_banned {
             return Some(Verdict::Banned);
         }
-        if !limit::fits(&rule.limits[SOURCE], source.found, &case.own_draw()) {
+        if !limit::fits(&rule.limits[SOURCE], source.found, &case.own_draw(cpu)) {
             return refuse_source(memory, cpu, case, source);
         }
     }
     let status = case.source.map_or(Status::UNKNOWN, |source| source.status);
-    if case.size[1] > rule.standings[status.rank()].refused_above.into() {
+    if case.size(cpu)[1] > rule.standings[status.rank()].refused_above.into() {
         return refuse_total(case);
     }
     // The verifier refuses to move the unwritten half of a `None`, so the subnet's index is apart.
     let (mut subnet_index, mut subnet_entry, mut total) = (0, None, None);
     if rule.flags.intersects(RuleFlags::TOTAL.union(RuleFlags::SUBNET).union(RuleFlags::DROP_ALL)) {
         if rule.flags.contains(RuleFlags::TOTAL) {
-            total = room_in_total(memory, cpu, case)?;
+            total = room_in_total(memory, cpu, input, case)?;
             if total.is_none() {
                 return refuse_total(case);
             }
         } else if rule.flags.contains(RuleFlags::DROP_ALL) {
-            return Some(Verdict::Denied);
+            return Some(if case.rule == RuleId::DENY { Verdict::Denied } else { Verdict::Rule });
         }
         if cpu.rule(case.rule).flags.contains(RuleFlags::SUBNET)
             && let Some(subnet) =
                 look_up::subnet(memory, cpu, case.rule, case.packet, case.attempt)?
         {
-            if !limit::fits(&cpu.rule(case.rule).limits[SUBNET], subnet, &Draw::of(case.size)) {
+            let rule = cpu.rule(case.rule);
+            let draw = Draw {
+                share: rule.standings[status.rank()].subnet_share,
+                ..Draw::of(case.size(cpu))
+            };
+            if !limit::fits(&rule.limits[SUBNET], subnet, &draw) {
                 return refuse_subnet(case.attempt, subnet.entry);
             }
             (subnet_index, subnet_entry) = (subnet.index, Some(subnet.entry));
@@ -148,20 +167,30 @@ fn refuse_total<M>(case: Case<M>) -> Option<Verdict> {
 fn room_in_total<'m, M: Subprograms<'m>>(
     memory: M,
     cpu: &mut Cpu,
+    input: &impl Input,
     case: Case<'_, 'm, M>,
 ) -> Option<Option<&'m Total>> {
     let rule = cpu.rule(case.rule);
     let status = case.source.map_or(Status::UNKNOWN, |source| source.status);
     let mut share = rule.standings[status.rank()].share;
-    if let Some(source) = case.source
-        && share == Share::RATIONED
-    {
+    if share == Share::WEIGHED {
         case.attempt.rarely()?;
-        share = total::ration(source.found.detail().map_or(0, |detail| detail.usage.get()));
+        if case.hook != Hook::Egress && rule.conditions.contains(Conditions::SIFTING) {
+            input.read_traits(cpu);
+        }
+        let own = memory.share_of(cpu, case.index(), status.0);
+        let weighing = memory.weigh(cpu, own, status.0);
+        if weighing == Weighing::RefusedAnew {
+            memory.note_refusal(cpu, own, status.0);
+        }
+        if weighing != Weighing::Fits {
+            return Some(None);
+        }
+        share = Share::WHOLE;
     }
     let Some(states) = memory.rule_states(case.attempt.bound(case.rule)) else { return Some(None) };
-    let state = case.hook.direction().of(states);
-    if limit::fits(&rule.limits[TOTAL], &state.total, &Draw { share, ..Draw::of(case.size) }) {
+    let (rule, state) = (cpu.rule(case.rule), case.hook.direction().of(states));
+    if limit::fits(&rule.limits[TOTAL], &state.total, &Draw { share, ..Draw::of(case.size(cpu)) }) {
         return Some(Some(&state.total));
     }
     case.attempt.rarely()?;
@@ -182,10 +211,10 @@ fn charge<'m, M: Subprograms<'m>>(
     let mut verdict = Verdict::Pass;
     if let Some(source) = case.source {
         let rule = cpu.rule(case.rule);
-        let Some(spent) = limit::charge(&rule.limits[SOURCE], source.found, &case.own_draw())
+        let Some(spent) = limit::charge(&rule.limits[SOURCE], source.found, &case.own_draw(cpu))
         else {
             // A first attempt has not put these where a subprogram looks for them.
-            (cpu.frame.rule, cpu.frame.size) = (case.rule, case.size);
+            (cpu.frame.rule, cpu.frame.size) = (case.rule, case.size(cpu));
             memory.refund(cpu, source.found.index);
             case.attempt.rarely()?;
             return refuse_source(memory, cpu, case, source);
@@ -196,17 +225,24 @@ fn charge<'m, M: Subprograms<'m>>(
     }
     let rule = cpu.rule(case.rule);
     if let Some(account) = subnet {
-        limit::charge(&rule.limits[SUBNET], account, &Draw::of(case.size));
+        limit::charge(&rule.limits[SUBNET], account, &Draw::of(case.size(cpu)));
     }
     if let Some(account) = total {
-        limit::charge(&rule.limits[TOTAL], account, &Draw::of(case.size));
+        limit::charge(&rule.limits[TOTAL], account, &Draw::of(case.size(cpu)));
         if rule.conditions.contains(Conditions::BUSY)
             && let Some(source) = case.source
             && source.status.is_established()
             && let Some(detail) = source.found.detail()
         {
             // Two CPUs may lose one of their updates; a ration need not be exact.
-            detail.usage.set(total::with_frame(detail.usage.get(), rule, case.size));
+            detail.usage.set(total::with_frame(detail.usage.get(), rule, case.size(cpu)));
+        }
+        // While the opening has room, such a frame is weighed, and so is in its final attempt.
+        if case.attempt == Attempt::Final
+            && rule.conditions.contains(Conditions::CROWDED)
+            && case.source.is_none_or(|source| !source.status.is_established())
+        {
+            memory.charge_opening(cpu);
         }
     }
     Some(verdict)

@@ -6,6 +6,7 @@
 //! | `tick` | What time is it, and which policy is in force? |
 //! | `parse` | Who sent the frame, to which port, and how large is it? |
 //! | `classify` | Which list or rule takes it? |
+//! | `sockets` | Is it a reply, or does it return a SYN cookie? |
 //! | `look_up` | What do we remember of its source? |
 //! | `judge` | Does it fit every limit? Only then is any charged. |
 //! | `count` | Where is the outcome counted? |
@@ -22,10 +23,11 @@ mod judge;
 mod look_up;
 mod parse;
 pub mod rare;
+mod sockets;
 mod subprograms;
 mod tick;
 
 pub use attempt::Attempt;
 pub use decide::decide;
-pub use input::{Hook, Input, parse_fully, size_of_segments};
+pub use input::{Cookie, Hook, Input, Sockets, parse_fully, read_traits, size_of_segments};
 pub use subprograms::Subprograms;

@@ -22,9 +22,7 @@ pub(super) fn parse(
         Attempt::Final => (&mut cpu.frame.packet, Depth::Shallow, 0),
     };
     let in_place = match input.start(shortest) {
-        Some((bytes, framing)) => {
-            Parser { bytes: &bytes, packet, depth, wants_ports }.parse(framing)
-        }
+        Some((bytes, framing)) => Parser::new(&bytes, packet, depth, wants_ports).parse(framing),
         None => None,
     };
     let (kind, announced) = match in_place {

@@ -1,7 +1,7 @@
 //! Keeps the tick cache true: it lapses with each kernel tick, and with each commit.
 
 use super::attempt::Attempt;
-use super::input::Hook;
+use super::input::{Hook, Input};
 use super::subprograms::Subprograms;
 use crate::abi::{CachedRule, Conditions, Cpu, RuleId};
 
@@ -29,16 +29,21 @@ pub(super) fn check_rule<'m>(
     memory: impl Subprograms<'m>,
     cpu: &mut Cpu,
     (tick_key, rule): (u64, RuleId),
-    hook: Hook,
+    input: &impl Input,
     attempt: Attempt,
 ) -> Option<bool> {
+    let hook = input.hook();
     let key = tick_key | u64::from(rule.0);
     if attempt != Attempt::Final {
         return (cpu.rule(rule).key == key).then_some(true);
     }
     cpu.frame.rule = rule;
-    if cpu.rule(rule).key & !CachedRule::UNUSUAL != key {
-        memory.load_rule(cpu);
+    if cpu.rule(rule).key & !CachedRule::UNUSUAL != key
+        && memory.load_rule(cpu) != 0
+        && hook != Hook::Egress
+    {
+        input.read_traits(cpu);
+        memory.add_to_profile(cpu);
     }
     let here =
         if hook == Hook::Xdp { Conditions::DECIDED_IN_XDP } else { Conditions::DECIDED_IN_TC };

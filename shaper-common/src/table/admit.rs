@@ -80,6 +80,7 @@ pub fn admit<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, key: Key) -> u32 {
         entry.recent.set(0);
         detail.counts.as_flattened().iter().for_each(|word| word.set(0));
         detail.usage.set(0);
+        detail.pace.forget();
         detail.penalty.set(0);
         detail.delayed.iter().for_each(|word| word.set(0));
         detail.share.set(0);

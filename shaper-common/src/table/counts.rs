@@ -69,6 +69,14 @@ impl Entry {
 }
 
 impl Detail {
+    /// All the packets that the source of this and of `entry` has sent, but for pending drops.
+    #[inline(always)]
+    pub(crate) fn offered(&self, entry: &Entry) -> u64 {
+        let recent = entry.recent.get();
+        let recent =
+            RecentCounts::PASSED_PACKETS.get(recent) + RecentCounts::REFUSED_PACKETS.get(recent);
+        self.counts.iter().fold(recent, |sum, [packets, _]| sum.wrapping_add(packets.get()))
+    }
     #[inline(always)]
     pub fn count(&self, fate: Fate, size: Size) {
         let [packets, bytes] = match fate {

@@ -1,6 +1,6 @@
 //! Brings an account up to date at its first frame in a stamp, or after its rule has changed.
 
-use crate::abi::{CachedRule, Conditions, Rule, Scope, Stamp, Status};
+use crate::abi::{CachedRule, Rule, Scope, Stamp, Status};
 use crate::limit::Account;
 
 /// Frames that were under way during a commit still run under a rule this much older.
@@ -11,12 +11,14 @@ const REVISIONS_IN_FLIGHT: u8 = 2;
 const LAPSED: u32 = u32::MAX;
 
 /// Refreshes an account of one of the rule's scopes, and returns the stamps for which it was idle.
+/// A source earns its standing while things are `calm`.
 #[inline(never)]
 pub(crate) fn refresh(
     account: &impl Account,
     rule: &Rule,
     cached: &CachedRule,
     scope: Scope,
+    calm: bool,
 ) -> u64 {
     let scope_index = crate::abi::bits::opaque(scope as u64) as usize;
     let (Some(limits), Some(cached_limits)) =
@@ -49,8 +51,7 @@ pub(crate) fn refresh(
             word.replace(words[unit], settled);
         }
     }
-    // Sources earn their standing with no total too, for the one that is set in mid-flood.
-    let calm = scope == Scope::Source && cached.conditions.contains(Conditions::CALM);
+
     let visited = status.visited(rule.revision, rule.refill_log2, now, calm);
     if account.status().replace(status.0, visited.0) { idle } else { 0 }
 }

@@ -150,6 +150,25 @@ impl Status {
         CLEAN.get(self.0) >= EPISODE
     }
 
+    /// Whether it was over its rate so lately that nobody in it, if it is a subnet, has had a calm time.
+    #[inline(always)]
+    pub(crate) fn is_pressed(self, now: Stamp) -> bool {
+        self.is_live() && CLEAN.get(self.0) + self.idle(now) <= ESTABLISHED_AFTER
+    }
+
+    /// Whether its latest frame found the total calm.
+    #[inline(always)]
+    pub(crate) const fn was_calm(self) -> bool {
+        CALM.is_set(self.0)
+    }
+
+    /// The status of a source that has proved its address.
+    #[inline(always)]
+    pub(crate) const fn proved(self, now: Stamp) -> Self {
+        let word = if self.is_live() { self.0 } else { SEEN.with(self.0, now.0) };
+        Self(STANDING.with(word, Standing::Established as u64))
+    }
+
     /// The status once the total has refused a frame.
     #[inline(always)]
     pub(crate) const fn crowded_out(self) -> Self {

@@ -1,6 +1,8 @@
 use std::net::Ipv4Addr;
 
-use anyhow::Result;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
 use indicatif::HumanCount;
 
 use crate::kernel::privilege;
@@ -37,17 +39,21 @@ pub fn run(execute: fn(&str) -> Result<()>) -> Result<()> {
 
     shaper("set", "--total-rate 5kpps")?;
     out!(
-        "\n3. Fifty clients at 10 pps. After {SECONDS} s, a flood from forged addresses joins them:\n"
+        "\n3. Fifty clients at 10 pps. After {SECONDS} s, a flood from forged addresses joins them, and stats names it:\n"
     )?;
     let clients = |during| Flow::clients(CLIENTS, 50, 10.0, during);
-    let outcomes = wire.run(&[&[
-        clients(0.0..SECONDS),
-        clients(SECONDS..2.0 * SECONDS),
-        Flow::forged(SECONDS..2.0 * SECONDS),
-    ]])?;
+    let flood = Flow { length: 1200, ..Flow::forged(SECONDS..2.5 * SECONDS) };
+    let flows = [clients(0.0..SECONDS), clients(flood.during.clone()), flood];
+    let outcomes = std::thread::scope(|scope| {
+        let stats = scope.spawn(|| {
+            std::thread::sleep(Duration::from_secs_f64(1.5 * SECONDS));
+            shaper("stats", "--top 3")
+        });
+        let outcomes = wire.run(&[&flows]);
+        stats.join().map_err(|_| anyhow!("stats panicked"))?.and(outcomes)
+    })?;
+    out!("\nWhat arrived:\n")?;
     print(["clients, before", "clients, in the flood", "forged sources"].iter().zip(outcomes))?;
-
-    shaper("stats", "--top 3")?;
     shaper("detach", "")
 }
 

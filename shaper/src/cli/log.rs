@@ -1,4 +1,4 @@
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use ipnet::IpNet;
@@ -8,21 +8,37 @@ use crate::console::Interrupt;
 use crate::kernel::Attachment;
 use crate::kernel::listen::{Listener, Notices};
 use crate::policy::prefix::{Shown, from_words};
+use crate::report::flood::{News, Watch};
 use crate::report::source_name;
+
+const LOOKS_APART: Duration = Duration::from_millis(500);
 
 pub fn run(interface: &str) -> Result<()> {
     let interrupt = Interrupt::catch()?;
     let mut listener = Listener::<Notices>::start(Attachment::open(interface)?)?;
     log::info!("following the events on {}; Ctrl-C stops", listener.attachment.link);
+    let (mut floods, mut due) = (Watch::sparing(), Instant::now());
     while !interrupt.has_come() {
-        for notice in listener.poll()? {
-            for event in notice.events {
-                let time = humantime::format_rfc3339_seconds(SystemTime::now());
-                out!("{time} {}\n", sentence(&listener, &notice, event))?;
+        if Instant::now() >= due {
+            due = Instant::now() + LOOKS_APART;
+            let Attachment { store, link, .. } = &listener.attachment;
+            for news in store.inspect(|snapshot| floods.update(snapshot))? {
+                let (lines, flood) = match news {
+                    News::Began(flood) => (flood.as_rates(&link.to_string()), flood),
+                    News::Ended(flood) => (flood.as_sums(None), flood),
+                };
+                lines.iter().try_for_each(|line| say(&format!("rule {}: {line}", flood.rule)))?;
             }
+        }
+        for notice in listener.poll()? {
+            notice.events.iter().try_for_each(|event| say(&sentence(&listener, &notice, event)))?;
         }
     }
     Ok(())
+}
+
+fn say(sentence: &str) -> Result<()> {
+    Ok(out!("{} {sentence}\n", humantime::format_rfc3339_seconds(SystemTime::now()))?)
 }
 
 fn sentence(listener: &Listener<Notices>, notice: &Notice, event: Events) -> String {

@@ -52,6 +52,11 @@ impl Replay {
                 "without --local every frame counts as incoming, and none meets an out- limit"
             );
         }
+        if policy.rules.values().any(|rule| rule.pass_replies || rule.syn_cookies) {
+            log::info!(
+                "a capture has no sockets, so replies are limited here, and no SYN gets a cookie"
+            );
+        }
         let name = name_of(&self.file);
         let input = self.open().with_context(|| format!("cannot read {name}"))?;
 

@@ -31,8 +31,9 @@ impl Set {
         let mut attachment = Attachment::lock(&self.interface.name)?;
         let description =
             describe(&name, &attachment.current().rules.edited(&name, &self.rule.edits)?);
-        let warnings =
+        let mut warnings =
             commit(&mut attachment, &self.trial, |rules| rules.edit(&name, &self.rule.edits))?;
+        warnings.extend(doctor::rule_lockout(&attachment, &name));
         // Freeing thousands of rules one by one would only delay the exit.
         std::mem::forget(attachment);
         Ok(Answer { text: description, warnings })

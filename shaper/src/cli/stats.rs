@@ -8,8 +8,13 @@ use ratatui::crossterm::terminal::{Clear, ClearType};
 
 use super::flags::{Interface, ReportFlags};
 use crate::kernel::Attachment;
+use crate::report::Report;
+use crate::report::flood::Watch;
 
-/// Print totals, rules, drop reasons, bans and the sources with most drops
+/// Rates come from two looks, this far apart.
+const MEASURING: Duration = Duration::from_millis(500);
+
+/// Print any flood that is going on, and then totals, rules, drop reasons, bans and the sources with most drops
 #[derive(Args)]
 pub struct Stats {
     #[command(flatten)]
@@ -23,9 +28,18 @@ pub struct Stats {
 
 impl Stats {
     pub fn run(self) -> Result<()> {
+        let (mut floods, mut is_first) = (Watch::default(), true);
         loop {
             let attachment = Attachment::open(&self.interface.name)?;
-            let report = attachment.report(self.report.top())?;
+            if !self.report.json {
+                attachment.store.inspect(|snapshot| floods.update(snapshot))?;
+                if std::mem::take(&mut is_first) && floods.is_following() {
+                    std::thread::sleep(MEASURING);
+                    attachment.store.inspect(|snapshot| floods.update(snapshot))?;
+                }
+            }
+            let report =
+                Report { floods: floods.lately(), ..attachment.report(self.report.top())? };
             if self.watch && !self.report.json && stdout().is_terminal() {
                 out!("{}{}", MoveTo(0, 0), Clear(ClearType::All))?;
             }

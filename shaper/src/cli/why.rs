@@ -13,7 +13,7 @@ use crate::compile::rules_for;
 use crate::kernel::{Attachment, clock};
 use crate::policy::lists::Action;
 use crate::policy::prefix::{Prefixes, Shown};
-use crate::policy::{Rule, describe};
+use crate::policy::{Key, Rule, describe};
 use crate::report::text::{owner, time_left};
 use crate::report::{BanReport, SourceCounts, SourceReport, seconds};
 
@@ -112,10 +112,16 @@ fn explain(attachment: &Attachment, address: IpAddr) -> Result<Explanation<'_>> 
     let is_enforced =
         |ban: &BanReport| rules.iter().any(|it| it.name == ban.rule && !it.rule.monitor);
     let is_banned = report.bans.iter().any(is_enforced);
+    let is_dropped = rules.first().is_some_and(|Taker { rule, .. }| {
+        rule.is_drop
+            && !rule.monitor
+            && rule.fields().all(|(key, _)| matches!(key, Key::Source | Key::Drop))
+    });
     let state = match () {
         () if attachment.store.mode().is_none() => State::Unlimited,
         () if !allowing.is_empty() => State::Allowed,
         () if !denying.is_empty() => State::Denied,
+        () if is_dropped => State::Denied,
         () if is_banned => State::Banned,
         () if rules.iter().any(|taker| taker.rule.is_limited()) => State::Limited,
         () => State::Unlimited,
@@ -125,7 +131,9 @@ fn explain(attachment: &Attachment, address: IpAddr) -> Result<Explanation<'_>> 
     let free = match (state, &denying[..]) {
         (State::Allowed | State::Unlimited, _) => None,
         (State::Banned, _) => Some(format!("shaper unban {link} {address}")),
-        (_, [only]) if !is_banned => Some(removal(only, link).unwrap_or_else(exempt)),
+        (_, [only]) if !is_banned && !is_dropped => {
+            Some(removal(only, link).unwrap_or_else(exempt))
+        }
         _ => Some(exempt()),
     };
     let listing = |cover: Cover| Listing {

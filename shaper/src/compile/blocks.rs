@@ -80,6 +80,13 @@ impl BlockArray {
         })
     }
 
+    /// Makes the filter of some trees in this array cover the addresses of `others` too.
+    pub fn join_filters(&mut self, trees: &mut Trees, others: &Trees) {
+        let mut filter = *self.filter(trees);
+        filter.add(self.filter(others));
+        trees.filter = self.push_all(&filter.0);
+    }
+
     /// The filter of trees that lie in this array.
     pub fn filter(&self, trees: &Trees) -> &PrefixFilter {
         let bytes: &[u8] =

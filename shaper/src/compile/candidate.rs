@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use shaper_common::abi::{PacketFlags, RuleId};
+use shaper_common::abi::RuleId;
 
 use crate::policy::{DEFAULT, Rule, Rules};
 
@@ -18,7 +18,7 @@ pub struct Candidate<'a> {
 impl<'a> Candidate<'a> {
     /// Whether it takes every frame that has its addresses.
     pub fn takes_all(&self) -> bool {
-        self.rule.protocol.is_none() && !self.rule.needs_ports()
+        self.rule.protocol.is_none() && !self.rule.needs_ports() && self.rule.details.count() == 0
     }
 
     /// A rule with no source covers every address, as one with both /0s does.
@@ -44,18 +44,10 @@ impl<'a> Candidate<'a> {
         self.rule.destination.is_empty()
             || self.destinations(is_ipv6).first().is_some_and(|widest| widest.prefix_len() == 0)
     }
-
-    /// What a packet must have to match.
-    pub fn flags(&self) -> PacketFlags {
-        match self.rule {
-            rule if rule.syn => PacketFlags::SYN,
-            rule if rule.needs_ports() => PacketFlags::PORTS,
-            _ => PacketFlags::empty(),
-        }
-    }
 }
 
-/// Among rules whose prefixes are equally long, the first of these wins. `default` is last.
+/// Among rules whose prefixes are equally long, the first of these wins. Those with `drop` are first,
+/// and `default` is last.
 pub fn ranked(rules: &Rules, id: impl Fn(&str) -> RuleId) -> Vec<Candidate<'_>> {
     let mut ranked: Vec<_> =
         rules.iter().map(|(name, rule)| Candidate { name, rule, id: id(name) }).collect();
@@ -63,7 +55,14 @@ pub fn ranked(rules: &Rules, id: impl Fn(&str) -> RuleId) -> Vec<Candidate<'_>> 
     ranked.sort_by_cached_key(|Candidate { name, rule, .. }| {
         let unnamed =
             [rule.port.is_any(), rule.source_port.is_any(), !rule.syn, rule.protocol.is_none()];
-        (*name == DEFAULT, unnamed, rule.port.count(), rule.source_port.count())
+        (
+            !rule.is_drop,
+            *name == DEFAULT,
+            Reverse(rule.details.count()),
+            unnamed,
+            rule.port.count(),
+            rule.source_port.count(),
+        )
     });
     ranked
 }
@@ -78,7 +77,11 @@ pub fn rules_for(rules: &Rules, address: IpAddr) -> Vec<(&str, &Rule)> {
     tried.retain(|candidate| longest(candidate).is_some());
     tried.sort_by_cached_key(|candidate| {
         let destinations = candidate.destinations(address.is_ipv6()).iter();
-        Reverse((longest(candidate), destinations.map(IpNet::prefix_len).max().unwrap_or(0)))
+        Reverse((
+            candidate.rule.is_drop,
+            longest(candidate),
+            destinations.map(IpNet::prefix_len).max().unwrap_or(0),
+        ))
     });
     let is_last = |it: &Candidate| it.takes_all() && it.covers_every_destination(address.is_ipv6());
     let reached = tried.iter().position(is_last).map_or(tried.len(), |last| last + 1);

@@ -22,11 +22,11 @@ const NOBODY: usize = 0;
 
 /// Returns the trees and the policy's warnings. If `has_tables`, the rules that cover every address
 /// are left to those.
-pub fn compile(
-    ranked: &[Candidate],
+pub fn compile<'r>(
+    ranked: &[Candidate<'r>],
     has_tables: bool,
     blocks: &mut BlockArray,
-) -> Result<(Trees, Vec<String>)> {
+) -> Result<(Trees, Warnings<'r>)> {
     let items = ranked
         .iter()
         .zip(0..)
@@ -44,7 +44,7 @@ pub fn compile(
     classes.intern(Class::default());
     let ranges = flatten(items.collect(), NOBODY, |around, same| classes.of_source(around, same))?;
     let ranges = ranges.map(|ranges| classes.links(ranges));
-    Ok((classes.clauses.blocks.push_trees(ranges), classes.warnings.finish()))
+    Ok((classes.clauses.blocks.push_trees(ranges), classes.warnings))
 }
 
 /// A rule that competes for some addresses. Those in the tree come before the rest.
@@ -65,8 +65,8 @@ struct Class {
     fork: Option<(u32, u32)>,
 }
 
-struct Classes<'a> {
-    ranked: &'a [Candidate<'a>],
+struct Classes<'a, 'r> {
+    ranked: &'a [Candidate<'r>],
     has_tables: bool,
     clauses: Clauses<'a>,
     /// Each distinct class, and its link.
@@ -75,10 +75,10 @@ struct Classes<'a> {
     /// By its family and its rules, the root of each tree of destinations.
     trees: HashMap<(bool, Vec<u32>), u32>,
     destinations: usize,
-    warnings: Warnings<'a>,
+    warnings: Warnings<'r>,
 }
 
-impl<'a> Classes<'a> {
+impl<'r> Classes<'_, 'r> {
     /// The class of a source prefix that these rules name, within that of `around`.
     fn of_source(&mut self, around: usize, same: &[(IpNet, u32)]) -> Result<usize> {
         let (prefix, ranked) = (same[0].0, self.ranked);
@@ -191,7 +191,7 @@ impl<'a> Classes<'a> {
         Trees::FORK | self.clauses.blocks.push_all(&[Fork { root, otherwise }])
     }
 
-    fn candidates(&self, class: &Class) -> Vec<Candidate<'a>> {
+    fn candidates(&self, class: &Class) -> Vec<Candidate<'r>> {
         class.members.iter().map(|member| self.ranked[member.rank as usize]).collect()
     }
 

@@ -1,21 +1,25 @@
-//! Compiles a list of competing rules into tests on protocol and ports.
+//! Compiles a list of competing rules into tests on the other fields.
 
 use std::collections::HashMap;
 
-use shaper_common::abi::{BITS_IN_BLOCK, Clause, PortTest, RuleId, SIEVE_PORTS, Trees};
+use bytemuck::Zeroable;
+use shaper_common::abi::{
+    BITS_IN_BLOCK, Clause, Control, PortTest, RuleId, SIEVE_PORTS, TraitTest, Trees,
+};
 
 use super::blocks::BlockArray;
 use super::candidate::Candidate;
-use crate::policy::Ports;
+use crate::policy::{Details, Ranges};
 
 pub struct Clauses<'a> {
     pub blocks: &'a mut BlockArray,
-    bitmaps: HashMap<&'a Ports, u32>,
+    bitmaps: HashMap<&'a Ranges, u32>,
+    tests: HashMap<&'a Details, u32>,
 }
 
 impl<'a> Clauses<'a> {
     pub fn new(blocks: &'a mut BlockArray) -> Self {
-        Self { blocks, bitmaps: HashMap::new() }
+        Self { blocks, bitmaps: HashMap::new(), tests: HashMap::new() }
     }
 
     /// The link to the first of these rules that matches a frame.
@@ -33,7 +37,7 @@ impl<'a> Clauses<'a> {
         }
     }
 
-    fn clause(&mut self, candidate @ &Candidate { rule, id, .. }: &Candidate<'a>) -> Clause {
+    fn clause(&mut self, &Candidate { rule, id, .. }: &Candidate<'a>) -> Clause {
         let protocol = rule.matched_protocol();
         Clause {
             port: self.port_test(&rule.port),
@@ -41,12 +45,36 @@ impl<'a> Clauses<'a> {
             rule: id,
             protocols: protocol.map_or([0; 2], |protocol| protocol.0),
             protocol_mask: if protocol.is_some() { u8::MAX } else { 0 },
-            flags: candidate.flags(),
+            flags: rule.needed_flags(),
+            traits: self.trait_test(&rule.details),
             padding: 0,
         }
     }
 
-    fn port_test(&mut self, ports: &'a Ports) -> PortTest {
+    fn trait_test(&mut self, details: &'a Details) -> u32 {
+        if details.count() == 0 {
+            return 0;
+        }
+        if let Some(&known) = self.tests.get(details) {
+            return known;
+        }
+        let (mut payload, mut mask, wanted) = ([0; 8], [0; 8], &details.payload.0);
+        payload[..wanted.len()].copy_from_slice(wanted);
+        mask[..wanted.len()].fill(u8::MAX);
+        let test = TraitTest {
+            controls: bits(|control| details.admit_control(Control(control))),
+            ttls: bits(|ttl| details.ttl.admit(ttl)),
+            length: self.port_test(&details.length),
+            payload: u64::from_le_bytes(payload),
+            payload_mask: u64::from_le_bytes(mask),
+            payload_length: wanted.len() as u32,
+            needs_fragment: details.is_fragment.into(),
+            ..TraitTest::zeroed()
+        };
+        *self.tests.entry(details).or_insert(self.blocks.push(test))
+    }
+
+    fn port_test(&mut self, ports: &'a Ranges) -> PortTest {
         match *ports.ranges() {
             [] => PortTest::ANY,
             [(first, last)] => PortTest { first, span: last - first, bitmap: 0 },
@@ -57,6 +85,11 @@ impl<'a> Clauses<'a> {
             }
         }
     }
+}
+
+fn bits<const N: usize>(is_set: impl Fn(u16) -> bool) -> [u64; N] {
+    let word = |first: usize| (0..64).map(|bit| u64::from(is_set(first as u16 + bit)) << bit).sum();
+    std::array::from_fn(|place| word(64 * place))
 }
 
 fn sieve(candidates: &[Candidate]) -> [u64; SIEVE_PORTS] {
@@ -70,7 +103,7 @@ fn sieve(candidates: &[Candidate]) -> [u64; SIEVE_PORTS] {
     sieve
 }
 
-fn push_bitmap(blocks: &mut BlockArray, ports: &Ports) -> u32 {
+fn push_bitmap(blocks: &mut BlockArray, ports: &Ranges) -> u32 {
     let mut bits = [0u64; (1 << 16) / 64];
     for port in ports.ranges().iter().flat_map(|&(first, last)| first..=last) {
         bits[usize::from(port) / 64] |= 1 << (port % 64);

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use shaper_common::abi::{FieldTables, PacketFlags, PortTable, RuleSet};
+use shaper_common::abi::{Control, FieldTables, PacketFlags, PortTable, RuleSet, TraitTables};
 
 use super::candidate::Candidate;
-use crate::policy::{DEFAULT, Ports};
+use crate::policy::{DEFAULT, Ranges, Rule};
 
 /// None for the rare policy that the tables cannot hold: one with over 64 such rules in its two
 /// families together, or whose lists of ports overlap in over 256 ways. Its rules all go in the trees.
@@ -27,9 +27,15 @@ pub fn compile(ranked: &[Candidate]) -> Option<Box<FieldTables>> {
     for (place, candidate) in rules.iter().enumerate() {
         let bit = 1 << place;
         tables.rules[FieldTables::place_of_best(bit)] = candidate.id;
+        let Rule { is_drop, details, .. } = candidate.rule;
+        let bit_if = |is_so: bool| if is_so { bit } else { 0 };
+        tables.drops |= bit_if(*is_drop);
+        tables.with_details |= bit_if(details.count() > 0);
+        tables.with_payload |= bit_if(!details.payload.0.is_empty());
+        add_details(&mut tables.traits, candidate.rule, bit);
         let protocol = candidate.rule.matched_protocol();
         for (flags, sets) in (0..).map(PacketFlags::from_bits_retain).zip(&mut tables.by_protocol) {
-            if flags.contains(candidate.flags())
+            if flags.contains(candidate.rule.needed_flags())
                 && covers(candidate, flags.contains(PacketFlags::IPV6))
             {
                 let numbers =
@@ -40,10 +46,32 @@ pub fn compile(ranked: &[Candidate]) -> Option<Box<FieldTables>> {
     }
     fill(&mut tables.by_port, rules.iter().map(|candidate| &candidate.rule.port))?;
     fill(&mut tables.by_source_port, rules.iter().map(|candidate| &candidate.rule.source_port))?;
+    fill(
+        &mut tables.traits.by_length,
+        rules.iter().map(|candidate| &candidate.rule.details.length),
+    )?;
     Some(tables)
 }
 
-fn fill<'a>(table: &mut PortTable, rules: impl Iterator<Item = &'a Ports>) -> Option<()> {
+fn add_details(tables: &mut TraitTables, rule: &Rule, bit: RuleSet) {
+    let mark = |sets: &mut [RuleSet], admits: &dyn Fn(u16) -> bool| {
+        (0..).zip(sets).filter(|(value, _)| admits(*value)).for_each(|(_, set)| *set |= bit);
+    };
+    let (details, payload) = (&rule.details, &rule.details.payload.0);
+    for sets in &mut tables.by_ttl[details.is_fragment.into()..] {
+        mark(sets, &|ttl| details.ttl.admit(ttl));
+    }
+    mark(&mut tables.by_control, &|control| match Control(control) {
+        Control::OUTGOING => rule.takes_outgoing(),
+        control => details.admit_control(control),
+    });
+    mark(&mut tables.by_payload_length, &|length| usize::from(length) >= payload.len());
+    for (place, sets) in tables.by_payload.iter_mut().enumerate() {
+        mark(sets, &|byte| payload.get(place).is_none_or(|&wanted| byte == u16::from(wanted)));
+    }
+}
+
+fn fill<'a>(table: &mut PortTable, rules: impl Iterator<Item = &'a Ranges>) -> Option<()> {
     // At each of these ports, some rules start or stop matching.
     let mut edges = BTreeMap::from([(0, 0), (table.classes.len(), 0)]);
     for (place, ports) in rules.enumerate() {

@@ -68,8 +68,12 @@ impl Draft {
         // A packet rate alone is a guard against floods, where standing decides and not shares.
         let divided = total.get(Unit::Bytes).or(total.get(Unit::Packets).filter(|_| is_short));
         rule.total_ns_per_token = divided.map_or(Ratio::zeroed(), ns_per_token);
+        let is_built_in = [RuleId::ALLOW, RuleId::DENY, RuleId::LINK].contains(&identity.id());
         let uses = [
-            (identity.id() == RuleId::DENY, RuleFlags::DROP_ALL),
+            (identity.id() == RuleId::DENY || written.is_drop, RuleFlags::DROP_ALL),
+            (is_incoming && !is_built_in && !written.is_drop, RuleFlags::PROFILED),
+            (is_incoming && written.pass_replies, RuleFlags::PASSES_REPLIES),
+            (is_incoming && written.syn_cookies && !written.monitor, RuleFlags::COOKIES),
             (has_window, RuleFlags::WINDOW),
             (written.has_queue(direction), RuleFlags::HAS_QUEUE | RuleFlags::FINE_CLOCK),
             (written.is_queued(direction), RuleFlags::QUEUED),

@@ -5,7 +5,7 @@ use shaper_common::abi::{Direction, Features, FieldTables, RuleId, SlotHeader, T
 
 use super::blocks::BlockArray;
 use super::built_in::built_in;
-use super::candidate::ranked;
+use super::candidate::{Candidate, ranked};
 use super::ids::RuleIds;
 use super::rule::{Clocks, Draft};
 use super::{classes, fields, warnings};
@@ -18,6 +18,8 @@ pub struct Compiled {
     /// For [`SlotHeader::out_rules`].
     pub out_rules: u32,
     pub trees: Trees,
+    /// For [`SlotHeader::drop_roots`].
+    pub drop_roots: [u32; 2],
     pub fields: Box<FieldTables>,
 
     pub warnings: Vec<String>,
@@ -29,10 +31,28 @@ pub fn compile(rules: &Rules, ids: &RuleIds) -> Result<Compiled> {
     let mut blocks = BlockArray::behind(count as usize * directions(ids).len());
     let ranked = ranked(rules, |name| ids.rules[name].id());
     let fields = fields::compile(&ranked);
-    let (trees, warnings) = classes::compile(&ranked, fields.is_some(), &mut blocks)?;
+    let (trees, drop_roots, warnings) = grow_trees(&ranked, fields.is_some(), &mut blocks)?;
     let fields = fields.unwrap_or_else(bytemuck::zeroed_box);
     let out_rules = if ids.has_outgoing { count } else { 0 };
-    Ok(Compiled { blocks, out_rules, trees, fields, warnings })
+    Ok(Compiled { blocks, out_rules, trees, drop_roots, fields, warnings })
+}
+
+/// The trees of the rules that limit, the roots for those that drop, and the warnings.
+fn grow_trees(
+    ranked: &[Candidate],
+    has_tables: bool,
+    blocks: &mut BlockArray,
+) -> Result<(Trees, [u32; 2], Vec<String>)> {
+    let (drops, others) = ranked.split_at(ranked.partition_point(|it| it.rule.is_drop));
+    let (mut trees, mut warnings) = classes::compile(others, has_tables, blocks)?;
+    let mut drop_roots = [0; 2];
+    if !drops.is_empty() {
+        let (of_drops, _) = classes::compile(drops, has_tables, blocks)?;
+        blocks.join_filters(&mut trees, &of_drops);
+        drop_roots = of_drops.roots;
+    }
+    warnings.inspect_each(ranked);
+    Ok((trees, drop_roots, warnings.finish()))
 }
 
 /// The rules that differ, if they differ only in limits, so that [`compile`] would give the same.
@@ -81,6 +101,12 @@ pub fn features_for(rules: &Rules) -> Features {
         let uses = [
             (!rule.source_port.is_any(), Features::SOURCE_PORTS),
             (rule.is_queued(Direction::In), Features::QUEUE),
+            (rule.details.count() > 0, Features::DETAILS),
+            (rule.is_drop, Features::DROPS),
+            (!rule.total_rate.is_empty(), Features::TOTALS),
+            // These two need the ports.
+            (rule.syn_cookies, Features::COOKIES | Features::CLASSIFY),
+            (rule.pass_replies, Features::CLASSIFY),
             (rule.limits(Direction::Out), Features::OUT),
             (rule.is_queued(Direction::Out), Features::OUT_QUEUE),
         ];
@@ -98,5 +124,5 @@ pub fn features_of(header: &SlotHeader, rules: &Rules) -> Features {
 /// Checks what only compiling finds, and returns the warnings.
 pub fn check(rules: &Rules) -> Result<Vec<String>> {
     let ranked = ranked(rules, |_| RuleId::DEFAULT);
-    Ok(classes::compile(&ranked, true, &mut BlockArray::behind(1))?.1)
+    Ok(grow_trees(&ranked, true, &mut BlockArray::behind(1))?.2)
 }

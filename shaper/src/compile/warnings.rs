@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use shaper_common::abi::Direction;
+use shaper_common::abi::{Direction, Unit};
+use shaper_common::packet::TcpFlags;
 
 use super::candidate::Candidate;
-use crate::policy::{DEFAULT, Protocol, Rule};
+use crate::policy::{DEFAULT, Key, Protocol, Rule};
 
 /// Past this many of one kind, the rest are only counted.
 const MOST_SHOWN: usize = 5;
@@ -18,9 +19,27 @@ pub(super) struct Warnings<'a> {
     shadows: BTreeSet<(&'a str, &'a str)>,
     /// A rule with ports, and the rule without a limit that takes its later fragments.
     fragments: BTreeSet<(&'a str, &'a str)>,
+    /// A rule that would ban a client for downloading, and nothing.
+    acknowledgements: BTreeSet<(&'a str, &'a str)>,
+    /// A rule with `drop` and `monitor`, and nothing.
+    spared: BTreeSet<(&'a str, &'a str)>,
 }
 
 impl<'a> Warnings<'a> {
+    /// Looks at all rules, once the rivals among them have been inspected.
+    pub fn inspect_each(&mut self, rules: &[Candidate<'a>]) {
+        let banning = rules.iter().filter(|it| bans_for_acknowledging(it.rule));
+        self.acknowledgements.extend(banning.map(|it| (it.name, "")));
+        if rules.iter().any(|it| it.rule.is_limited() && !it.rule.monitor) {
+            let spared = rules.iter().filter(|it| it.rule.is_drop && it.rule.monitor);
+            self.spared.extend(spared.map(|it| (it.name, "")));
+        }
+        let drops_all_fragments =
+            |rule: &Rule| rule.fields().map(|(key, _)| key).eq([Key::Fragment, Key::Drop]);
+        if rules.iter().any(|it| it.rule.is_drop && drops_all_fragments(it.rule)) {
+            self.fragments.clear();
+        }
+    }
     /// Looks at the rules that compete for some source, best first.
     pub fn inspect(&mut self, candidates: &[Candidate<'a>]) {
         let reachable = candidates
@@ -40,7 +59,7 @@ impl<'a> Warnings<'a> {
                 let escapes = |way| {
                     winner.rule.total_rate(way).is_empty() && !loser.rule.total_rate(way).is_empty()
                 };
-                let goes_out = !winner.rule.syn && !loser.rule.syn;
+                let goes_out = winner.rule.takes_outgoing() && loser.rule.takes_outgoing();
                 (escapes(Direction::In) || (goes_out && escapes(Direction::Out)))
                     && overlap(winner.rule, loser.rule)
             });
@@ -50,6 +69,7 @@ impl<'a> Warnings<'a> {
             if winner.rule.is_limited() && winner.rule.needs_ports() && !winner.rule.syn {
                 let takes_fragments = |other: &&Candidate| {
                     !other.rule.needs_ports()
+                        && other.rule.details.count() == usize::from(other.rule.details.is_fragment)
                         && other
                             .rule
                             .protocol
@@ -80,14 +100,41 @@ impl<'a> Warnings<'a> {
                 "rule {rule} has no source, protocol or port, so it takes all that rule {other} would; is its name misspelt?"
             )
         });
-        [shadows, escapes, fragments].concat()
+        let acknowledgements = spell_out(self.acknowledgements, |rule, _| {
+            format!(
+                "rule {rule} can ban a TCP client for the ACKs of a fast download, which run to 20,000 a second: keep bans to a rule with syn or protocol udp, or raise its rate"
+            )
+        });
+        let spared = spell_out(self.spared, |rule, _| {
+            format!(
+                "rule {rule} only counts what it would drop, and still takes that from all other rules, so it passes with no limit"
+            )
+        });
+        [shadows, escapes, fragments, acknowledgements, spared].concat()
     }
+}
+
+fn bans_for_acknowledging(rule: &Rule) -> bool {
+    // Those of a download at half a gigabit.
+    const APART_NS: f64 = 50_000.0;
+    const BYTES: f64 = 66.0;
+
+    let amount = |unit| if unit == Unit::Bytes { BYTES } else { 1.0 };
+    rule.ban_after.is_some()
+        && rule.takes_tcp(TcpFlags::ACK)
+        && rule.rate.iter().any(|rate| rate.nanoseconds_for(amount(rate.unit)) > APART_NS)
 }
 
 /// Whether two rules with the same matches draw the same warnings.
 pub(super) fn are_alike(a: &Rule, b: &Rule) -> bool {
     let traits = |rule: &Rule| {
-        (rule.is_limited(), Direction::BOTH.map(|way| rule.total_rate(way).is_empty()))
+        (
+            rule.is_drop,
+            rule.monitor,
+            bans_for_acknowledging(rule),
+            rule.is_limited(),
+            Direction::BOTH.map(|way| rule.total_rate(way).is_empty()),
+        )
     };
     traits(a) == traits(b)
 }

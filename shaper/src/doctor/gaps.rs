@@ -4,6 +4,7 @@
 use anyhow::Result;
 use shaper_common::abi::{Direction, Features};
 
+use super::cookies;
 use super::finding::{Finding, Grade};
 use crate::kernel::link::Link;
 use crate::kernel::{Attachment, Mode, Presence, has_only_ingress, nftables, program};
@@ -37,7 +38,7 @@ impl Setup {
 /// They follow a change that is in force, so a failure to look is only one more warning.
 pub fn new_gaps(attachment: &Attachment, before: Option<Setup>) -> Vec<String> {
     let (link, now) = (&attachment.link, Setup::of(attachment));
-    let hooked = now.features & (Features::QUEUES | Features::OUT);
+    let hooked = now.features & (Features::QUEUES | Features::OUT | Features::COOKIES);
     if before.is_some_and(|before| before.features.contains(hooked)) {
         return Vec::new();
     }
@@ -83,6 +84,9 @@ pub(super) fn gaps(link: &Link, setup: Option<Setup>) -> Result<Vec<Finding>> {
         let matters = setup.is_none_or(|setup| setup.has_queue(Direction::In));
         findings.push(Finding::caution("nftables", text, mend).only_if(matters));
     }
+    let has_cookies = setup.is_none_or(|setup| setup.features.contains(Features::COOKIES));
+    let obstacles = cookies::obstacles(link, setup.and_then(|setup| setup.mode));
+    findings.extend(obstacles.into_iter().map(|finding| finding.only_if(has_cookies)));
     if has_only_ingress(link)? {
         let text = "its qdisc `ingress` leaves no place for out- limits";
         let mend = format!(

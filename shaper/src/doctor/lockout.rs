@@ -1,4 +1,4 @@
-//! Denied prefixes that cover an address that the operator depends on.
+//! Denied prefixes, and rules with `drop`, that cover an address that the operator depends on.
 
 use std::net::IpAddr;
 
@@ -6,9 +6,10 @@ use anyhow::Result;
 use ipnet::IpNet;
 
 use crate::kernel::{Attachment, process, route};
-use crate::policy::Policy;
 use crate::policy::lists::Action;
 use crate::policy::prefix::{Prefixes, Shown};
+use crate::policy::{Policy, Rule};
+use shaper_common::packet::TcpFlags;
 
 /// The warnings for prefixes that a command denies.
 pub fn lockouts(attachment: &Attachment, denied: &Prefixes) -> Vec<String> {
@@ -17,7 +18,38 @@ pub fn lockouts(attachment: &Attachment, denied: &Prefixes) -> Vec<String> {
 
 /// The same for a policy, which need not be in force yet.
 pub fn policy_lockouts(attachment: &Attachment, policy: &Policy) -> Vec<String> {
-    or_excuse(find(attachment, &policy.deny, Some(&policy.allow)))
+    let mut warnings = or_excuse(find(attachment, &policy.deny, Some(&policy.allow)));
+    let mut rules = policy.rules.iter();
+    warnings.extend(
+        rules.find_map(|(name, rule)| by_rule(attachment, name, rule, Some(&policy.allow))),
+    );
+    warnings
+}
+
+/// The same for one rule of the policy in force.
+pub fn rule_lockout(attachment: &Attachment, name: &str) -> Option<String> {
+    by_rule(attachment, name, attachment.current().rules.get(name)?, None)
+}
+
+fn by_rule(
+    attachment: &Attachment,
+    name: &str,
+    rule: &Rule,
+    allowed: Option<&Prefixes>,
+) -> Option<String> {
+    const SSH: u16 = 22;
+    let drops_ssh = rule.is_drop
+        && !rule.monitor
+        && rule.port.admit(SSH)
+        && rule.source_port.is_any()
+        && [TcpFlags::SYN, TcpFlags::ACK].into_iter().any(|flag| rule.takes_tcp(flag));
+    let (client, link) = (drops_ssh.then(process::ssh_client)??, &attachment.link);
+    let is_covered = rule.source.is_empty() || rule.source.covering(&client.into()).is_some();
+    (is_covered && !is_allowed(attachment, client, allowed).unwrap_or(false)).then(|| {
+        format!(
+            "rule {name} may drop what {client}, the client of this SSH session, sends to port {SSH}: `shaper allow {link} {client}` exempts it"
+        )
+    })
 }
 
 /// The same for `allow` entries that were removed, and may have been all that exempted an address.

@@ -1,5 +1,6 @@
 //! Finds what stands in shaper's way, without changing anything.
 
+mod cookies;
 mod finding;
 mod gaps;
 mod interface;
@@ -9,5 +10,5 @@ mod machine;
 pub use finding::{Finding, Grade};
 pub use gaps::{Setup, new_gaps, on_moving};
 pub use interface::interface;
-pub use lockout::{exposures, lockouts, policy_lockouts};
+pub use lockout::{exposures, lockouts, policy_lockouts, rule_lockout};
 pub use machine::machine;

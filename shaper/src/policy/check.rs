@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use anyhow::Error;
 use ipnet::IpNet;
-use shaper_common::abi::{Direction, Unit};
+use shaper_common::abi::{Control, Direction, Unit};
 use shaper_common::limit::window;
 
 use super::key::Key;
@@ -16,6 +16,7 @@ use super::rule::{Algorithm, Queue, Rule};
 use super::size::{Size, Sizes};
 use super::span::Span;
 use crate::error::invalid;
+use shaper_common::packet::TcpFlags;
 
 const FULL_FRAME: u128 = 1514;
 const SHORTEST_WINDOW: Span = Span::from_millis(1);
@@ -34,6 +35,23 @@ impl Rule {
         let direction = if key == Key::OutBurst { Direction::Out } else { Direction::In };
         let has_rate = self.own_rates().next().is_some();
         let why: Cow<str> = match key {
+            _ if key.matches() || matches!(key, Key::Drop | Key::Monitor) => return None,
+            _ if self.is_drop => "the rule has drop, and passes nothing".into(),
+            Key::OutRate | Key::OutTotalRate if !self.takes_outgoing() => {
+                "outgoing frames pass by a rule with syn or a detail".into()
+            }
+            Key::SynCookies if self.total_rate.is_empty() && self.subnet_rate.is_empty() => {
+                "the rule has no total-rate or subnet-rate".into()
+            }
+            Key::SynCookies if !self.takes_tcp(TcpFlags::SYN) => "the rule takes no SYN".into(),
+            Key::PassReplies if !self.limits(Direction::In) => {
+                "the rule has no limit on what comes in".into()
+            }
+            Key::PassReplies
+                if self.syn || self.matched_protocol().is_some_and(|it| !it.has_ports()) =>
+            {
+                "the rule takes no replies".into()
+            }
             Key::Burst | Key::BanAfter if self.rate.is_empty() => "the rule has no rate".into(),
             Key::OutBurst if self.out_rate.is_empty() => "the rule has no out-rate".into(),
             Key::Algorithm | Key::Window | Key::Slots if !has_rate => "the rule has no rate".into(),
@@ -105,19 +123,12 @@ impl Rule {
                 ),
             ));
         }
-        if let Some(protocol) = self.protocol {
-            if self.syn && protocol != Protocol::TCP {
-                return Some((
-                    Key::Syn,
-                    invalid!("syn is for TCP, not protocol {protocol}: remove one of them"),
-                ));
-            }
-            if self.needs_ports() && !protocol.has_ports() {
-                return Some((
-                    Key::Protocol,
-                    invalid!("protocol {protocol} has no ports: remove it or them"),
-                ));
-            }
+        if self.is_drop && !self.fields().any(|(key, _)| key.matches()) {
+            let mend = "add a match, such as source or port, under a name other than default";
+            return Some((Key::Drop, invalid!("drop would take every frame: {mend}")));
+        }
+        if let Some(fault) = self.fault_of_matches() {
+            return Some(fault);
         }
         if self.ban_after.is_some() && self.ban_for.is_none() {
             return Some((Key::BanAfter, invalid!("ban-after needs ban-for, such as 10m")));
@@ -132,6 +143,45 @@ impl Rule {
         }
         let fault_of = |way| Unit::BOTH.into_iter().find_map(|unit| self.fault_of_limit(way, unit));
         Direction::BOTH.into_iter().find_map(fault_of)
+    }
+
+    /// Whether it can take a TCP segment with only this flag, and no payload.
+    pub fn takes_tcp(&self, flag: TcpFlags) -> bool {
+        self.matched_protocol().is_none_or(|it| it == Protocol::TCP)
+            && (!self.syn || flag == TcpFlags::SYN)
+            && self.details.admit_control(Control::tcp(flag.bits()))
+            && self.details.payload.0.is_empty()
+            && !self.details.is_fragment
+    }
+
+    /// Matches that no frame can have together.
+    fn fault_of_matches(&self) -> Option<(Key, Error)> {
+        let (protocol, details) = (self.matched_protocol()?, &self.details);
+        let has_payload = [Protocol::TCP, Protocol::UDP].contains(&protocol);
+        let needs = [
+            (Key::Syn, self.syn && protocol != Protocol::TCP, "TCP"),
+            (Key::TcpFlags, !details.tcp_flags.is_any() && protocol != Protocol::TCP, "TCP"),
+            (
+                Key::IcmpType,
+                !details.icmp_types.is_any() && !protocol.overlaps(Protocol::ICMP),
+                "ICMP",
+            ),
+            (Key::Payload, !details.payload.0.is_empty() && !has_payload, "UDP and TCP"),
+        ];
+        if let Some((key, _, needed)) = needs.into_iter().find(|need| need.1) {
+            return Some((
+                key,
+                invalid!("{key} is for {needed}, not protocol {protocol}: remove one of them"),
+            ));
+        }
+        if self.needs_ports() && !protocol.has_ports() {
+            let key = if self.protocol.is_some() { Key::Protocol } else { Key::IcmpType };
+            return Some((key, invalid!("protocol {protocol} has no ports: remove it or them")));
+        }
+        let flags = details.tcp_flags;
+        (self.syn && (flags.clear.contains(TcpFlags::SYN) || flags.set.contains(TcpFlags::ACK))).then(|| {
+            (Key::TcpFlags, invalid!("syn means syn,!ack, so no frame has tcp-flags {flags} too: remove one of them"))
+        })
     }
 
     fn fault_of_limit(&self, direction: Direction, unit: Unit) -> Option<(Key, Error)> {

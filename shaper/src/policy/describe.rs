@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 
 use shaper_common::abi::Direction;
 
-use super::key::{Form, Key};
+use super::key::Key;
 use super::name::DEFAULT;
 use super::prefix::Shown;
 use super::rule::{Algorithm, Rule};
@@ -17,9 +17,7 @@ fn header(name: &str) -> String {
 
 /// A field's texts as a TOML value. None of them has a character that needs escaping.
 pub(super) fn value(key: Key, texts: &[String]) -> String {
-    let one = |text: &String| match key.form() == Form::Switch
-        || text.bytes().all(|byte| byte.is_ascii_digit())
-    {
+    let one = |text: &String| match key.is_bare(text) {
         true => text.clone(),
         false => format!("\"{text}\""),
     };
@@ -88,7 +86,9 @@ pub fn describe(name: &str, rule: &Rule) -> String {
             let _ = writeln!(text, "{key} = {}{note}", value(key, &texts));
         }
     }
-    if !rule.is_limited() {
+    if rule.is_drop && !rule.monitor {
+        text += "# all that this rule takes is dropped\n";
+    } else if !rule.is_limited() {
         text += "# no limit: all that this rule takes is passed\n";
     }
     text

@@ -41,6 +41,13 @@ keys! {
     Port "port" Many("PORTS"), "Match these destination ports, such as 53,5060-5080";
     SourcePort "source-port" Many("PORTS"), "Match these source ports";
     Syn "syn" Switch, "Match TCP SYN without ACK";
+    Length "length" Many("BYTES"), "Match IP packets of these lengths, headers included, such as 1000-65535";
+    Ttl "ttl" Many("HOPS"), "Match these TTLs or hop limits, such as 200-255";
+    TcpFlags "tcp-flags" Many("FLAGS"), "Match TCP with these flags set, and those behind ! clear, such as 'ack,!psh'";
+    IcmpType "icmp-type" Many("NAME"), "Match this type of ICMP and ICMPv6, such as echo-request";
+    Fragment "fragment" Switch, "Match every fragment, the first included";
+    Payload "payload" One("HEX"), "Match UDP or TCP whose payload starts with these bytes, up to 8";
+    Drop "drop" Switch, "Drop all that the rule matches. Such a rule comes before all others";
     Rate "rate" Many("RATE"), "The limit of each source: 1000pps, 10/min, 10mbit, 1MB/s. Give it twice for a packet and a bit rate";
     Burst "burst" Many("SIZE"), "What may pass at once: 100 (packets), 64KiB or 200ms [default: 250ms, at least 5 packets or 16KiB]";
     OutRate "out-rate" Many("RATE"), "The limit of what is sent to each source";
@@ -56,6 +63,8 @@ keys! {
     SubnetRate "subnet-rate" Many("RATE"), "A further limit for each /24 or /48";
     TotalRate "total-rate" Many("RATE"), "A limit for the whole rule, which serves established sources first";
     OutTotalRate "out-total-rate" Many("RATE"), "As --total-rate, for what is sent";
+    SynCookies "syn-cookies" Switch, "Answer a SYN with a cookie where the total or the subnet's rate would drop it";
+    PassReplies "pass-replies" Switch, "Never limit the frames of connections that this machine opened";
     BanAfter "ban-after" One("N"), "Ban a source once N of its frames are over its rate within 5 to 10 s. A forged address can get its owner banned";
     BanFor "ban-for" One("TIME"), "How long a ban lasts";
     Monitor "monitor" Switch, "Count what would be dropped, and drop nothing";
@@ -66,9 +75,15 @@ impl Key {
         Self::ALL.iter().copied().find(|key| key.name() == name)
     }
 
+    /// Whether this value is a number or a switch, which TOML and JSON write without quotes.
+    pub fn is_bare(self, text: &str) -> bool {
+        self.form() == Form::Switch
+            || (self != Self::Payload && text.bytes().all(|byte| byte.is_ascii_digit()))
+    }
+
     /// Whether the field says which frames the rule takes.
     pub fn matches(self) -> bool {
-        self <= Self::Syn
+        self <= Self::Payload
     }
 }
 

@@ -14,13 +14,15 @@ pub struct Protocol(pub [u8; 2]);
 
 const NAMES: [(&str, [u8; 2]); 4] = [
     ("tcp", Protocol::TCP.0),
-    ("udp", [IpProtocol::UDP.0; 2]),
-    ("icmp", [IpProtocol::ICMP.0, IpProtocol::ICMPV6.0]),
+    ("udp", Protocol::UDP.0),
+    ("icmp", Protocol::ICMP.0),
     ("sctp", [IpProtocol::SCTP.0; 2]),
 ];
 
 impl Protocol {
     pub const TCP: Self = Self([IpProtocol::TCP.0; 2]);
+    pub const UDP: Self = Self([IpProtocol::UDP.0; 2]);
+    pub const ICMP: Self = Self([IpProtocol::ICMP.0, IpProtocol::ICMPV6.0]);
 
     pub fn has_ports(self) -> bool {
         IpProtocol(self.0[0]).has_ports()
@@ -58,14 +60,25 @@ impl fmt::Display for Protocol {
     }
 }
 
-/// First and last ports of ranges, sorted, and with gaps between them. None at all is any port.
+/// Ports, lengths or TTLs: the first and last of each range, sorted, and with gaps between them. None
+/// at all is any number.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Ports(Vec<(u16, u16)>);
+pub struct Ranges(Vec<(u16, u16)>);
 
-impl Ports {
-    pub fn parse(texts: &[&str]) -> Result<Self> {
-        let mut ranges =
-            texts.iter().flat_map(|text| text.split(',')).map(range).collect::<Result<Vec<_>>>()?;
+/// What the numbers of some ranges are: their name, the greatest, and an example.
+#[derive(Clone, Copy)]
+pub struct Numbers(&'static str, u16, &'static str);
+
+impl Numbers {
+    pub const PORTS: Self = Self("port", u16::MAX, "5060-5080");
+    pub const LENGTHS: Self = Self("length", u16::MAX, "1000-65535");
+    pub const TTLS: Self = Self("ttl", u8::MAX as u16, "200-255");
+}
+
+impl Ranges {
+    pub fn parse(texts: &[&str], numbers: Numbers) -> Result<Self> {
+        let items = texts.iter().flat_map(|text| text.split(','));
+        let mut ranges = items.map(|text| range(text, numbers)).collect::<Result<Vec<_>>>()?;
         ranges.sort_unstable();
         ranges.dedup_by(|next, kept| {
             let joins = next.0 <= kept.1.saturating_add(1);
@@ -87,6 +100,11 @@ impl Ports {
 
     pub fn is_any(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn admit(&self, number: u16) -> bool {
+        let range = self.0.get(self.0.partition_point(|range| range.1 < number));
+        self.is_any() || range.is_some_and(|range| range.0 <= number)
     }
 
     pub fn count(&self) -> usize {
@@ -111,14 +129,15 @@ impl Ports {
     }
 }
 
-fn range(text: &str) -> Result<(u16, u16)> {
+fn range(text: &str, Numbers(name, most, example): Numbers) -> Result<(u16, u16)> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
-    let (Ok(first), Ok(last)) = (first.trim().parse(), last.trim().parse()) else {
+    let number = |text: &str| text.trim().parse().ok().filter(|&number| number <= most);
+    let (Some(first), Some(last)) = (number(first), number(last)) else {
         return Err(invalid!(
-            "invalid port {}: write a number up to 65535, or a range such as 5060-5080",
+            "invalid {name} {}: write a number up to {most}, or a range such as {example}",
             quoted(text)
         ));
     };
-    require!(first <= last, "the port range {first}-{last} runs backwards: write {last}-{first}");
+    require!(first <= last, "the {name} range {first}-{last} runs backwards: write {last}-{first}");
     Ok((first, last))
 }

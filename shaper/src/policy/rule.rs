@@ -4,11 +4,12 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 use clap::ValueEnum;
-use shaper_common::abi::{Direction, MAX_SUBWINDOWS};
+use shaper_common::abi::{Direction, MAX_SUBWINDOWS, PacketFlags, Traits};
 use shaper_common::table::ban::MAX_BAN_AFTER;
 
+use super::details::{Details, FlagTest, IcmpTypes, Payload};
 use super::key::{Form, Key};
-use super::matching::{Ports, Protocol};
+use super::matching::{Numbers, Protocol, Ranges};
 use super::prefix::{Prefixes, Shown};
 use super::rate::Rates;
 use super::size::Sizes;
@@ -70,9 +71,11 @@ pub struct Rule {
     pub source: Prefixes,
     pub destination: Prefixes,
     pub protocol: Option<Protocol>,
-    pub port: Ports,
-    pub source_port: Ports,
+    pub port: Ranges,
+    pub source_port: Ranges,
     pub syn: bool,
+    pub details: Details,
+    pub is_drop: bool,
     pub rate: Rates,
     pub burst: Sizes,
     pub out_rate: Rates,
@@ -89,6 +92,8 @@ pub struct Rule {
     pub subnet_rate: Rates,
     pub total_rate: Rates,
     pub out_total_rate: Rates,
+    pub syn_cookies: bool,
+    pub pass_replies: bool,
     pub ban_after: Option<u32>,
     pub ban_for: Option<Span>,
     pub monitor: bool,
@@ -112,9 +117,20 @@ impl Rule {
             Key::Source => self.source = Prefixes::parse(&texts)?,
             Key::Destination => self.destination = Prefixes::parse(&texts)?,
             Key::Protocol => self.protocol = one.map(str::parse).transpose()?,
-            Key::Port => self.port = Ports::parse(&texts)?,
-            Key::SourcePort => self.source_port = Ports::parse(&texts)?,
+            Key::Port => self.port = Ranges::parse(&texts, Numbers::PORTS)?,
+            Key::SourcePort => self.source_port = Ranges::parse(&texts, Numbers::PORTS)?,
             Key::Syn => self.syn = switch()?,
+            Key::Length => self.details.length = Ranges::parse(&texts, Numbers::LENGTHS)?,
+            Key::Ttl => self.details.ttl = Ranges::parse(&texts, Numbers::TTLS)?,
+            Key::TcpFlags => self.details.tcp_flags = FlagTest::parse(&texts)?,
+            Key::IcmpType => self.details.icmp_types = IcmpTypes::parse(&texts)?,
+            Key::Fragment => self.details.is_fragment = switch()?,
+            Key::Payload => {
+                self.details.payload = one.map(Payload::parse).transpose()?.unwrap_or_default()
+            }
+            Key::Drop => self.is_drop = switch()?,
+            Key::SynCookies => self.syn_cookies = switch()?,
+            Key::PassReplies => self.pass_replies = switch()?,
             Key::Rate => self.rate = Rates::parse(&texts)?,
             Key::Burst => self.burst = Sizes::parse(&texts)?,
             Key::OutRate => self.out_rate = Rates::parse(&texts)?,
@@ -151,6 +167,15 @@ impl Rule {
             Key::Port => self.port.texts(),
             Key::SourcePort => self.source_port.texts(),
             Key::Syn => texts(self.syn.then_some(true)),
+            Key::Length => self.details.length.texts(),
+            Key::Ttl => self.details.ttl.texts(),
+            Key::TcpFlags => texts(Some(self.details.tcp_flags).filter(|it| !it.is_any())),
+            Key::IcmpType => texts(self.details.icmp_types.0.iter().map(|it| it.0)),
+            Key::Fragment => texts(self.details.is_fragment.then_some(true)),
+            Key::Payload => texts(Some(&self.details.payload).filter(|it| !it.0.is_empty())),
+            Key::Drop => texts(self.is_drop.then_some(true)),
+            Key::SynCookies => texts(self.syn_cookies.then_some(true)),
+            Key::PassReplies => texts(self.pass_replies.then_some(true)),
             Key::Rate => texts(self.rate.iter()),
             Key::Burst => texts(&self.burst.0),
             Key::OutRate => texts(self.out_rate.iter()),
@@ -205,7 +230,7 @@ impl Rule {
     pub fn limits(&self, direction: Direction) -> bool {
         !self.rate(direction).is_empty()
             || !self.total_rate(direction).is_empty()
-            || (direction == Direction::In && !self.subnet_rate.is_empty())
+            || (direction == Direction::In && (self.is_drop || !self.subnet_rate.is_empty()))
     }
 
     pub fn is_limited(&self) -> bool {
@@ -239,7 +264,34 @@ impl Rule {
 
     /// The protocol that it matches, written or implied.
     pub fn matched_protocol(&self) -> Option<Protocol> {
-        if self.syn { Some(Protocol::TCP) } else { self.protocol }
+        match self.protocol {
+            None if self.syn || !self.details.tcp_flags.is_any() => Some(Protocol::TCP),
+            None if !self.details.icmp_types.is_any() => Some(Protocol::ICMP),
+            written => written,
+        }
+    }
+
+    /// Whether any outgoing frame can fall under it.
+    pub fn takes_outgoing(&self) -> bool {
+        !self.syn && !self.is_drop && self.details.count() == 0
+    }
+
+    /// What a packet must have to match.
+    pub fn needed_flags(&self) -> PacketFlags {
+        match self {
+            _ if self.syn => PacketFlags::SYN,
+            _ if self.needs_ports() => PacketFlags::PORTS,
+            _ => PacketFlags::empty(),
+        }
+    }
+
+    /// Whether it matches such a frame, if that has the right addresses.
+    pub fn admits(&self, traits: &Traits) -> bool {
+        self.matched_protocol().is_none_or(|it| it.0.contains(&traits.protocol))
+            && traits.flags.contains(self.needed_flags())
+            && self.port.admit(traits.port)
+            && self.source_port.admit(traits.source_port)
+            && self.details.admit(traits)
     }
 }
 

@@ -6,13 +6,15 @@ use anyhow::Result;
 use bytemuck::{must_cast, must_cast_mut};
 use ipnet::IpNet;
 use shaper_common::abi::{
-    Block, Detail, Direction, Entry, FLOWS, Flow, Frame, Head, Memory, Mode, Nanos, PolicySlot,
-    RULES_IN_CHUNK, Rule, RuleId, RuleStates, StoredMode, TableShape, Tags, Trees, Verdict, WAYS,
+    Block, Detail, Direction, Entry, FLOWS, Flow, Frame, Head, Memory, Mode, Nanos, PROFILES,
+    PolicySlot, Profile, RULES_IN_CHUNK, Rule, RuleFlags, RuleId, RuleStates, StoredMode,
+    TableShape, Tags, Trees, Verdict, WAYS,
 };
 use shaper_common::pipeline::{Attempt, Subprograms, decide};
 use shaper_common::table::mix;
 
 use super::capture::Record;
+use super::floods::Floods;
 use super::input::Going;
 use crate::compile;
 use crate::compile::ids::RuleIds;
@@ -33,6 +35,7 @@ struct Storage {
     arrays: [Vec<Block>; 2],
     table: Table,
     flows: Region<Flow>,
+    profiles: Region<Profile>,
     states: Vec<Region<RuleStates>>,
     now: Nanos,
     /// Each moment is a tick of its own. A new CPU's cache is that of tick zero.
@@ -58,6 +61,10 @@ impl<'m> Memory<'m> for &'m Storage {
 
     fn flow(self, index: u32) -> Option<&'m Flow> {
         self.flows.get(index as usize)
+    }
+
+    fn profile(self, rule: RuleId) -> Option<&'m Profile> {
+        self.profiles.get(rule.0 as usize % PROFILES)
     }
 
     fn tags(self, set: u32) -> Option<&'m Tags> {
@@ -94,6 +101,7 @@ pub struct Engine {
     prefix_lengths: Vec<[u8; 2]>,
     /// The Unix time of the first frame that has one, which is the core's time zero.
     origin: Option<Duration>,
+    floods: Floods,
     pub warnings: Vec<String>,
 }
 
@@ -110,6 +118,11 @@ pub struct Judged<'a> {
 impl Judged<'_> {
     pub fn rule(&self) -> &str {
         &self.engine.names[self.frame.rule.0 as usize]
+    }
+
+    pub fn is_under_drop(&self) -> bool {
+        let cpu = &self.direction.of(&self.engine.cpus)[0];
+        cpu.rule(self.frame.rule).flags.contains(RuleFlags::DROP_ALL)
     }
 
     pub fn unix_time(&self) -> Duration {
@@ -160,7 +173,7 @@ impl Engine {
         header.table = TableShape { secret, sets: (capacity / WAYS).into() };
         header.rules = Trees { array: RULES_ARRAY, ..compiled.trees };
         header.lists = Trees { array: LISTS_ARRAY, ..list_trees };
-        header.out_rules = compiled.out_rules;
+        (header.out_rules, header.drop_roots) = (compiled.out_rules, compiled.drop_roots);
         header.features = compile::features_of(header, &policy.rules);
         slot.fields = *compiled.fields;
         slot.filter.add(compiled.blocks.filter(&compiled.trees));
@@ -190,6 +203,7 @@ impl Engine {
             tick: 1,
             table: Table::private(capacity)?,
             flows: Region::private(FLOWS as usize)?,
+            profiles: Region::private(PROFILES)?,
             states,
         };
         Ok(Self {
@@ -200,6 +214,7 @@ impl Engine {
             names,
             prefix_lengths,
             origin: None,
+            floods: Floods::default(),
             warnings: compiled.warnings,
         })
     }
@@ -225,6 +240,11 @@ impl Engine {
         let cpu = &mut self.cpus[direction as usize][0];
         let verdict = decide(&self.storage, cpu, &Going(record, direction), Attempt::Final)
             .expect("a final attempt ends");
+        if self.floods.is_due(cpu.frame.events, self.storage.now) {
+            let mut floods = std::mem::take(&mut self.floods);
+            floods.look(&self.snapshot());
+            self.floods = floods;
+        }
         Judged {
             engine: self,
             verdict,
@@ -248,16 +268,26 @@ impl Engine {
         *self.origin.insert(origin)
     }
 
-    pub fn report(&self, top: usize) -> Report {
-        let Storage { table, states, .. } = &self.storage;
-        let snapshot = Snapshot {
+    fn snapshot(&self) -> Snapshot<'_> {
+        let Storage { table, states, profiles, now, .. } = &self.storage;
+        Snapshot {
             rules: &self.rules,
             ids: &self.ids,
             table,
             states,
+            profiles,
             cpus: &self.cpus,
-            now: self.storage.now,
-        };
-        Report { mode: "replay", ..snapshot.report(top) }
+            now: *now,
+        }
+    }
+
+    pub fn report(&self, top: usize) -> Report {
+        let mut report = Report { mode: "replay", ..self.snapshot().report(top) };
+        report.floods = self.floods.all(&self.snapshot());
+        for rule in report.rules.iter_mut().filter(|rule| rule.flood.is_none()) {
+            let latest = report.floods.iter().rfind(|flood| flood.rule == rule.name);
+            rule.flood = latest.map(|flood| flood.signature.clone());
+        }
+        report
     }
 }

@@ -3,9 +3,9 @@
 use std::num::NonZeroU32;
 
 use bytemuck::Zeroable;
-use shaper_common::abi::{Direction, Packet, PacketFlags, Size};
-use shaper_common::packet::{Bytes, Framing, Kind};
-use shaper_common::pipeline::{Hook, Input, parse_fully, size_of_segments};
+use shaper_common::abi::{Cpu, Direction, Packet, PacketFlags, Size};
+use shaper_common::packet::{Bytes, Depth, Framing, Kind};
+use shaper_common::pipeline::{Hook, Input, Sockets, parse_fully, read_traits, size_of_segments};
 
 use super::capture::Record;
 
@@ -36,6 +36,8 @@ impl Record<'_> {
 /// A record, and the way that its frame went.
 pub(super) struct Going<'a>(pub &'a Record<'a>, pub Direction);
 
+impl Sockets for Going<'_> {}
+
 impl Input for Going<'_> {
     fn hook(&self) -> Hook {
         self.1.pick([Hook::Ingress, Hook::Egress])
@@ -47,6 +49,10 @@ impl Input for Going<'_> {
 
     fn parse_fully(&self, packet: &mut Packet) -> Kind {
         parse_fully(&self.0.data, self.0.framing, packet)
+    }
+
+    fn read_traits(&self, cpu: &mut Cpu) {
+        read_traits(cpu, (&self.0.data, self.0.framing), Depth::Full, 0);
     }
 
     fn is_merged(&self) -> bool {

@@ -2,6 +2,7 @@
 
 mod capture;
 mod engine;
+mod floods;
 mod input;
 mod pcapng;
 pub mod plot;

@@ -43,7 +43,9 @@ impl Peaks {
     /// `segments` is what a merged frame stands for.
     pub fn note(&mut self, judged: &Judged, segments: Option<Size>) {
         let (frame, second) = (judged.frame, judged.elapsed.as_secs());
-        if [RuleId::ALLOW, RuleId::DENY, RuleId::LINK].contains(&frame.rule) {
+        if [RuleId::ALLOW, RuleId::DENY, RuleId::LINK].contains(&frame.rule)
+            || judged.is_under_drop()
+        {
             return;
         }
         if let Some([packets, _]) = segments {
@@ -107,7 +109,14 @@ impl Peaks {
             let limit = round_up(2 * ordinary[ordinary.len() - 1].most[0]);
             let kept = |key: Key| {
                 key.matches()
-                    || matches!(key, Key::Per | Key::Ipv4Prefix | Key::Ipv6Prefix | Key::Shared)
+                    || matches!(
+                        key,
+                        Key::PassReplies
+                            | Key::Per
+                            | Key::Ipv4Prefix
+                            | Key::Ipv6Prefix
+                            | Key::Shared
+                    )
             };
             let mut edits: Edits =
                 Key::ALL.iter().filter(|key| !kept(**key)).map(|&key| (key, Vec::new())).collect();

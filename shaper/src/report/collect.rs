@@ -5,12 +5,12 @@ use std::collections::HashMap;
 
 use ipnet::IpNet;
 use shaper_common::abi::{
-    Counters, Direction, Nanos, RULES_IN_CHUNK, RuleId, RuleStates, Stamp, Standing,
+    Counters, Direction, Nanos, Profile, RULES_IN_CHUNK, RuleId, RuleStates, Stamp, Standing,
 };
 
 use super::model::{
-    BanReport, Report, RuleCounts, RuleReport, SourceCounts, SourceReport, TableReport, Tally,
-    seconds,
+    BanReport, Counts, Report, RuleCounts, RuleReport, SourceCounts, SourceReport, TableReport,
+    Tally, seconds,
 };
 use crate::compile::ids::RuleIds;
 use crate::policy::{BUILT_IN, DEFAULT, Rule, Rules};
@@ -23,6 +23,7 @@ pub struct Snapshot<'a> {
     pub ids: &'a RuleIds,
     pub table: &'a Table,
     pub states: &'a [Region<RuleStates>],
+    pub profiles: &'a [Profile],
     pub cpus: &'a Cpus,
     pub now: Nanos,
 }
@@ -92,11 +93,12 @@ impl Snapshot<'_> {
             (0..self.ids.used).map(|id| counters_of(RuleId(id), self.states, self.cpus)).collect();
         let names = self.rules.keys().map(String::as_str).filter(|name| *name != DEFAULT);
         let names = [DEFAULT].into_iter().chain(names).chain(BUILT_IN);
-        let [counts, out] = Direction::BOTH
+        let [counts, out]: [Counts; 2] = Direction::BOTH
             .map(|way| by_id.iter().map(|it| *way.of(it)).fold(Counters::default(), plus).into());
         let mut report = Report {
             counts,
             out,
+            cookies: counts.cookies,
             has_outgoing: self.ids.has_outgoing,
             rules: names.map(|name| self.rule(name, &by_id)).collect(),
             table: TableReport {
@@ -115,21 +117,42 @@ impl Snapshot<'_> {
         report
     }
 
+    /// A rule's own, from what was ever counted under its id.
+    fn own_counts(&self, name: &str, direction: Direction, counters: &[Counters; 2]) -> Counts {
+        let baseline = self.ids.rules[name].baseline.as_deref().copied().unwrap_or_default();
+        plus(*direction.of(counters), direction.of(&baseline).map(u64::wrapping_neg)).into()
+    }
+
+    pub(super) fn counts(&self, name: &str, direction: Direction) -> Counts {
+        self.own_counts(
+            name,
+            direction,
+            &counters_of(self.ids.rules[name].id(), self.states, self.cpus),
+        )
+    }
+
     fn rule(&self, name: &str, by_id: &[[Counters; 2]]) -> RuleReport {
         let (identity, rule) = (&self.ids.rules[name], self.rules.get(name));
-        let baseline = identity.baseline.as_deref().copied().unwrap_or_default();
+
         let [incoming, out] = Direction::BOTH.map(|way| {
-            let counters = *way.of(&by_id[identity.id().0 as usize]);
             let has_total = rule.is_some_and(|rule| !rule.total_rate(way).is_empty());
             let state = states_of(self.states, identity.id()).filter(|_| has_total);
             let total_reached = state.map(|states| {
                 let refusals = [&way.of(states).total.refusal, &way.of(states).shares.refusal];
                 refusals.iter().any(|it| it.is_within(Stamp::steps_in_ms(1000), self.now.stamp()))
             });
-            let counts = plus(counters, way.of(&baseline).map(u64::wrapping_neg)).into();
+            let counts = self.own_counts(name, way, &by_id[identity.id().0 as usize]);
             RuleCounts { counts, total_reached }
         });
-        RuleReport { name: name.to_owned(), id: identity.id(), incoming, out }
+        let flood = (incoming.total_reached == Some(true)).then(|| self.signature(name));
+        RuleReport {
+            name: name.to_owned(),
+            id: identity.id(),
+            cookies: incoming.counts.cookies,
+            flood,
+            incoming,
+            out,
+        }
     }
 
     fn add_sources<'t>(

@@ -3,6 +3,7 @@
 //! A [`Report`] serialises to the JSON of `--json`, whose keys are a promise to scripts.
 
 mod collect;
+pub mod flood;
 mod model;
 pub mod text;
 

@@ -5,6 +5,7 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use shaper_common::abi::{Counter, Counters, Direction, Fate, RuleId, Standing, Unit, Verdict};
 
+use super::flood::{Account, Signature};
 use crate::policy::prefix::Shown;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -46,12 +47,30 @@ impl Serialize for Reasons {
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Cookies {
+    pub sent: u64,
+    pub accepted: u64,
+}
+
+impl Cookies {
+    pub fn since(self, before: Self) -> Self {
+        Self {
+            sent: self.sent.saturating_sub(before.sent),
+            accepted: self.accepted.saturating_sub(before.accepted),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Counts {
     pub passed: Tally,
     pub dropped: Tally,
     pub delayed: Tally,
     pub would_drop: Tally,
     pub drop_reasons: Reasons,
+    /// Only incoming frames have these, so JSON has them apart.
+    #[serde(skip)]
+    pub cookies: Cookies,
 }
 
 impl From<Counters> for Counts {
@@ -65,6 +84,10 @@ impl From<Counters> for Counts {
             delayed,
             would_drop,
             drop_reasons: Reasons(reasons),
+            cookies: Cookies {
+                sent: counters[Counter::COOKIES_SENT.0],
+                accepted: counters[Counter::COOKIES_ACCEPTED.0],
+            },
         }
     }
 }
@@ -87,6 +110,10 @@ pub struct RuleReport {
     #[serde(flatten)]
     pub incoming: RuleCounts,
     pub out: RuleCounts,
+    pub cookies: Cookies,
+    /// While its total for incoming frames is being reached.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub flood: Option<Signature>,
 }
 
 impl RuleReport {
@@ -161,6 +188,10 @@ pub struct Report {
     #[serde(flatten)]
     pub counts: Counts,
     pub out: Counts,
+    pub cookies: Cookies,
+    /// Those of a whole replay, or those going on, where the command has watched for them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub floods: Vec<Account>,
     /// Whether outgoing frames are decided, or ever were.
     #[serde(skip)]
     pub has_outgoing: bool,

@@ -33,6 +33,16 @@ pub fn table(
     table.trim_fmt()
 }
 
+/// Three digits and a prefix: `1.25M`.
+pub fn short(value: f64) -> String {
+    let (prefix, size) = [("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)]
+        .into_iter()
+        .find(|(_, size)| value >= *size)
+        .unwrap_or(("", 1.0));
+    let decimals = if prefix.is_empty() { 0 } else { 2 - (value / size).log10().min(2.0) as usize };
+    format!("{:.decimals$}{prefix}", value / size)
+}
+
 /// Seconds as `1m 30s`, rounded up.
 pub fn time_left(seconds: f64) -> impl fmt::Display {
     humantime::format_duration(Duration::from_secs(seconds.ceil() as u64))
@@ -56,6 +66,7 @@ impl Report {
     pub fn text(&self, most_rules: usize) -> impl fmt::Display {
         fmt::from_fn(move |f| {
             writeln!(f, "{} ({})", self.interface.escape_debug(), self.mode)?;
+            self.flood_lines().iter().try_for_each(|line| writeln!(f, "{line}"))?;
             for direction in self.directions() {
                 if self.has_outgoing {
                     write!(f, "\n{}", direction.pick(["Coming in:", "Going out:"]))?;
@@ -67,6 +78,38 @@ impl Report {
             writeln!(f)?;
             self.write_notes(f)
         })
+    }
+
+    /// For each flood an empty line, a headline and the details.
+    pub fn flood_lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for flood in &self.floods {
+            let (lead, sentences) = match self.mode {
+                "replay" => (
+                    format!("At {:.1} s, rule {}", flood.start, flood.rule),
+                    flood.as_sums(Some("IFACE")),
+                ),
+                _ => (
+                    format!("Rule {} is", flood.rule),
+                    flood.as_rates(&self.interface.escape_debug().to_string()),
+                ),
+            };
+            lines.extend([String::new(), format!("{lead} {}", sentences[0])]);
+            lines.extend(sentences[1..].iter().map(|sentence| format!("  {sentence}")));
+        }
+        lines
+    }
+
+    /// Whether a total has refused frames of so many sources that those with most drops are not to blame.
+    fn is_spread(&self) -> bool {
+        let refused = |dropped: Tally, spared: Tally| dropped.packets + spared.packets;
+        let most = self
+            .sources
+            .iter()
+            .map(|it| refused(it.incoming.dropped, it.incoming.would_drop))
+            .max();
+        !self.floods.is_empty()
+            && 100 * most.unwrap_or(0) < refused(self.counts.dropped, self.counts.would_drop)
     }
 
     fn write_rules(&self, f: &mut fmt::Formatter, way: Direction, most: usize) -> fmt::Result {
@@ -108,7 +151,16 @@ impl Report {
             is_shown.then(|| [owner(row), row.rule.clone()].into_iter().chain(counts).collect())
         };
         let rows: Vec<_> = self.sources.iter().filter_map(row).collect();
-        if rows.is_empty() { Ok(()) } else { writeln!(f, "\n{}", table(&header, 2, rows)) }
+        if rows.is_empty() {
+            return Ok(());
+        }
+        if way == Direction::In && self.is_spread() {
+            write!(
+                f,
+                "\nNo source has 1% of the drops, so these are not the flood, and may be real clients:"
+            )?;
+        }
+        writeln!(f, "\n{}", table(&header, 2, rows))
     }
 
     fn write_bans(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -154,6 +206,10 @@ impl Report {
 
     fn write_notes(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.directions().try_for_each(|direction| self.write_causes(f, direction))?;
+        if self.cookies.sent > 0 {
+            let [sent, accepted] = [self.cookies.sent, self.cookies.accepted].map(HumanCount);
+            writeln!(f, "SYN cookies: {sent} sent, {accepted} accepted")?;
+        }
         if let Some(queue) = self.queue {
             writeln!(
                 f,

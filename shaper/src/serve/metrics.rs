@@ -121,6 +121,18 @@ impl Page {
                 }
             }
         }
+        self.add(
+            "cookies_sent_total",
+            "SYNs that were answered with a cookie.",
+            labels,
+            report.cookies.sent,
+        );
+        self.add(
+            "cookies_accepted_total",
+            "ACKs that returned a valid cookie.",
+            labels,
+            report.cookies.accepted,
+        );
         let (table, queue) = (report.table, report.queue.unwrap_or_default());
         self.add(
             "banned_sources",

@@ -5,6 +5,7 @@ mod screen;
 mod view;
 
 use std::io::{IsTerminal, stdin, stdout};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -15,6 +16,8 @@ use view::View;
 
 use crate::console::Interrupt;
 use crate::kernel::Attachment;
+use crate::report::Report;
+use crate::report::flood::Watch;
 
 const REFRESH: Duration = Duration::from_secs(1);
 
@@ -33,32 +36,41 @@ pub fn run(interface: &str) -> Result<()> {
     result
 }
 
+/// On a terminal that has hung up, reading never returns. So a thread does it, and ends with the process.
+fn events() -> Receiver<Event> {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::spawn(
+        move || while event::read().is_ok_and(|event| sender.send(event).is_ok()) {},
+    );
+    receiver
+}
+
 fn watch(
     terminal: &mut DefaultTerminal,
     interface: &str,
     mut rates: Rates,
     interrupt: &Interrupt,
 ) -> Result<()> {
-    let mut view = View::default();
+    let (mut view, mut floods) = (View::default(), Watch::default());
     // The first rates come early, so that the screen is not empty for long.
     let mut due = Instant::now() + REFRESH / 4;
-    let mut is_stale = true;
+    let (mut is_stale, events) = (true, events());
     while !interrupt.has_come() {
         if Instant::now() >= due && !view.is_paused {
             due = Instant::now() + REFRESH;
-            rates.update(Attachment::open(interface)?.report(usize::MAX)?);
+            let attachment = Attachment::open(interface)?;
+            attachment.store.inspect(|snapshot| floods.update(snapshot))?;
+            rates.update(Report { floods: floods.lately(), ..attachment.report(usize::MAX)? });
             is_stale = true;
         }
         if is_stale {
             terminal.draw(|frame| screen::draw(frame, &rates, &view))?;
         }
-        is_stale = event::poll(REFRESH / 10)?;
-        if is_stale
-            && let Event::Key(key) = event::read()?
-            && !view.press(key, &rates, interface)
-        {
-            break;
-        }
+        is_stale = match events.recv_timeout(REFRESH / 10) {
+            Ok(Event::Key(key)) if !view.press(key, &rates, interface) => break,
+            Err(RecvTimeoutError::Disconnected) => break,
+            event => event.is_ok(),
+        };
     }
     Ok(())
 }

@@ -4,14 +4,16 @@ use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::Line;
-use ratatui::widgets::{Block, Cell, RenderDirection, Row, Sparkline, Table, TableState};
+use ratatui::widgets::{
+    Block, Cell, Paragraph, RenderDirection, Row, Sparkline, Table, TableState, Wrap,
+};
 
 use shaper_common::abi::Direction;
 
 use super::rates::{Rate, Rates};
 use super::view::{Input, Order, View};
 use crate::policy::prefix::Shown;
-use crate::report::text::time_left;
+use crate::report::text::{short, time_left};
 
 const MOST_RULES: usize = 4;
 const KEYS: &str = "q quit  ↑↓ select  s sort  / filter  p pause  o in/out  d deny  a allow";
@@ -20,9 +22,19 @@ pub(super) fn draw(frame: &mut Frame, rates: &Rates, view: &View) {
     use Constraint::{Fill, Length};
     let side = rates.going(view.direction());
     let rules = side.rules.len().min(MOST_RULES) as u16;
-    let [title, graphs, rules, sources, footer] =
-        Layout::vertical([Length(1), Length(6), Length(rules + 2), Fill(1), Length(1)])
-            .areas(frame.area());
+    let (flood, height) = flood(rates, frame.area());
+    // On a small screen, what is said of a flood takes the graphs' place.
+    let graphs = if height > 0 && frame.area().height < 24 + height { 0 } else { 6 };
+    let [title, lead, graphs, rules, sources, footer] = Layout::vertical([
+        Length(1),
+        Length(height),
+        Length(graphs),
+        Length(rules + 2),
+        Fill(1),
+        Length(1),
+    ])
+    .areas(frame.area());
+    frame.render_widget(flood, lead);
     let [passed, dropped] = Layout::horizontal([Fill(1); 2]).areas(graphs);
     frame.render_widget(headline(rates, view), title);
     draw_graph(
@@ -49,14 +61,16 @@ pub(super) fn draw(frame: &mut Frame, rates: &Rates, view: &View) {
     frame.render_widget(prompt, footer);
 }
 
-/// Three digits and a prefix: `1.25M`.
-fn short(value: f64) -> String {
-    let (prefix, size) = [("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)]
-        .into_iter()
-        .find(|(_, size)| value >= *size)
-        .unwrap_or(("", 1.0));
-    let decimals = if prefix.is_empty() { 0 } else { 2 - (value / size).log10().min(2.0) as usize };
-    format!("{:.decimals$}{prefix}", value / size)
+/// The words on the floods that are going on, and their height.
+fn flood<'a>(rates: &Rates, screen: Rect) -> (Paragraph<'a>, u16) {
+    let lines =
+        Vec::from_iter(rates.report.flood_lines().into_iter().filter(|line| !line.is_empty()));
+    // A word that does not fit leaves some of its line empty.
+    let width = usize::from(screen.width).max(20);
+    let rows =
+        |line: &String| if line.len() <= width { 1 } else { line.len().div_ceil(width - 10) };
+    let height = lines.iter().map(rows).sum::<usize>().min(usize::from(screen.height) / 2);
+    (Paragraph::new(lines.join("\n")).wrap(Wrap { trim: false }).yellow(), height as u16)
 }
 
 fn headline<'a>(rates: &Rates, view: &View) -> Line<'a> {

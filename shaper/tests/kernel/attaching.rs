@@ -20,7 +20,7 @@ fn counters_outlive_the_command_and_follow_a_renamed_device() {
         .parse()
         .unwrap();
     let cpus = std::thread::available_parallelism().unwrap().get() as f64;
-    assert!(megabytes <= 62.2 + 0.064 * cpus, "{attached}");
+    assert!(megabytes <= 73.0 + 0.064 * cpus, "{attached}");
     assert_eq!(lab.passes_of(10, plain(OFFENDER)), 10);
     assert_eq!(packets(&lab.stats()), [10, 0]);
 

@@ -118,5 +118,5 @@ fn idle_clients_do_not_stall_a_scrape_and_names_stay_text() {
             r#"shaper_attached{interface="a\"b\\c"#,
         ],
     );
-    assert!(status == 200 && page.lines().count() < 1600 && !page.contains("198.51"));
+    assert!(status == 200 && page.lines().count() < 1700 && !page.contains("198.51"));
 }

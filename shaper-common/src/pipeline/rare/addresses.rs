@@ -5,13 +5,13 @@ use crate::classify::{by_source, follow};
 
 /// The first link.
 #[inline(always)]
-pub fn match_source<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
+pub fn match_source<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, is_past_drops: u32) -> u32 {
     let Some(policy) = memory.slot(cpu.tick.slot) else { return 0 };
-    by_source(memory, &policy.header, &cpu.frame.packet, &cpu.tick)
+    by_source(memory, &policy.header, &cpu.frame.packet, &cpu.tick, is_past_drops != 0)
 }
 
 #[inline(always)]
 pub fn follow_link<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
-    cpu.frame.rule = RuleId(follow(memory, cpu.tick.rules, cpu.frame.rule.0, &cpu.frame.packet));
+    cpu.frame.rule = RuleId(follow(memory, cpu, cpu.frame.rule.0));
     0
 }

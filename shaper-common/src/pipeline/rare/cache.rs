@@ -1,12 +1,11 @@
 //! Fills the tick cache, and reads the policy behind it.
 
+use super::cookies::awaits_cookies;
 use crate::abi::{
-    ActiveSlot, CachedRule, Conditions, Cpu, Direction, DropMark, Events, Memory, Mode, Nanos,
-    Observers, RULES_COUNTED_PER_CPU, Rule, RuleFlags, Scope, Share, Status, StoredDirection,
-    StoredMode, Tick, Unit,
+    ActiveSlot, CachedRule, Conditions, Control, Cpu, Direction, DropMark, Events, Features,
+    Memory, Mode, Nanos, Observers, RULES_COUNTED_PER_CPU, Rule, RuleFlags, RuleId, RuleState,
+    Scope, Status, StoredDirection, StoredMode, Tick,
 };
-
-use crate::limit::Draw;
 use crate::table::refresh::refresh;
 
 /// Past so many lookups in a tick that miss the home way, it pays to read the tags first.
@@ -23,6 +22,12 @@ pub fn begin_tick<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, key: u64, directio
     (tick.table, tick.rules) = (policy.table, policy.rules.array);
     tick.direction = StoredDirection(direction);
     tick.first_rule = policy.first_rule(tick.direction.get());
+    if tick.direction.get() == Direction::Out {
+        tick.features.remove(Features::INCOMING);
+        cpu.traits.control = Control::OUTGOING;
+    }
+    tick.awaits_cookies =
+        (tick.features.contains(Features::COOKIES) && awaits_cookies(memory, tick.now)).into();
     tick.observers.set(Observers::LOG, tick.now < head.log_lease.get());
     tick.observers.set(Observers::CAPTURE, tick.now < head.capture_lease.get());
     cpu.frame.events = Events::empty();
@@ -30,7 +35,7 @@ pub fn begin_tick<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, key: u64, directio
     0
 }
 
-/// Puts the frame's rule in the cache.
+/// Puts the frame's rule in the cache, and says whether the frame is due for [`add_to_profile`].
 #[inline(always)]
 pub fn load_rule<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
     let id = cpu.frame.rule;
@@ -45,7 +50,11 @@ pub fn load_rule<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
         // For this rule, each frame is a tick of its own.
         (cpu.tick.now, key) = (memory.now(), 0);
     }
-    let Tick { now, mode, observers, direction, .. } = cpu.tick;
+    const NEVER_USUAL: RuleFlags = RuleFlags::HAS_QUEUE
+        .union(RuleFlags::PER_DESTINATION)
+        .union(RuleFlags::PASSES_REPLIES)
+        .union(RuleFlags::COOKIES);
+    let Tick { now, mode, observers, direction, features, awaits_cookies, .. } = cpu.tick;
 
     let cached = cpu.rule_mut(id);
     (cached.flags, cached.grouping) = (rule.flags, rule.grouping);
@@ -55,24 +64,63 @@ pub fn load_rule<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
     cached.reset_standings();
     let is_usual = cached.conditions.contains(Conditions::DECIDED_IN_XDP)
         && !observers.contains(Observers::CAPTURE)
-        && !rule.flags.intersects(RuleFlags::HAS_QUEUE.union(RuleFlags::PER_DESTINATION))
+        && !rule.flags.intersects(NEVER_USUAL)
+        && awaits_cookies == 0
         && (id.0 as usize) < RULES_COUNTED_PER_CPU;
     cached.key = if is_usual { key } else { key | CachedRule::UNUSUAL };
     load_limits(cached, rule, now);
-    if rule.flags.contains(RuleFlags::TOTAL)
+    let is_due = features.contains(Features::TOTALS) && consult_profile(memory, cached, id, now);
+    if rule.flags.intersects(RuleFlags::TOTAL.union(RuleFlags::SUBNET))
         && let Some(state) = memory.rule_states(id).map(|states| direction.get().of(states))
     {
-        if !Status(state.total.status.get()).is(cached.current) {
-            refresh(&&state.total, rule, cached, Scope::Total);
-        }
-        state.total.assess(cached, now.stamp());
-        if rule.flags.contains(RuleFlags::SHARES)
-            && state.shares.is_contested(cached, &state.total, now.stamp())
-        {
-            cached.conditions |= Conditions::SHARING;
+        cached.reserve(&state.total, now.stamp());
+        if rule.flags.contains(RuleFlags::TOTAL) {
+            load_total(cached, rule, state, now);
         }
     }
+    is_due.into()
+}
 
+/// Says whether the frame is to be observed.
+#[inline(never)]
+fn consult_profile<'m>(
+    memory: impl Memory<'m>,
+    cached: &mut CachedRule,
+    id: RuleId,
+    now: Nanos,
+) -> bool {
+    let Some(profile) = memory.profile(id).filter(|_| cached.flags.contains(RuleFlags::PROFILED))
+    else {
+        return false;
+    };
+    let owner = cached.grouping.owners[0];
+    cached.conditions.set(Conditions::SIFTING, profile.has_suspects(owner));
+    profile.claim((id, owner), cached.flags.contains(RuleFlags::TOTAL), now)
+}
+
+#[inline(always)]
+fn load_total(cached: &mut CachedRule, rule: &Rule, state: &RuleState, now: Nanos) {
+    if !Status(state.total.status.get()).is(cached.current) {
+        refresh(&&state.total, rule, cached, Scope::Total, false);
+    }
+    state.total.assess(cached, now.stamp());
+    if rule.flags.contains(RuleFlags::SHARES)
+        && state.shares.is_contested(cached, &state.total, now.stamp())
+    {
+        cached.conditions |= Conditions::SHARING;
+    }
+}
+
+/// Takes in the frame's traits, which the caller has read.
+#[inline(always)]
+pub fn add_to_profile<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
+    // Equal shares can hold a flood of few sources with the total itself refusing nothing.
+    let is_shared_out = |state: &RuleState| state.shares.refusal.is_pressing(cpu.tick.now.stamp());
+    let is_calm = cpu.rule(cpu.frame.rule).conditions.contains(Conditions::CALM)
+        && !memory.rule_state(&cpu.tick, cpu.frame.rule).is_some_and(is_shared_out);
+    if let Some(profile) = memory.profile(cpu.frame.rule) {
+        profile.observe(&cpu.traits, !is_calm, cpu.tick.now);
+    }
     0
 }
 
@@ -103,31 +151,4 @@ fn load_limits(cached: &mut CachedRule, rule: &Rule, now: Nanos) {
     if rule.flags.contains(RuleFlags::WINDOW) {
         cached.subwindow = rule.window.subwindow_at(now);
     }
-}
-
-/// Records that the total has refused a frame with this share, of a source with this status.
-#[inline(always)]
-pub fn note_refusal<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, share: u32, status: u64) -> u32 {
-    let (id, size, now, share) =
-        (cpu.frame.rule, cpu.frame.size, cpu.tick.now.stamp(), Share(share));
-    let Some(total) = memory.rule_state(&cpu.tick, id).map(|state| &state.total) else { return 0 };
-    if total.note_refusal(Status(status).is_established(), now) {
-        cpu.frame.events |= Events::TOTAL_REACHED;
-    }
-    let rule = cpu.rule_mut(id);
-    total.assess(rule, now);
-    // That a merged frame does not fit says nothing of a single one.
-    if size[Unit::Packets as usize] == 1 {
-        let packets = &rule.limits[Scope::Total as usize][Unit::Packets as usize];
-        let lacks_bytes =
-            packets.fits(total, Unit::Packets as usize, &Draw { share, ..Draw::of(size) });
-        let above =
-            if lacks_bytes { (size[Unit::Bytes as usize] as u32).wrapping_sub(1) } else { 0 };
-        for standing in &mut rule.standings {
-            if standing.share <= share {
-                standing.refused_above = standing.refused_above.min(above);
-            }
-        }
-    }
-    0
 }

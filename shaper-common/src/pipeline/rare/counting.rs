@@ -1,6 +1,23 @@
 //! The counts that do not fit where most go.
 
-use crate::abi::{CACHED_DROPS, Counter, Cpu, DropMark, Fate, Memory};
+use crate::abi::{
+    CACHED_DROPS, Counter, Cpu, DropMark, Fate, Memory, RULES_COUNTED_PER_CPU, RuleId,
+};
+
+/// Adds one to a counter of any rule.
+#[inline(always)]
+pub(super) fn count_one<'m>(
+    memory: impl Memory<'m>,
+    cpu: &mut Cpu,
+    rule: RuleId,
+    counter: Counter,
+) {
+    if let Some(place) = rule.among_first(RULES_COUNTED_PER_CPU) {
+        cpu.counters[place][counter.0] += 1;
+    } else if let Some(state) = memory.rule_state(&cpu.tick, rule) {
+        state.counters[counter.0].raise(1);
+    }
+}
 
 /// Counts the frame, at these two counters, for a rule that has none on each CPU.
 #[inline(always)]

@@ -3,7 +3,7 @@
 use bytemuck::{Zeroable, must_cast_ref};
 use shaper_common::abi::{
     Block, Cpu, Detail, Direction, Entry, Fate, Flow, Head, Memory, Nanos, Packet, PacketFlags,
-    PolicySlot, Rule, RuleId, RuleStates, TableShape, Tags, WAYS,
+    PolicySlot, Profile, Rule, RuleId, RuleStates, TableShape, Tags, WAYS,
 };
 use shaper_common::table::admit;
 use shaper_common::table::ban::MAX_BANS_IN_SET;
@@ -109,6 +109,10 @@ impl<'a> Memory<'a> for Migration<'a> {
     }
 
     fn flow(self, _: u32) -> Option<&'a Flow> {
+        None
+    }
+
+    fn profile(self, _: RuleId) -> Option<&'a Profile> {
         None
     }
 

@@ -128,7 +128,9 @@ impl Store {
     /// New maps with a table of another size, and with this one's policy and counters. Its sources
     /// follow with [`Self::inherit_sources`] and [`Self::inherit_bans`].
     pub(crate) fn resized(self, options: Options) -> Result<(Programs, Self)> {
-        const KEPT: [&str; 7] = [
+        const KEPT: [&str; 9] = [
+            maps::PROFILES,
+            maps::COOKIES,
             maps::CPUS,
             maps::FLOWS,
             maps::RULES,
@@ -288,17 +290,25 @@ impl Store {
     }
 
     fn report_by(&self, make: impl FnOnce(&Snapshot) -> Report) -> Result<Report> {
-        let (StoredPolicy { rules, runtime, .. }, now) = (&*self.state.current, clock::now());
-        let snapshot = Snapshot {
+        self.inspect(|snapshot| {
+            let left = |trial: &Trial| seconds(trial.deadline.0.saturating_sub(snapshot.now.0));
+            let (mode, trial_ends_in) =
+                (self.mode().map_or("off", Mode::name), self.state.trial.as_ref().map(left));
+            Report { mode, trial_ends_in, ..make(snapshot) }
+        })
+    }
+
+    /// Lends `job` all that has been counted.
+    pub fn inspect<T>(&self, job: impl FnOnce(&Snapshot) -> T) -> Result<T> {
+        let StoredPolicy { rules, runtime, .. } = &*self.state.current;
+        Ok(job(&Snapshot {
             rules,
             ids: &runtime.ids,
             table: &self.table,
             states: &self.rule_states(runtime)?,
+            profiles: &self.maps.region(maps::PROFILES)?,
             cpus: &self.cpus()?,
-            now,
-        };
-        let trial_ends_in =
-            self.state.trial.as_ref().map(|trial| seconds(trial.deadline.0.saturating_sub(now.0)));
-        Ok(Report { mode: self.mode().map_or("off", Mode::name), trial_ends_in, ..make(&snapshot) })
+            now: clock::now(),
+        }))
     }
 }

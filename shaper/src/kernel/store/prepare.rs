@@ -57,7 +57,7 @@ impl Store {
                     (compiled.blocks, compiled.trees),
                     &document,
                 )?;
-                header.out_rules = compiled.out_rules;
+                (header.out_rules, header.drop_roots) = (compiled.out_rules, compiled.drop_roots);
                 (slot.fields, warnings) = (*compiled.fields, compiled.warnings);
             } else if let Some(old) = base.blocks(Part::Rules) {
                 let count =

@@ -1,0 +1,339 @@
+//! Asks the kernel's sockets about a frame, and answers a SYN with their cookie.
+
+use core::ffi::c_void;
+
+use aya_ebpf::bindings::{
+    BPF_FIB_LKUP_RET_FWD_DISABLED, BPF_FIB_LKUP_RET_NOT_FWDED, BPF_TCP_ESTABLISHED, BPF_TCP_LISTEN,
+    bpf_sock,
+};
+use aya_ebpf::helpers::{
+    bpf_check_mtu, bpf_fib_lookup, bpf_sk_lookup_udp, bpf_sk_release, bpf_skc_lookup_tcp,
+    bpf_tcp_check_syncookie, bpf_tcp_gen_syncookie,
+};
+use shaper_common::abi::{Handshake, Packet};
+use shaper_common::packet::{Bytes, ETHERNET_LENGTH, EtherType, IpProtocol, TcpFlags};
+use shaper_common::pipeline::Cookie;
+
+use crate::frame::{Load, Scattered};
+
+const CURRENT_NAMESPACE: u64 = u64::MAX;
+const NO_SUCH_ENTRY: i64 = -2;
+const TCP_LENGTH: u32 = 20;
+
+/// Keeps the compiler from calling `memset`, and from dropping a bound that the verifier needs.
+#[inline(always)]
+fn opaque(mut value: u64) -> u64 {
+    // SAFETY: it copies a register to itself.
+    unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nomem, nostack)) };
+    value
+}
+
+/// A frame at a hook that can send it back.
+pub trait Received: Load {
+    fn context(self) -> *mut c_void;
+
+    fn has_ethernet_header(self) -> bool;
+
+    fn interface(self) -> u32;
+
+    /// # Safety
+    ///
+    /// `from` must hold `length` bytes.
+    unsafe fn store(self, offset: u32, from: *const u8, length: u32) -> bool;
+
+    fn cut_to(self, length: u32) -> bool;
+}
+
+/// A `bpf_sock_tuple`: both addresses and then both ports, the sender's first, in network order.
+#[repr(C, align(8))]
+struct Ends([u16; 20]);
+
+impl Ends {
+    const IPV4_PORTS: usize = 4;
+    const IPV6_PORTS: usize = 16;
+
+    #[inline(always)]
+    fn new() -> Self {
+        Self(bytemuck::must_cast([opaque(0); 5]))
+    }
+
+    #[inline(always)]
+    fn set_ports(&mut self, is_ipv6: bool, [from, to]: [u16; 2]) {
+        if is_ipv6 {
+            (self.0[Self::IPV6_PORTS], self.0[Self::IPV6_PORTS + 1]) = (from, to);
+        } else {
+            (self.0[Self::IPV4_PORTS], self.0[Self::IPV4_PORTS + 1]) = (from, to);
+        }
+    }
+
+    /// Lends `job` the socket that would get such a frame, if there is one.
+    #[inline(always)]
+    fn with_socket<T>(
+        &mut self,
+        frame: impl Received,
+        (is_ipv6, is_tcp): (bool, bool),
+        otherwise: T,
+        job: impl FnOnce(*mut bpf_sock) -> T,
+    ) -> T {
+        let (context, ends) = (frame.context(), core::ptr::from_mut(self).cast());
+        let size = 2 * (2 + if is_ipv6 { Self::IPV6_PORTS } else { Self::IPV4_PORTS }) as u32;
+        // SAFETY: the context is the program's own, and the tuple has that size. The socket is
+        // released once, after its last use.
+        unsafe {
+            let socket = match is_tcp {
+                true => bpf_skc_lookup_tcp(context, ends, size, CURRENT_NAMESPACE, 0),
+                false => bpf_sk_lookup_udp(context, ends, size, CURRENT_NAMESPACE, 0),
+            };
+            if socket.is_null() {
+                return otherwise;
+            }
+            let result = job(socket);
+            bpf_sk_release(socket.cast());
+            result
+        }
+    }
+}
+
+/// A connection is this machine's own if no socket on its port would take a stranger's frame.
+#[inline(always)]
+pub fn is_reply(frame: impl Received, packet: &Packet) -> bool {
+    match packet.protocol == IpProtocol::TCP.0 {
+        true => is_own(frame, packet, true, |state| state != BPF_TCP_LISTEN),
+        false => is_own(frame, packet, false, |state| state == BPF_TCP_ESTABLISHED),
+    }
+}
+
+#[inline(always)]
+fn is_own(
+    frame: impl Received,
+    packet: &Packet,
+    is_tcp: bool,
+    is_connected: impl Fn(u32) -> bool,
+) -> bool {
+    let (mut ends, is_ipv6) = (Ends::new(), packet.is_ipv6());
+    let mut put = |place: usize, word: u32| {
+        [ends.0[2 * place], ends.0[2 * place + 1]] = bytemuck::must_cast(word.to_be());
+    };
+    if is_ipv6 {
+        (0..4).for_each(|word| put(word, packet.source[word]));
+        (0..4).for_each(|word| put(4 + word, packet.destination[word]));
+    } else {
+        put(0, packet.source[0]);
+        put(1, packet.destination[0]);
+    }
+    ends.set_ports(is_ipv6, [packet.source_port.to_be(), packet.port.to_be()]);
+    // SAFETY: the socket is held while this runs.
+    let state = |socket: *mut bpf_sock| unsafe { (&raw const (*socket).state).read_volatile() };
+    if !ends.with_socket(frame, (is_ipv6, is_tcp), false, |socket| is_connected(state(socket))) {
+        return false;
+    }
+    // No connection has port zero.
+    ends.set_ports(is_ipv6, [0, packet.port.to_be()]);
+    ends.with_socket(frame, (is_ipv6, is_tcp), true, |_| false)
+}
+
+/// Copies the frame's IP header and the start of its TCP header, if it is a plain segment for this
+/// `purpose` and for this host alone.
+#[inline(always)]
+fn load(frame: impl Received, handshake: &mut Handshake, purpose: TcpFlags) -> Option<()> {
+    const GROUP_ADDRESS: u8 = 1;
+    const TAG_LENGTH: usize = 4;
+
+    let mut start = 0;
+    if frame.has_ethernet_header() {
+        let header: [u16; ETHERNET_LENGTH / 2] = Scattered(frame).read(0)?;
+        let mut kind = EtherType(header[6]);
+        start = ETHERNET_LENGTH;
+        for _ in 0..2 {
+            if kind.is_vlan() {
+                kind = Scattered(frame).read(start + 2)?;
+                start += TAG_LENGTH;
+            }
+        }
+        let is_between_two = (header[0] | header[3]).to_ne_bytes()[0] & GROUP_ADDRESS == 0;
+        (is_between_two && matches!(kind, EtherType::IPV4 | EtherType::IPV6)).then_some(())?;
+    }
+    handshake.start = start as u32;
+    // SAFETY: each has room for what is loaded. IPv4's header is followed by at least as much again.
+    let is_loaded = unsafe {
+        frame.load(
+            handshake.start,
+            handshake.ip.as_mut_ptr().cast(),
+            size_of_val(&handshake.ip) as u32,
+        ) && handshake.is_plain_tcp()
+            && frame.load(
+                handshake.start + handshake.ip_length(),
+                handshake.tcp.as_mut_ptr().cast(),
+                TCP_LENGTH,
+            )
+    };
+    let (length, flags) = handshake.length_and_purpose();
+    handshake.tcp_length = length;
+    (is_loaded && flags == purpose).then_some(())
+}
+
+/// Runs one of the kernel's two helpers for cookies, on the socket that the segment is for.
+#[inline(always)]
+fn ask(
+    frame: impl Received,
+    handshake: &mut Handshake,
+    helper: impl FnOnce(*mut c_void, &mut Handshake) -> i64,
+) -> i64 {
+    let (mut ends, is_ipv6) = (Ends::new(), handshake.is_ipv6());
+    if is_ipv6 {
+        ends.0[..Ends::IPV6_PORTS].copy_from_slice(&handshake.ip[4..]);
+    } else {
+        ends.0[..Ends::IPV4_PORTS].copy_from_slice(&handshake.ip[6..10]);
+    }
+    ends.set_ports(is_ipv6, [handshake.tcp[0], handshake.tcp[1]]);
+    ends.with_socket(frame, (is_ipv6, true), i64::MIN, |socket| helper(socket.cast(), handshake))
+}
+
+#[inline(always)]
+pub fn returns_cookie(frame: impl Received, handshake: &mut Handshake) -> bool {
+    let check = |socket, Handshake { ip, tcp, .. }: &mut Handshake| {
+        let ip_length = size_of_val(ip) as u32;
+        // SAFETY: the socket is held, and both headers have those lengths.
+        unsafe {
+            bpf_tcp_check_syncookie(
+                socket,
+                ip.as_mut_ptr().cast(),
+                ip_length,
+                tcp.as_mut_ptr().cast(),
+                TCP_LENGTH,
+            )
+        }
+    };
+    load(frame, handshake, TcpFlags::ACK).is_some() && ask(frame, handshake, check) == 0
+}
+
+/// A listener on every address also seems to take what this machine only forwards.
+#[inline(always)]
+fn is_for_this_host(frame: impl Received, handshake: &mut Handshake) -> bool {
+    const FAMILIES: [u8; 2] = [2, 10];
+    /// Where a `bpf_fib_lookup` has these, in words.
+    const INTERFACE: usize = 2;
+    const SOURCE: usize = 4;
+    const DESTINATION: usize = 8;
+
+    let (is_ipv6, zero) = (handshake.is_ipv6(), opaque(0) as u32);
+    let Handshake { ip, route, .. } = handshake;
+    let word = |place: usize| bytemuck::must_cast([ip[2 * place], ip[2 * place + 1]]);
+    route[0] = u32::from_ne_bytes([FAMILIES[usize::from(is_ipv6)], IpProtocol::TCP.0, 0, 0]);
+    (route[1], route[INTERFACE], route[3]) = (zero, frame.interface(), zero);
+    if is_ipv6 {
+        (0..8).for_each(|place| route[SOURCE + place] = word(2 + place));
+    } else {
+        (route[SOURCE], route[DESTINATION]) = (word(3), word(4));
+    }
+    // SAFETY: the context is the program's own, and the words have the struct's size.
+    let found = unsafe {
+        bpf_fib_lookup(frame.context(), route.as_mut_ptr().cast(), size_of_val(route) as i32, 0)
+    };
+    matches!(found as u32, BPF_FIB_LKUP_RET_NOT_FWDED | BPF_FIB_LKUP_RET_FWD_DISABLED)
+}
+
+/// The length of the TCP header, in a range that the verifier can see.
+#[inline(always)]
+fn tcp_length(handshake: &Handshake) -> Option<u32> {
+    let length = opaque(handshake.tcp_length.into()) & 0x3c;
+    (length >= TCP_LENGTH.into()).then_some(length as u32)
+}
+
+#[inline(always)]
+pub fn make_cookie(frame: impl Received, handshake: &mut Handshake) -> Cookie {
+    if load(frame, handshake, TcpFlags::SYN).is_none() || !is_for_this_host(frame, handshake) {
+        return Cookie::Impossible;
+    }
+    let (Some(length), start) = (tcp_length(handshake), handshake.start + handshake.ip_length())
+    else {
+        return Cookie::Impossible;
+    };
+    // SAFETY: the copy has room for the longest header.
+    if !unsafe { frame.load(start, handshake.tcp.as_mut_ptr().cast(), length) } {
+        return Cookie::Impossible;
+    }
+    let made = ask(frame, handshake, |socket, Handshake { ip, tcp, .. }| {
+        let ip_length = size_of_val(ip) as u32;
+        // SAFETY: the socket is held, and both headers have those lengths.
+        unsafe {
+            bpf_tcp_gen_syncookie(
+                socket,
+                ip.as_mut_ptr().cast(),
+                ip_length,
+                tcp.as_mut_ptr().cast(),
+                length,
+            )
+        }
+    });
+    if made < 0 {
+        return if made == NO_SUCH_ENTRY { Cookie::NotYet } else { Cookie::Impossible };
+    }
+    // The cookie's segment size is the client's, and this device's may be less.
+    let mut mtu = 0;
+    // SAFETY: the context is the program's own. Whatever it says of the frame, it gives the MTU.
+    unsafe { bpf_check_mtu(frame.context(), 0, &raw mut mtu, 0, 0) };
+    let largest = mtu.wrapping_sub(handshake.ip_length() + TCP_LENGTH);
+    handshake.answer(made as u32, ((made >> 32) as u32).min(largest) as u16);
+    Cookie::Made
+}
+
+/// Makes the frame the answer that [`make_cookie`] has readied, and says whether it could.
+#[inline(always)]
+pub fn write_answer(frame: impl Received, handshake: &mut Handshake) -> bool {
+    handshake.is_answer = 0;
+    let Some(length) = tcp_length(handshake) else { return false };
+    let (start, middle) = (handshake.start, handshake.start + handshake.ip_length());
+    // SAFETY: each is at least as long as what is loaded to it or stored from it.
+    unsafe {
+        if frame.has_ethernet_header() {
+            const ADDRESS: u32 = 6;
+            let (mut to, mut from) = (0u64, 0u64);
+            let is_swapped = frame.load(0, (&raw mut to).cast(), ADDRESS)
+                && frame.load(ADDRESS, (&raw mut from).cast(), ADDRESS)
+                && frame.store(0, (&raw const from).cast(), ADDRESS)
+                && frame.store(ADDRESS, (&raw const to).cast(), ADDRESS);
+            if !is_swapped {
+                return false;
+            }
+        }
+        // Behind IPv4's header this writes too much, which TCP's then covers.
+        frame.store(start, handshake.ip.as_ptr().cast(), size_of_val(&handshake.ip) as u32)
+            && frame.store(middle, handshake.tcp.as_ptr().cast(), length)
+            && frame.cut_to(middle + length)
+    }
+}
+
+/// Gives a hook's frame the core's [`shaper_common::pipeline::Sockets`], through global functions
+/// with these names.
+macro_rules! sockets {
+    ($input:ty, $context:ty, $of:expr, $frame:expr, [$reply:ident, $make:ident, $check:ident]) => {
+        impl shaper_common::pipeline::Sockets for $input {
+            sockets!(@one is_reply, $reply, $context, $of, bool = false, |context, cpu| {
+                crate::sockets::is_reply($frame(context), &cpu.frame.packet)
+            });
+            sockets!(@one make_cookie, $make, $context, $of, Cookie = Cookie::Impossible, |context, cpu| {
+                crate::sockets::make_cookie($frame(context), &mut cpu.handshake)
+            });
+            sockets!(@one returns_cookie, $check, $context, $of, bool = false, |context, cpu| {
+                crate::sockets::returns_cookie($frame(context), &mut cpu.handshake)
+            });
+        }
+    };
+    (@one $method:ident, $name:ident, $kind:ty, $of:expr, $result:ty = $never:expr,
+        |$context:ident, $cpu:ident| $body:block) => {
+        #[inline(always)]
+        fn $method(&self, cpu: &mut Cpu) -> $result {
+            #[unsafe(no_mangle)]
+            #[inline(never)]
+            fn $name($context: *mut $kind, cpu: *mut Cpu) -> $result {
+                // SAFETY: the only caller, below, passes a reference.
+                let Some($cpu) = (unsafe { cpu.as_mut() }) else { return $never };
+                $body
+            }
+            $name($of(self), cpu)
+        }
+    };
+}
+
+pub(crate) use sockets;
