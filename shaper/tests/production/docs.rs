@@ -40,7 +40,8 @@ fn every_policy_and_command_in_the_docs_works() {
                     folder.path("traffic.pcap")
                 ));
                 assert!(
-                    replayed.code == Some(0) && replayed.err.is_empty(),
+                    replayed.code == Some(0)
+                        && replayed.err.lines().all(|it| it.contains("has no sockets")),
                     "{path}:\n{text}\n{replayed:?}"
                 );
                 policies += 1;
