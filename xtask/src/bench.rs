@@ -11,6 +11,7 @@ use crate::{cargo, ebpf, setup};
 pub enum Part {
     Cost,
     Live,
+    Cookies,
     Control,
     Latency,
     Shares,
@@ -33,7 +34,7 @@ pub fn run(sh: &Shell, parts: &[Part]) -> Result<()> {
         }
         let mut printed = String::new();
         for kernel in Kernel::ALL {
-            printed = vm::run(sh, &[kernel], &programs, &format!("{} {name}", bench.display()))?;
+            printed = vm::run(sh, kernel, &programs, &[format!("{} {name}", bench.display())])?;
         }
         if matches!(part, Part::Latency) {
             let chart = cmd!(sh, "{bench} latency-chart").stdin(printed);

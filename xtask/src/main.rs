@@ -68,7 +68,7 @@ fn main() -> Result<()> {
         }
         Task::Vm { kernel, filters } => kernel
             .into_iter()
-            .try_for_each(|kernel| test::in_machines(sh, &[kernel], &filters.join(" "))),
+            .try_for_each(|kernel| test::in_machines(sh, kernel, &[&filters.join(" ")])),
         Task::Bench { parts } => bench::run(sh, &parts),
         Task::Dist => dist::package(sh).map(drop),
     }

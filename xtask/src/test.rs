@@ -8,7 +8,8 @@ use crate::vm::Kernel;
 use crate::{dist, ebpf, layout, setup, vm};
 
 /// What the tests run beside shaper.
-const PACKAGES: [&str; 9] = [
+const PACKAGES: [&str; 10] = [
+    "ethtool",
     "iproute2",
     "util-linux",
     "tshark",
@@ -20,21 +21,13 @@ const PACKAGES: [&str; 9] = [
     "python3",
 ];
 
-/// The kernel tests that mostly wait for the verifier, which needs one core.
-const LIGHT_TESTS: [&str; 12] = [
-    "attaching::",
-    "bans::",
-    "changes::",
-    "clocked::",
-    "frames::",
-    "hooks::",
-    "lists::",
-    "observing::",
-    "outgoing::",
-    "serving::",
-    "takeover::",
-    "ticks::",
+/// The kernel tests that mostly wait for the verifier, which needs one core, in two even halves.
+const LIGHT_TESTS: [&str; 2] = [
+    "attaching:: bans:: changes:: clocked:: details:: frames:: replies::",
+    "hooks:: lists:: observing:: outgoing:: serving:: takeover:: ticks::",
 ];
+/// Those of what the host's kernel may lack, and of the paths that differ most between verifiers.
+const RECENT_TESTS: &str = "cookies:: details:: queues:: routing::";
 
 fn build_tests(sh: &Shell) -> Result<Built> {
     build(
@@ -62,6 +55,7 @@ pub fn here(sh: &Shell) -> Result<()> {
     let tools = [
         setup::unpacked(sh, "prometheus")?.join("usr/bin"),
         setup::unpacked(sh, "fail2ban")?.join("usr/bin"),
+        setup::unpacked(sh, "nginx")?.join("usr/sbin"),
         setup::conda(sh, "kubernetes", &["kubernetes-server", "kubernetes-client", "etcd"])?
             .join("bin"),
     ];
@@ -80,26 +74,32 @@ pub fn here(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-/// Emulation is slow, so the machines run the light tests side by side. The others need both cores.
-/// The oldest kernel runs them all, and the recent one those of queues, which the host may not.
+/// The oldest kernel runs every test. Emulation is slow, so two machines share the light ones. The others
+/// need both cores.
 pub fn on_both_kernels(sh: &Shell) -> Result<()> {
-    in_machines(sh, &Kernel::ALL, &LIGHT_TESTS.join(" "))?;
-    in_machines(sh, &[Kernel::Floor], &format!("--skip {}", LIGHT_TESTS.join(" --skip ")))?;
-    in_machines(sh, &[Kernel::Recent], "queues:: routing::")
+    let light = LIGHT_TESTS.iter().flat_map(|half| half.split(' '));
+    let others: String = light.map(|filter| format!(" --skip {filter}")).collect();
+    in_machines(sh, Kernel::Floor, &LIGHT_TESTS)?;
+    in_machines(sh, Kernel::Floor, &[&others])?;
+    in_machines(sh, Kernel::Recent, &[RECENT_TESTS])
 }
 
-/// Runs the kernel tests that `filters` select, on all of `kernels` at once.
-pub fn in_machines(sh: &Shell, kernels: &[Kernel], filters: &str) -> Result<()> {
+/// Runs the kernel tests that each of `filters` selects in a machine of its own, all at once.
+pub fn in_machines(sh: &Shell, kernel: Kernel, filters: &[&str]) -> Result<()> {
     let built = build_tests(sh)?;
     let programs = [built["kernel"].clone(), built["shaper"].clone()];
-    let tests = format!("{} --test-threads=1 --color=never", programs[0].display());
-    let script = format!(
-        "export CI=true SHAPER_EMULATED=1
-        fq=$(echo /lib/modules/*/sch_fq.ko)
-        mv $fq /tmp
-        {tests} --ignored without_fq
-        mv /tmp/sch_fq.ko $fq
-        {tests} --include-ignored --skip without_fq {filters}"
-    );
-    vm::run(sh, kernels, &programs, &script).map(drop)
+    let tests =
+        format!("{} --test-threads=1 --color=never --include-ignored", programs[0].display());
+    let script = |filters| {
+        format!(
+            "export CI=true SHAPER_EMULATED=1 fq=$(echo /lib/modules/*/sch_fq.ko)
+            if {tests} --list {filters} | grep -q without_fq; then
+                mv $fq /tmp
+                {tests} without_fq
+                mv /tmp/sch_fq.ko $fq
+            fi
+            {tests} --skip without_fq {filters}"
+        )
+    };
+    vm::run(sh, kernel, &programs, &Vec::from_iter(filters.iter().map(script))).map(drop)
 }

@@ -42,9 +42,9 @@ const MODULES: [&str; 20] = [
     "virtio_pci",
     "virtio_net",
 ];
-const TOOLS: [&str; 6] = ["ip", "tc", "mount", "setpriv", "nft", "wg"];
-/// Ends a machine that hangs. On a slow host, all the kernel tests take some 40 minutes.
-const TIME_LIMIT: &str = "60m";
+const TOOLS: [&str; 7] = ["ethtool", "ip", "tc", "mount", "setpriv", "nft", "wg"];
+/// Ends a machine that hangs. On a slow host, all the kernel tests take some 45 minutes.
+const TIME_LIMIT: &str = "70m";
 const PASSED: &str = "the script passed";
 
 /// A kernel and its initramfs, ready to boot.
@@ -56,10 +56,10 @@ struct Machine {
     _scratch: TempDir,
 }
 
-/// Runs a shell script as root on each kernel, all at once, and fails if it does on any. Returns
-/// what it printed.
-pub fn run(sh: &Shell, kernels: &[Kernel], programs: &[PathBuf], script: &str) -> Result<String> {
-    let machines = kernels.iter().map(|kernel| kernel.pack(sh, programs, script));
+/// Runs each shell script as root in a machine of its own, all at once, and fails if any does. Returns
+/// what they printed.
+pub fn run(sh: &Shell, kernel: Kernel, programs: &[PathBuf], scripts: &[String]) -> Result<String> {
+    let machines = scripts.iter().map(|script| kernel.pack(sh, programs, script));
     let machines = machines.collect::<Result<Vec<_>>>()?;
     let qemu = emulator(sh)?;
     std::thread::scope(|scope| {

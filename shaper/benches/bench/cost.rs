@@ -24,7 +24,7 @@ pub const WORKLOADS: [(&str, u32, usize); 5] = [
 ];
 
 /// What a server runs in a flood: a blocklist, a rule for each service, and three limits in each.
-fn guarded(folder: &Folder) -> String {
+fn guarded(folder: &Folder, details: &str) -> String {
     let listed =
         (0..1024u32).map(|n| format!("{}/24\n", Ipv4Addr::from_bits(0xc400_0000 + (n << 13))));
     let mut text =
@@ -39,7 +39,8 @@ fn guarded(folder: &Folder) -> String {
     ] {
         let limits =
             "rate = '1000pps'\nburst = 100\nsubnet-rate = '20kpps'\ntotal-rate = '200kpps'";
-        text += &format!("[rules.{name}]\n{matches}\n{limits}\n");
+        let details = if matches.is_empty() { "" } else { details };
+        text += &format!("[rules.{name}]\n{matches}\n{details}\n{limits}\n");
     }
     text
 }
@@ -54,7 +55,8 @@ fn policies(folder: &Folder) -> Vec<(&'static str, String)> {
         .map(|port| rule(&format!("r{:02}", 72 - port), &format!("port = {port}\nburst = 100")))
         .collect();
     vec![
-        ("guarded", guarded(folder)),
+        ("guarded", guarded(folder, "")),
+        ("guarded, with two details", guarded(folder, "ttl = '1-200'\nlength = '28-1500'")),
         ("token bucket", plain.clone()),
         ("token bucket, IPv6", plain.clone()),
         ("leaky bucket", rule("default", "algorithm = 'leaky-bucket'")),
@@ -135,7 +137,7 @@ pub fn run() {
                 seconds,
                 [("total rate", 5e3), ("guarded", 2e5)]
                     .iter()
-                    .find(|it| it.0 == name)
+                    .find(|it| name.starts_with(it.0))
                     .map(|it| it.1),
             );
             // On two CPUs the textbook's races let more through, so only its count is checked.

@@ -5,6 +5,7 @@ mod support;
 
 mod chart;
 mod control;
+mod cookies;
 mod cost;
 mod live;
 mod queues;
@@ -12,7 +13,8 @@ mod rig;
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 6] = [
+    let parts: [(&str, fn()); 7] = [
+        ("cookies", cookies::run),
         ("cost", cost::run),
         ("live", live::run),
         ("control", control::run),

@@ -99,3 +99,38 @@ fn a_full_table_still_limits_allows_and_keeps_bans() {
         assert_eq!(lab.passes([plain("10.0.0.1")]), 0);
     });
 }
+
+#[test]
+fn stats_and_log_name_a_flood_and_their_command_stops_it() {
+    against_the_clock(|| {
+        let lab = lab!();
+        ok("shaper attach lab0 --rate 100pps --total-rate 400pps");
+        let clients = Flow::clients(CLIENTS, 20, 10.0, 0.0..2.0);
+        lab.run([clients.clone()]);
+        let flows = [clients, Flow { pps: 3000.0, length: 1200, ..Flow::forged(0.0..2.0) }];
+        let (mut stats, mut log) = (String::new(), None);
+        lab.during(flows.clone(), || {
+            sleep(0.5);
+            log = Some(Background::start("shaper log lab0").ready());
+            stats = ok("shaper stats lab0");
+            let flood = &lab.stats()["rules"][0]["flood"];
+            assert!(
+                flood["matches"]["length"] == 1186 && flood["share"].as_f64() > Some(0.7),
+                "{flood}"
+            );
+            sleep(1.0);
+        });
+        let words = ["over its total", "total-rate 400pps", "length 1186", "20 sources kept 100%"];
+        assert_says(&stats, &words);
+        assert!(stats.lines().nth(2).unwrap().starts_with("Rule default is"), "{stats}");
+        assert_says(&stats, &["No source has 1% of the drops"]);
+        ok(stats.lines().find_map(|line| line.strip_prefix("  to drop it: ")).unwrap());
+        let [clients, flood] = lab.run(flows);
+        assert_eq!((clients.arrived, flood.arrived), (clients.offered, 0));
+        sleep(2.0);
+        log.as_ref().unwrap().signal(nix::sys::signal::SIGINT);
+        let log = log.unwrap().wait().ok();
+        assert_says(&log, &words);
+        assert_says(&log, &["rule default: was over its total for"]);
+    });
+}

@@ -22,6 +22,9 @@ struct Plain {
     protocol: Option<u8>,
     ports: [Vec<u16>; 2],
     syn: bool,
+    /// A TTL, and a length of the transport header with its payload.
+    details: [Option<u8>; 2],
+    is_drop: bool,
 }
 
 /// A frame, as it would come in.
@@ -31,6 +34,7 @@ struct Probe {
     ports: [u16; 2],
     is_tcp: bool,
     is_syn: bool,
+    details: [u8; 2],
 }
 
 fn random_prefix(random: &mut Rng, is_ipv6: bool) -> IpNet {
@@ -73,7 +77,17 @@ impl Plain {
             let is_ipv6 = sources.first().is_some_and(|prefix| prefix.addr().is_ipv6());
             destinations.push(random_prefix(random, is_ipv6));
         }
-        Self { name: format!("r{number}"), prefixes: [sources, destinations], protocol, ports, syn }
+        let details = [(); 2].map(|()| (random.u8(..4) == 0).then(|| random.u8(30..33)));
+        let is_drop = !ports[0].is_empty() && random.u8(..6) == 0;
+        Self {
+            name: format!("r{number}"),
+            prefixes: [sources, destinations],
+            protocol,
+            ports,
+            syn,
+            details,
+            is_drop,
+        }
     }
 
     fn text(&self) -> String {
@@ -83,10 +97,18 @@ impl Plain {
             ("port", format!("{:?}", self.ports[0])),
             ("source-port", format!("{:?}", self.ports[1])),
             ("protocol", format!("{:?}", Vec::from_iter(self.protocol))),
+            ("ttl", format!("{:?}", Vec::from_iter(self.details[0]))),
+            (
+                "length",
+                format!(
+                    "{:?}",
+                    Vec::from_iter(self.details[1].iter().flat_map(|it| [it + 20, it + 40]))
+                ),
+            ),
         ];
         let written = fields.iter().filter(|(_, value)| value != "[]");
         let lines: String = written.map(|(key, value)| format!("{key} = {value}\n")).collect();
-        format!("[rules.{}]\nsyn = {}\n{lines}", self.name, self.syn)
+        format!("[rules.{}]\nsyn = {}\ndrop = {}\n{lines}", self.name, self.syn, self.is_drop)
     }
 
     /// The least takes the frame.
@@ -102,15 +124,26 @@ impl Plain {
         let matches = self.protocol.is_none_or(|protocol| (protocol == TCP) == probe.is_tcp)
             && (!self.syn || (probe.is_tcp && probe.is_syn && direction == Direction::In))
             && has_port(0)
-            && has_port(1);
+            && has_port(1)
+            && [0, 1]
+                .iter()
+                .all(|&which| self.details[which].is_none_or(|it| it == probe.details[which]))
+            && (direction == Direction::In || (self.details == [None; 2] && !self.is_drop));
         let unnamed = [
             self.ports[0].is_empty(),
             self.ports[1].is_empty(),
             !self.syn,
             self.protocol.is_none(),
         ];
-        let order =
-            (Reverse([length(0)?, length(1)?]), unnamed, self.ports.each_ref().map(Vec::len));
+        let order = (
+            Reverse((
+                self.is_drop,
+                [length(0)?, length(1)?],
+                self.details.iter().flatten().count(),
+            )),
+            unnamed,
+            self.ports.each_ref().map(Vec::len),
+        );
         matches.then_some((order, &self.name))
     }
 }
@@ -123,7 +156,13 @@ impl Probe {
             end(&random_prefix(random, is_ipv6))
         });
         let ports = [(); 2].map(|()| random_port(random));
-        Self { addresses, ports, is_tcp: random.bool(), is_syn: random.bool() }
+        Self {
+            addresses,
+            ports,
+            is_tcp: random.bool(),
+            is_syn: random.bool(),
+            details: [(); 2].map(|()| random.u8(30..33)),
+        }
     }
 
     fn frame(&self, direction: Direction) -> Vec<u8> {
@@ -133,7 +172,11 @@ impl Probe {
             true => tcp(from, to, if self.is_syn { SYN } else { 0 }),
             false => udp(from, to),
         };
-        inner.from(self.addresses[near]).to(self.addresses[far]).ethernet()
+        inner
+            .padded(self.details[1].into())
+            .ip(self.addresses[near], self.details[0], 0, 0)
+            .to(self.addresses[far])
+            .ethernet()
     }
 }
 

@@ -7,14 +7,18 @@ mod support;
 mod algorithms;
 mod captures;
 mod choice;
+mod crowds;
+mod details;
 mod directions;
 mod inputs;
 mod models;
 mod mutations;
 mod published;
+mod recipes;
 mod sharing;
 mod simulations;
 mod tables;
+mod traffic;
 
 use std::time::Duration;
 

@@ -1,55 +1,31 @@
-//! Seeded floods through the decision core, at rates and with timing that no live test could keep.
+//! Floods whose frames look just like those of real clients. `crowds.rs` has those that differ.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::net::Ipv4Addr;
 
 use shaper::internals::{Engine, Flow};
 
 use crate::support::frames::plain;
 use crate::support::{CLIENTS, OFFENDER};
+use crate::traffic::{Outcome, POOL, engine, flood, schedule};
 use crate::{judge, policy};
 
-const POOL: Ipv4Addr = Ipv4Addr::new(16, 0, 0, 0);
 const TOTAL: &str = "rate = '1000pps'\nburst = 100\ntotal-rate = '10kpps'";
 
-/// Offered and passed, for each flow. The sources of a flow that is in `in_step` send together.
-fn simulate<const N: usize>(rule: &str, flows: [Flow; N], in_step: &[usize]) -> [[f64; 2]; N] {
-    let mut engine = Engine::new(&policy(&format!("[rules.default]\n{rule}")).unwrap()).unwrap();
-    let (mut random, mut frame, mut counts) =
-        (fastrand::Rng::with_seed(1), plain(OFFENDER), [[0.0; 2]; N]);
-    let mut due: BinaryHeap<_> =
-        (0..N).map(|index| Reverse(((flows[index].during.start * 1e9) as u64, index))).collect();
-    while let Some(Reverse((time, index))) = due.pop() {
-        let (flow, [offered, passed]) = (&flows[index], &mut counts[index]);
-        let place = if flow.is_random {
-            random.u32(..flow.sources)
-        } else {
-            *offered as u32 % flow.sources
-        };
-        frame[26..30].copy_from_slice(&(flow.first.to_bits() + place).to_be_bytes());
-        *offered += 1.0;
-        *passed += f64::from(!judge(&mut engine, time, &frame, 64).0.is_drop());
-        let sent = if in_step.contains(&index) {
-            *offered - *offered % f64::from(flow.sources)
-        } else {
-            *offered
-        };
-        let next = flow.during.start + sent / flow.pps;
-        due.extend((next < flow.during.end).then_some(Reverse(((next * 1e9) as u64, index))));
-    }
-    counts
-}
-
-fn flood(sources: u32, pps: f64, during: std::ops::Range<f64>) -> Flow {
-    Flow { sources, pps, ..Flow::forged(during) }
+/// The sources of a flow that is in `in_step` send together.
+fn simulate<const N: usize>(rule: &str, flows: [Flow; N], in_step: &[usize]) -> [Outcome; N] {
+    let mut engine = engine(&format!("[rules.default]\n{rule}"));
+    let (mut frame, mut outcomes) = (plain(OFFENDER), [[0.0; 2]; N]);
+    schedule(&flows, in_step, |time, index, source, _| {
+        frame[26..30].copy_from_slice(&source.octets());
+        outcomes[index][0] += 1.0;
+        outcomes[index][1] += f64::from(!judge(&mut engine, time, &frame, 64).0.is_drop());
+    });
+    outcomes
 }
 
 #[track_caller]
-fn assert_kept([offered, passed]: [f64; 2], share: std::ops::RangeInclusive<f64>) {
-    let test = std::thread::current();
-    println!("{}: kept {:.1}%", test.name().unwrap_or_default(), 100.0 * passed / offered);
-    assert!(share.contains(&(passed / offered)), "{passed} of {offered} were kept");
+fn assert_kept(outcome: Outcome, least: f64) {
+    crate::traffic::assert_kept(std::thread::current().name().unwrap_or_default(), outcome, least);
 }
 
 #[test]
@@ -57,7 +33,7 @@ fn a_million_forged_sources_cost_a_known_client_nothing() {
     let client = |during| Flow::steady(CLIENTS, 50.0, during);
     let [_, client, flood] =
         simulate(TOTAL, [client(0.0..2.0), client(2.0..4.0), flood(1 << 30, 500e3, 2.0..4.0)], &[]);
-    assert_kept(client, 1.0..=1.0);
+    assert_kept(client, 1.0);
     assert!((20_000.0..=22_500.0).contains(&(client[1] + flood[1])));
 }
 
@@ -69,7 +45,7 @@ fn slow_clients_outlast_a_long_flood_from_a_pool() {
         [clients(0.0..2.0), clients(2.0..32.0), flood(100_000, 200e3, 2.0..32.0)],
         &[],
     );
-    assert_kept(clients, 1.0..=1.0);
+    assert_kept(clients, 1.0);
 }
 
 #[test]
@@ -80,7 +56,7 @@ fn a_pulsed_flood_earns_no_standing() {
     let clients = Flow::clients(CLIENTS, 200, 10.0, 0.0..11.0);
     let [clients, ..] =
         simulate(TOTAL, [clients, pulse(0), pulse(1), pulse(2), pulse(3), pulse(4), pulse(5)], &[]);
-    assert_kept(clients, 0.999..=1.0);
+    assert_kept(clients, 0.999);
 }
 
 #[test]
@@ -93,8 +69,8 @@ fn in_mid_flood_a_client_gets_in_an_offender_is_caught_and_a_ban_stays() {
         Flow::steady(OFFENDER, 10.0, 11.0..12.0),
     ];
     let [_, joiners, _, banned] = simulate(&rule, flows, &[]);
-    assert_kept(joiners, 0.95..=1.0);
-    assert_kept(banned, 0.0..=0.0);
+    assert_kept(joiners, 0.95);
+    assert_eq!(banned[1], 0.0);
 
     for pps in [2e3, 10e3, 200e3] {
         let [_, offender] = simulate(
@@ -117,7 +93,7 @@ fn a_few_established_sources_cannot_starve_the_rest() {
         [heavy(10.0, 0.0..3.0), clients(0.0..3.0), heavy(500.0, 3.0..13.0), clients(3.0..13.0)],
         &[],
     );
-    assert_kept(clients, 0.995..=1.0);
+    assert_kept(clients, 0.995);
     assert!((100_000.0..=102_500.0).contains(&(heavy[1] + clients[1])));
 }
 
@@ -131,34 +107,71 @@ fn clients_that_send_in_step_find_room() {
             [clients(0.0..3.0), clients(3.0..13.0), flood(1 << 30, 500e3, 3.0..13.0)],
             &[0, 1],
         );
-        assert_kept(clients, 0.99..=1.0);
+        assert_kept(clients, 0.99);
     }
 }
 
-/// The pool is established too, and no heavier than the clients. They share the total.
+/// The pool is established too, and each of its addresses is no heavier than a client.
 #[test]
-fn a_pool_that_behaves_first_is_not_told_from_clients() {
-    let clients = |during| Flow::clients(CLIENTS, 50, 10.0, during);
-    let flows = [
-        flood(100_000, 5e3, 0.0..30.0),
-        clients(0.0..30.0),
-        flood(100_000, 500e3, 30.0..36.0),
-        clients(30.0..36.0),
-    ];
-    let [.., pool, clients] = simulate(TOTAL, flows, &[]);
-    assert_kept(clients, 0.0..=0.2);
-    assert!(pool[1] + clients[1] <= 62_500.0);
+fn a_pool_that_behaves_first_gives_itself_away_by_speeding_up() {
+    for (sources, calm_pps, pps) in
+        [(100_000, 5e3, 500e3), (10_000, 5e3, 100e3), (1000, 5e3, 100e3)]
+    {
+        let clients = |during| Flow::clients(CLIENTS, 50, 10.0, during);
+        let flows = [
+            flood(sources, calm_pps, 0.0..30.0),
+            clients(0.0..30.0),
+            flood(sources, pps, 30.0..36.0),
+            clients(30.0..36.0),
+        ];
+        let [.., pool, clients] = simulate(TOTAL, flows, &[]);
+        assert_kept(clients, 0.95);
+        assert!((60_000.0..=62_500.0).contains(&(pool[1] + clients[1])));
+    }
 }
 
 /// Its standing is that of the pool's addresses, which come back as well.
 #[test]
-fn a_client_that_joins_a_flood_from_a_pool_fares_no_better_than_the_pool() {
-    let [_, joiners] = simulate(
+fn a_client_that_joins_a_flood_from_a_pool_fares_much_as_the_pool_does() {
+    let [pool, joiners] = simulate(
         TOTAL,
-        [flood(100_000, 500e3, 0.0..8.0), Flow::clients(CLIENTS, 50, 10.0, 2.0..8.0)],
+        [
+            flood(100_000, 500e3, 0.0..8.0),
+            Flow { is_random: true, ..Flow::clients(CLIENTS, 50, 10.07, 2.0..8.0) },
+        ],
         &[],
     );
-    assert_kept(joiners, 0.0..=0.1);
+    assert_kept(joiners, 0.4 * pool[1] / pool[0]);
+}
+
+#[test]
+fn a_flood_from_a_client_s_own_subnet_leaves_it_its_frames() {
+    let client = |during| Flow::steady(POOL, 20.0, during);
+    for pps in [3000.0, 20e3] {
+        let neighbours = Flow { first: Ipv4Addr::new(16, 0, 0, 1), ..flood(255, pps, 2.0..12.0) };
+        let rule = "rate = '100pps'\ntotal-rate = '5kpps'\nsubnet-rate = '2000pps'";
+        let [_, client, flood] =
+            simulate(rule, [client(0.0..2.0), client(2.0..12.0), neighbours], &[]);
+        assert_kept(client, 1.0);
+        assert!((20_000.0..=20_500.0).contains(&(client[1] + flood[1])));
+    }
+}
+
+#[test]
+fn established_sources_that_overrun_the_total_leave_a_tenth_open() {
+    for (newcomers, least, most) in [
+        (Flow::clients(CLIENTS, 1, 5.0, 6.0..16.0), 50.0, 50.0),
+        (flood(1 << 30, 5e3, 6.0..16.0), 900.0, 1100.0),
+    ] {
+        let heavy = |pps, during| Flow::steady(OFFENDER, pps, during);
+        let [_, heavy, newcomers] = simulate(
+            "total-rate = '1000pps'",
+            [heavy(100.0, 0.0..2.0), heavy(1500.0, 2.0..16.0), newcomers],
+            &[],
+        );
+        assert!((least..=most).contains(&newcomers[1]), "{newcomers:?}");
+        assert!((14_000.0..=14_250.0).contains(&(heavy[1] + newcomers[1])), "{heavy:?}");
+    }
 }
 
 #[test]
@@ -181,4 +194,19 @@ fn fifty_thousand_sources_are_counted_exactly() {
                 .all(|source| (source.incoming.passed.packets, source.incoming.dropped.bytes)
                     == (2, 60))
     );
+}
+
+#[test]
+fn what_a_subnet_s_rate_refuses_takes_nothing_from_the_open_tenth() {
+    let rule = "total-rate = '1000pps'\nsubnet-rate = '40pps'";
+    let mut flows = Vec::from_iter((0..50).flat_map(|subnet| {
+        let source = Ipv4Addr::new(17, 0, subnet, 1);
+        [
+            Flow::steady(source, 5.0, 0.0..2.0),
+            Flow::steady(source, 30.0, 2.0 + f64::from(subnet) / 1500.0..10.0),
+        ]
+    }));
+    flows.extend([flood(256, 2000.0, 5.0..10.0), Flow::steady(CLIENTS, 20.0, 5.0..10.0)]);
+    let [.., newcomer] = simulate::<102>(rule, flows.try_into().unwrap(), &[]);
+    assert_kept(newcomer, 0.98);
 }

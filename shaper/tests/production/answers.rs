@@ -176,6 +176,11 @@ fn denying_the_gateway_or_the_ssh_client_draws_a_warning() {
         let warnings = said(&format!("echo \"deny = ['10.0.0.0/8']\" | shaper {command}"));
         assert_says(&warnings, &["10.7.0.1", "10.9.0.5"]);
     }
+    assert_says(
+        &said("shaper set lab0 --rule no --protocol tcp --drop"),
+        &["10.9.0.5, the client"],
+    );
+    assert_eq!(said("shaper set lab0 --rule no --port 23"), "");
     ok("shaper allow lab0 10.9.0.5");
     assert_eq!(said("shaper deny lab0 10.9.0.0/16 10.6.0.0/16"), "");
     assert_says(&said("shaper allow lab0 10.9.0.5 --remove"), &["10.9.0.5, the client"]);

@@ -12,6 +12,7 @@ mod kubernetes;
 mod monitoring;
 mod package;
 mod terminal;
+mod web;
 
 use std::env;
 

@@ -165,3 +165,21 @@ fn tshark_reads_each_captured_frame_s_rule_and_reason() {
         }
     });
 }
+
+#[test]
+fn top_names_a_flood_and_ends_with_its_terminal() {
+    skip_unless!(tool("tmux").is_some(), "needs tmux");
+    let lab = lab!();
+    ok("ip link property add dev lab0 altname hung-up");
+    ok("shaper attach lab0 --total-rate 100pps");
+    let terminal = Terminal::open("shaper top hung-up");
+    lab.during([Flow { pps: 2000.0, ..Flow::forged(0.0..0.5) }], || {
+        terminal.after("", &["is over its total", "the flood: protocol udp", "SOURCE", "q quit"]);
+    });
+    drop(terminal);
+    let command_lines = || {
+        let processes = std::fs::read_dir("/proc").unwrap().flatten();
+        processes.filter_map(|it| std::fs::read(it.path().join("cmdline")).ok())
+    };
+    eventually("top has ended", || command_lines().all(|line| !line.ends_with(b"top\0hung-up\0")));
+}

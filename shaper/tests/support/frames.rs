@@ -31,6 +31,25 @@ pub fn tcp(source_port: u16, port: u16, flags: u8) -> Layer {
     .padded(26)
 }
 
+/// UDP whose header gives the length of this payload.
+pub fn datagram(source_port: u16, port: u16, payload: &[u8]) -> Layer {
+    let length = 8 + payload.len();
+    udp(source_port, port).padded(length).with(4, &(length as u16).to_be_bytes()).with(8, payload)
+}
+
+/// What Linux puts in a SYN, with a timestamp of zero.
+pub const SYN_OPTIONS: [u8; 20] = [2, 4, 5, 0xb4, 4, 2, 8, 10, 0, 0, 0, 0, 0, 0, 0, 0, 1, 3, 3, 7];
+
+/// TCP with Linux's first window, these options and this payload.
+pub fn segment(ports: [u16; 2], flags: u8, options: &[u8], payload: &[u8]) -> Layer {
+    let length = 20 + options.len();
+    let header = tcp(ports[0], ports[1], flags).padded(length + payload.len());
+    header
+        .with(12, &[(length as u8 / 4) << 4, flags, 0xfa, 0xf0])
+        .with(20, options)
+        .with(length, payload)
+}
+
 pub fn icmpv6(kind: u8) -> Layer {
     other(58, &[kind]).padded(24)
 }
@@ -47,6 +66,12 @@ impl Layer {
 
     pub fn padded(mut self, length: usize) -> Self {
         self.bytes.resize(length, 0);
+        self
+    }
+
+    /// Overwrites some of its bytes.
+    pub fn with(mut self, offset: usize, bytes: &[u8]) -> Self {
+        self.bytes[offset..][..bytes.len()].copy_from_slice(bytes);
         self
     }
 

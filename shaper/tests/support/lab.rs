@@ -77,15 +77,19 @@ impl Lab {
         }
     }
 
-    /// The frames that have left through `lab0` since the last call, but for the kernel's own ICMPv6.
-    pub fn sent(&self) -> Vec<Vec<u8>> {
+    /// The frames that have left through `lab0` since the last call.
+    pub fn all_sent(&self) -> impl Iterator<Item = Vec<u8>> {
         let next = |mut queue: &std::fs::File| {
             let mut frame = vec![0; 2048];
             queue.read(&mut frame).ok().map(|length| frame[..length].to_vec())
         };
         let queues = self.wire.tap.queues.iter();
-        let frames = queues.flat_map(|queue| std::iter::from_fn(move || next(queue)));
-        frames.filter(|frame| frame[12..14] != [0x86, 0xdd] || frame[20] == 17).collect()
+        queues.flat_map(move |queue| std::iter::from_fn(move || next(queue)))
+    }
+
+    /// The same, but for the kernel's own ICMPv6.
+    pub fn sent(&self) -> Vec<Vec<u8>> {
+        self.all_sent().filter(|frame| frame[12..14] != [0x86, 0xdd] || frame[20] == 17).collect()
     }
 
     /// How many of `count` datagrams from `port` to an address get out.

@@ -12,6 +12,7 @@ pub mod lab;
 pub mod rig;
 pub mod router;
 pub mod tcp;
+pub mod web;
 
 use std::io::Write;
 use std::net::Ipv4Addr;
@@ -215,6 +216,13 @@ impl Folder {
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// The policy under a heading of `docs/recipes.md`.
+pub fn recipe(heading: &str) -> &'static str {
+    let section =
+        include_str!("../../../docs/recipes.md").split_once(&format!("## {heading}\n")).unwrap().1;
+    section.split_once("```toml\n").unwrap().1.split_once("```").unwrap().0
 }
 
 /// The entry of a report's list whose `key` is `name`.

@@ -1,0 +1,178 @@
+//! SYN cookies. `production/web.rs` tries them with nginx, under a harder flood.
+
+use std::io::{Read, Write};
+use std::net::{IpAddr, SocketAddr, TcpListener};
+
+use etherparse::{NetSlice, SlicedPacket, TransportSlice};
+
+use crate::support::frames::{SYN_OPTIONS, other};
+use crate::support::lab::MODES;
+use crate::support::web::{Internet, SERVER, SERVER_V6, syn};
+use crate::support::*;
+
+const SOMETIMES: &str = "--port 80 --syn --total-rate 1/day --syn-cookies";
+
+fn setting(name: &str, value: &str) {
+    std::fs::write(format!("/proc/sys/net/{name}"), value).unwrap();
+}
+
+#[test]
+fn a_stranger_connects_through_a_flood_and_is_established_at_once() {
+    against_the_clock(|| {
+        let (_lab, internet) = (lab!(), Internet::new());
+        setting("core/somaxconn", "16");
+        let listener = TcpListener::bind("[::]:80").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let serve = || {
+            if let Ok((mut stream, _)) = listener.accept() {
+                let _ = stream.read(&mut [0; 64]);
+                let _ = stream.write_all(b"HTTP/1.0 200");
+            }
+        };
+        let gets_page = |visitor, server| {
+            std::thread::scope(|scope| {
+                let visit = scope.spawn(|| internet.visit(visitor, server));
+                eventually("the visit is over", || (serve(), visit.is_finished()).1);
+                visit.join().unwrap()
+            })
+        };
+        let mut visitor = 0;
+        for mode in MODES {
+            ok(&format!("shaper attach veth1 --mode {mode} {SOMETIMES}"));
+            for server in [SERVER, SERVER_V6].map(|address| SocketAddr::new(address, 80)) {
+                visitor += 1;
+                let (.., has_page) = internet.flood(server, 1 << 20, 300.0, || {
+                    sleep(0.5);
+                    gets_page(visitor, server)
+                });
+                assert!(has_page, "no page from {server} in {mode} mode");
+            }
+        }
+        let stats = run("shaper stats veth1 --json").json();
+        let rule = entry(&stats["rules"], "name", "main");
+        assert!(
+            rule["cookies"]["sent"].as_u64() > Some(100)
+                && rule["cookies"]["accepted"].as_u64() >= Some(6)
+        );
+        assert_eq!(stats["cookies"], rule["cookies"]);
+        assert_says(&ok("shaper why veth1 198.18.0.6"), &["established under main"]);
+    });
+}
+
+#[test]
+fn an_answer_is_a_whole_syn_ack_and_never_the_longer() {
+    let lab = lab!();
+    setting("ipv4/tcp_syncookies", "2");
+    let _listener = TcpListener::bind("[::]:80").unwrap();
+    ok("ip link set lab0 mtu 1400");
+    lab.open_the_way_out();
+    let answer_to = |frame: &[u8]| {
+        (&lab.wire.tap.queues[0]).write_all(frame).unwrap();
+        sleep(0.02);
+        lab.all_sent().find(|answer| answer[..6] == frame[6..12])
+    };
+    let frame = |from: SocketAddr, to, options: &[u8], is_tagged| {
+        let ip = other(if from.is_ipv4() { 0x0800 } else { 0x86dd }, &syn(from, to, options));
+        let mut frame = if is_tagged { ip.vlan(0x8100) } else { ip }.ethernet();
+        frame[..6].copy_from_slice(&[2, 0, 0, 0, 0, 9]);
+        frame
+    };
+    let ends =
+        [("198.51.100.7:999", "192.0.2.254:80"), ("[2001:db8::7]:999", "[2001:db8:1::1]:80")];
+    let ends: [(SocketAddr, SocketAddr); 2] =
+        ends.map(|(from, to)| (from.parse().unwrap(), to.parse().unwrap()));
+    for mode in MODES {
+        ok(&format!("shaper attach lab0 --mode {mode} {SOMETIMES}"));
+        (0..5).for_each(|_| drop(answer_to(&frame(ends[0].0, ends[0].1, &[], false))));
+        for (from, to) in ends {
+            for (options, is_tagged) in
+                [(&SYN_OPTIONS[..], false), (&[], false), (&SYN_OPTIONS, true)]
+            {
+                let syn = frame(from, to, options, is_tagged);
+                let answer =
+                    answer_to(&syn).unwrap_or_else(|| panic!("no answer to {from} in {mode} mode"));
+                assert!(answer.len() <= syn.len() && answer[6..12] == syn[..6]);
+                let SlicedPacket {
+                    net: Some(ip),
+                    transport: Some(TransportSlice::Tcp(tcp)),
+                    link_exts,
+                    ..
+                } = SlicedPacket::from_ethernet(&answer).unwrap()
+                else {
+                    panic!("{answer:02x?} is not TCP");
+                };
+                let (addresses, checksum, headers): ([IpAddr; 2], _, u16) = match ip {
+                    NetSlice::Ipv4(ip) => {
+                        let it = ip.header().to_header();
+                        assert_eq!(it.header_checksum, it.calc_header_checksum());
+                        (
+                            [it.source.into(), it.destination.into()],
+                            tcp.calc_checksum_ipv4(it.source, it.destination),
+                            40,
+                        )
+                    }
+                    NetSlice::Ipv6(ip) => {
+                        let it = ip.header().to_header();
+                        (
+                            [it.source.into(), it.destination.into()],
+                            tcp.calc_checksum_ipv6(it.source, it.destination),
+                            60,
+                        )
+                    }
+                    NetSlice::Arp(_) => panic!("ARP has no TCP"),
+                };
+                assert_eq!(
+                    (addresses, checksum.unwrap()),
+                    ([to.ip(), from.ip()], tcp.checksum()),
+                    "{mode}"
+                );
+                assert_eq!(
+                    (tcp.source_port(), tcp.destination_port(), tcp.acknowledgment_number()),
+                    (80, 999, 0)
+                );
+                assert!(tcp.syn() && tcp.ack() && link_exts.len() == usize::from(is_tagged));
+                let size = [[2, 4], (1400 - headers).to_be_bytes()].concat();
+                assert_eq!(tcp.options(), &size[..options.len().min(4)], "{from} in {mode} mode");
+            }
+        }
+    }
+    let (from, to) = ends[0];
+    ok("shaper set lab0 --rule main --port 80,81 --rate 1/day --burst 2");
+    assert!(
+        answer_to(&frame(from, (to.ip(), 81).into(), &[], false)).is_none(),
+        "nothing listens there"
+    );
+    let answers = (0..5).filter_map(|_| answer_to(&frame(from, to, &[], false)));
+    assert_eq!(answers.count(), 2, "an address gets no more than its rate");
+    ok("shaper set lab0 --rule main --rate none");
+    setting("ipv4/ip_forward", "1");
+    assert!(answer_to(&frame(from, to, &[], false)).is_some());
+    assert!(
+        answer_to(&frame(from, "203.0.113.1:80".parse().unwrap(), &[], false)).is_none(),
+        "it is routed"
+    );
+    ok("shaper set lab0 --rule main --monitor");
+    assert!(answer_to(&frame(from, to, &[], false)).is_none());
+}
+
+#[test]
+fn syns_pass_to_fill_the_queue_but_only_within_their_source_s_rate() {
+    let lab = lab!();
+    let _listener = TcpListener::bind("0.0.0.0:80").unwrap();
+    ok(&format!("shaper attach lab0 {SOMETIMES} --rate 1/day --burst 20"));
+    let packet = syn((BYSTANDER, 999).into(), "192.0.2.254:80".parse().unwrap(), &[]);
+    let mut frame = other(0x0800, &packet).ethernet();
+    frame[0] = 2;
+    assert_eq!(lab.passes_of(50, frame), 20);
+}
+
+#[test]
+fn what_would_defeat_them_is_named() {
+    let _lab = lab!();
+    setting("ipv4/tcp_syncookies", "0");
+    assert_says(
+        &run(&format!("shaper attach lab0 {SOMETIMES}")).err,
+        &["sysctl net.ipv4.tcp_syncookies=1"],
+    );
+    assert_says(&run("shaper doctor lab0").out, &["tcp_syncookies=1", "nothing listens", "DNAT"]);
+}
