@@ -131,7 +131,8 @@ pub fn run() {
                 (ROUNDS * u64::from(FRAMES_A_RUN) * cpus as u64, start.elapsed().as_secs_f64());
             let stats = crate::support::run("shaper stats lab0 --json").json();
             check_verdicts(
-                packets(way.pick([&stats, &stats["out"]])),
+                // The kernel's own discovery goes out too, under `link`.
+                packets(way.pick([&stats, &stats["rules"][0]["out"]])),
                 frames,
                 sources,
                 seconds,
