@@ -19,20 +19,20 @@ pub(super) struct Warnings<'a> {
     shadows: BTreeSet<(&'a str, &'a str)>,
     /// A rule with ports, and the rule without a limit that takes its later fragments.
     fragments: BTreeSet<(&'a str, &'a str)>,
-    /// A rule that would ban a client for downloading, and nothing.
-    acknowledgements: BTreeSet<(&'a str, &'a str)>,
-    /// A rule with `drop` and `monitor`, and nothing.
-    spared: BTreeSet<(&'a str, &'a str)>,
+    /// A rule that would ban a client for downloading.
+    acknowledgements: BTreeSet<&'a str>,
+    /// A rule with `drop` and `monitor`.
+    spared: BTreeSet<&'a str>,
 }
 
 impl<'a> Warnings<'a> {
     /// Looks at all rules, once the rivals among them have been inspected.
     pub fn inspect_each(&mut self, rules: &[Candidate<'a>]) {
         let banning = rules.iter().filter(|it| bans_for_acknowledging(it.rule));
-        self.acknowledgements.extend(banning.map(|it| (it.name, "")));
+        self.acknowledgements.extend(banning.map(|it| it.name));
         if rules.iter().any(|it| it.rule.is_limited() && !it.rule.monitor) {
             let spared = rules.iter().filter(|it| it.rule.is_drop && it.rule.monitor);
-            self.spared.extend(spared.map(|it| (it.name, "")));
+            self.spared.extend(spared.map(|it| it.name));
         }
         let drops_all_fragments =
             |rule: &Rule| rule.fields().map(|(key, _)| key).eq([Key::Fragment, Key::Drop]);
@@ -85,27 +85,27 @@ impl<'a> Warnings<'a> {
     }
 
     pub fn finish(self) -> Vec<String> {
-        let escapes = spell_out(self.escapes, |rule, other| {
+        let escapes = spell_out(self.escapes, |(rule, other)| {
             format!(
                 "rule {rule} takes traffic out from under the total-rate of rule {other}; rules inherit nothing, so it needs a total of its own"
             )
         });
-        let fragments = spell_out(self.fragments, |rule, other| {
+        let fragments = spell_out(self.fragments, |(rule, other)| {
             format!(
                 "later fragments have no ports, so they miss rule {rule} and pass under rule {other}, which has no limit: give that a rate"
             )
         });
-        let shadows = spell_out(self.shadows, |rule, other| {
+        let shadows = spell_out(self.shadows, |(rule, other)| {
             format!(
                 "rule {rule} has no source, protocol or port, so it takes all that rule {other} would; is its name misspelt?"
             )
         });
-        let acknowledgements = spell_out(self.acknowledgements, |rule, _| {
+        let acknowledgements = spell_out(self.acknowledgements, |rule| {
             format!(
                 "rule {rule} can ban a TCP client for the ACKs of a fast download, which run to 20,000 a second: keep bans to a rule with syn or protocol udp, or raise its rate"
             )
         });
-        let spared = spell_out(self.spared, |rule, _| {
+        let spared = spell_out(self.spared, |rule| {
             format!(
                 "rule {rule} only counts what it would drop, and still takes that from all other rules, so it passes with no limit"
             )
@@ -150,14 +150,10 @@ fn overlap(a: &Rule, b: &Rule) -> bool {
         && a.source_port.overlaps(&b.source_port)
 }
 
-fn spell_out(
-    pairs: BTreeSet<(&str, &str)>,
-    sentence: impl Fn(&str, &str) -> String,
-) -> Vec<String> {
-    let mut lines: Vec<_> =
-        pairs.iter().take(MOST_SHOWN).map(|(rule, other)| sentence(rule, other)).collect();
-    if pairs.len() > MOST_SHOWN {
-        lines.push(format!("the same goes for {} more rules", pairs.len() - MOST_SHOWN));
+fn spell_out<T>(cases: BTreeSet<T>, sentence: impl Fn(&T) -> String) -> Vec<String> {
+    let mut lines: Vec<_> = cases.iter().take(MOST_SHOWN).map(sentence).collect();
+    if cases.len() > MOST_SHOWN {
+        lines.push(format!("the same goes for {} more rules", cases.len() - MOST_SHOWN));
     }
     lines
 }

@@ -1,18 +1,15 @@
 //! What would keep a client that got a SYN cookie from connecting.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 
 use super::finding::Finding;
+use super::machine::is_off;
 use crate::kernel::link::Link;
 use crate::kernel::{Attachment, Mode};
 use crate::policy::Rules;
 
 const SUBJECT: &str = "SYN cookies";
-
-fn is_off(setting: &str) -> bool {
-    fs::read_to_string(format!("/proc/sys/net/{setting}")).is_ok_and(|value| value.trim() == "0")
-}
 
 /// What the machine and the device do to any cookie.
 pub(super) fn obstacles(link: &Link, mode: Option<Mode>) -> Vec<Finding> {

@@ -25,6 +25,11 @@ const MODULES: [(&str, &str, &str); 5] = [
     ("sch_fq", "NET_SCH_FQ", "--queue"),
 ];
 
+/// Whether a setting under `net` is there, and zero.
+pub(super) fn is_off(setting: &str) -> bool {
+    fs::read_to_string(format!("/proc/sys/net/{setting}")).is_ok_and(|value| value.trim() == "0")
+}
+
 pub fn machine() -> Result<Vec<Finding>> {
     let release = nix::sys::utsname::uname()?.release().to_string_lossy().into_owned();
     let tick_ms = clock::clocks().tick_ns as f64 / 1e6;
@@ -42,9 +47,7 @@ pub fn machine() -> Result<Vec<Finding>> {
             "sudo shaper doctor",
         )),
     }
-    if fs::read_to_string("/proc/sys/net/core/bpf_jit_enable")
-        .is_ok_and(|value| value.trim() == "0")
-    {
+    if is_off("core/bpf_jit_enable") {
         findings.push(Finding::caution(
             "BPF JIT",
             "off, so each frame costs several times more",
