@@ -8,8 +8,8 @@ use crate::console::Interrupt;
 use crate::kernel::Attachment;
 use crate::kernel::listen::{Listener, Notices};
 use crate::policy::prefix::{Shown, from_words};
-use crate::report::flood::{News, Watch};
 use crate::report::source_name;
+use crate::report::watch::{News, Watch};
 
 const LOOKS_APART: Duration = Duration::from_millis(500);
 

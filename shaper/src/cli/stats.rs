@@ -9,7 +9,7 @@ use ratatui::crossterm::terminal::{Clear, ClearType};
 use super::flags::{Interface, ReportFlags};
 use crate::kernel::Attachment;
 use crate::report::Report;
-use crate::report::flood::Watch;
+use crate::report::watch::Watch;
 
 /// Rates come from two looks, this far apart.
 const MEASURING: Duration = Duration::from_millis(500);

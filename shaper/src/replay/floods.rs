@@ -3,7 +3,8 @@
 use shaper_common::abi::{Events, Nanos};
 
 use crate::report::Snapshot;
-use crate::report::flood::{Account, News, Watch};
+use crate::report::flood::Account;
+use crate::report::watch::{News, Watch};
 
 const APART_NS: u64 = 250_000_000;
 /// A look reads every rule, and must not take longer than the frames since the last one did.

@@ -8,9 +8,10 @@ use shaper_common::abi::{
     Counters, Direction, Nanos, Profile, RULES_IN_CHUNK, RuleId, RuleStates, Stamp, Standing,
 };
 
+use super::counts::{Counts, Tally};
+use super::flood::Signature;
 use super::model::{
-    BanReport, Counts, Report, RuleCounts, RuleReport, SourceCounts, SourceReport, TableReport,
-    Tally, seconds,
+    BanReport, Report, RuleCounts, RuleReport, SourceCounts, SourceReport, TableReport, seconds,
 };
 use crate::compile::ids::RuleIds;
 use crate::policy::{BUILT_IN, DEFAULT, Rule, Rules};
@@ -82,6 +83,11 @@ fn counts_of(tracked: &Tracked, pending: &Pending) -> SourceCounts {
 }
 
 impl Snapshot<'_> {
+    /// That of the latest flood under a rule.
+    pub fn signature(&self, name: &str) -> Signature {
+        Signature::of(name, self.rules, self.ids, self.profiles)
+    }
+
     /// The report, with up to `top` sources.
     pub fn report(&self, top: usize) -> Report {
         self.report_on(self.table.all(), top)

@@ -3,11 +3,12 @@
 //! A [`Report`] serialises to the JSON of `--json`, whose keys are a promise to scripts.
 
 mod collect;
+mod counts;
 pub mod flood;
 mod model;
 pub mod text;
+pub mod watch;
 
 pub use collect::{Snapshot, counters_of, source_name, states_of};
-pub use model::{
-    BanReport, Counts, QueueReport, Report, SourceCounts, SourceReport, Tally, seconds,
-};
+pub use counts::{Counts, Tally, short};
+pub use model::{BanReport, QueueReport, Report, SourceCounts, SourceReport, seconds};

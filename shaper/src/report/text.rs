@@ -9,7 +9,8 @@ use indicatif::{DecimalBytes, HumanCount};
 
 use shaper_common::abi::Direction;
 
-use super::model::{Counts, Report, SourceReport, Tally};
+use super::counts::{Counts, Tally};
+use super::model::{Report, SourceReport};
 use crate::policy::counted;
 use crate::policy::prefix::Shown;
 
@@ -31,16 +32,6 @@ pub fn table(
         }
     }
     table.trim_fmt()
-}
-
-/// Three digits and a prefix: `1.25M`.
-pub fn short(value: f64) -> String {
-    let (prefix, size) = [("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)]
-        .into_iter()
-        .find(|(_, size)| value >= *size)
-        .unwrap_or(("", 1.0));
-    let decimals = if prefix.is_empty() { 0 } else { 2 - (value / size).log10().min(2.0) as usize };
-    format!("{:.decimals$}{prefix}", value / size)
 }
 
 /// Seconds as `1m 30s`, rounded up.

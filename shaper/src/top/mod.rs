@@ -17,7 +17,7 @@ use view::View;
 use crate::console::Interrupt;
 use crate::kernel::Attachment;
 use crate::report::Report;
-use crate::report::flood::Watch;
+use crate::report::watch::Watch;
 
 const REFRESH: Duration = Duration::from_secs(1);
 

@@ -13,7 +13,8 @@ use shaper_common::abi::Direction;
 use super::rates::{Rate, Rates};
 use super::view::{Input, Order, View};
 use crate::policy::prefix::Shown;
-use crate::report::text::{short, time_left};
+use crate::report::short;
+use crate::report::text::time_left;
 
 const MOST_RULES: usize = 4;
 const KEYS: &str = "q quit  ↑↓ select  s sort  / filter  p pause  o in/out  d deny  a allow";

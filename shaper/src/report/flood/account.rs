@@ -5,8 +5,7 @@ use serde::Serialize;
 
 use super::signature::{Remedy, Signature};
 use crate::policy::counted;
-use crate::report::model::{Cookies, Counts};
-use crate::report::text::short;
+use crate::report::counts::{Cookies, Counts, short};
 
 /// Packets. What only monitor mode spared has not passed.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -16,7 +15,7 @@ pub struct Frames {
 }
 
 impl Frames {
-    pub(super) fn of(counts: &Counts) -> Self {
+    pub fn of(counts: &Counts) -> Self {
         let passed = counts.passed.packets;
         Self {
             offered: passed + counts.dropped.packets,
@@ -24,11 +23,11 @@ impl Frames {
         }
     }
 
-    pub(super) fn and(self, more: Self) -> Self {
+    pub fn and(self, more: Self) -> Self {
         Self { offered: self.offered + more.offered, passed: self.passed + more.passed }
     }
 
-    pub(super) fn since(self, before: Self) -> Self {
+    pub fn since(self, before: Self) -> Self {
         Self {
             offered: self.offered.saturating_sub(before.offered),
             passed: self.passed.saturating_sub(before.passed),

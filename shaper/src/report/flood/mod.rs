@@ -3,8 +3,6 @@
 mod account;
 mod conditions;
 mod signature;
-mod watch;
 
-pub use account::Account;
+pub use account::{Account, Established, Frames};
 pub use signature::Signature;
-pub use watch::{News, Watch};

@@ -8,8 +8,8 @@ use serde_json::Value;
 use shaper_common::abi::{Observation, PROFILES, Profile, Stamp, Traits};
 
 use super::conditions::{Condition, candidates};
-use crate::policy::{Key, Rule};
-use crate::report::collect::Snapshot;
+use crate::compile::ids::RuleIds;
+use crate::policy::{Key, Rule, Rules};
 
 /// A flood is described by so many of its latest frames, if it has at least a few within the time.
 const MOST_FRAMES: usize = 256;
@@ -33,7 +33,7 @@ pub struct Signature {
 
 impl Signature {
     /// Whether both describe the same kind of flood. Ranges waver from look to look.
-    pub(super) fn is_like(&self, other: &Self) -> bool {
+    pub fn is_like(&self, other: &Self) -> bool {
         let steady = |it: &&Condition| !matches!(it.0, Key::Length | Key::Ttl | Key::Payload);
         self.matches.iter().filter(steady).eq(other.matches.iter().filter(steady))
     }
@@ -72,35 +72,34 @@ impl Frames {
     }
 }
 
-impl Snapshot<'_> {
-    fn profile(&self, name: &str) -> Option<&Profile> {
-        let identity = self.ids.rules.get(name)?;
-        let profile = self.profiles.get(identity.id().0 as usize % PROFILES)?;
-        (profile.owner.get() == identity.owners()[0]).then_some(profile)
-    }
+fn profile_of<'a>(name: &str, ids: &RuleIds, profiles: &'a [Profile]) -> Option<&'a Profile> {
+    let identity = ids.rules.get(name)?;
+    let profile = profiles.get(identity.id().0 as usize % PROFILES)?;
+    (profile.owner.get() == identity.owners()[0]).then_some(profile)
+}
 
+impl Signature {
     /// That of the latest flood under a rule.
-    pub fn signature(&self, name: &str) -> Signature {
-        let (Some(rule), Some(profile)) = (self.rules.get(name), self.profile(name)) else {
-            return Signature::default();
+    pub fn of(name: &str, rules: &Rules, ids: &RuleIds, profiles: &[Profile]) -> Self {
+        let (Some(rule), Some(profile)) = (rules.get(name), profile_of(name, ids, profiles)) else {
+            return Self::default();
         };
         let mut flood = profile.recent.latest().filter(|it| it.is_in_flood != 0).peekable();
         let end = flood.peek().map_or(0, |it| it.stamp);
         let flood = flood.take_while(|it| end.wrapping_sub(it.stamp) < WITHIN).take(MOST_FRAMES);
         let flood: Vec<_> = flood.map(|it| it.traits).collect();
         if flood.len() < FEWEST_FRAMES {
-            return Signature::default();
+            return Self::default();
         }
         // A rule with `drop` takes frames from every other, and a removed rule's traffic still comes.
-        let others = self.profiles.iter().filter(|other| !std::ptr::eq(*other, profile));
+        let others = profiles.iter().filter(|other| !std::ptr::eq(*other, profile));
         let quiet_of = |profile: &Profile| profile.quiet.latest().map(|it| it.traits).collect();
         let quiet: Vec<_> = [profile].into_iter().chain(others).map(quiet_of).collect();
-        let name =
-            (1..).map(|number| format!("flood-{number}")).find(|it| !self.rules.contains_key(it));
+        let name = (1..).map(|number| format!("flood-{number}")).find(|it| !rules.contains_key(it));
         // Without those, the flooded rule's ordinary frames may never have been seen apart from the flood.
         let is_earlier =
             |it: &Observation| (it.stamp.wrapping_sub(profile.flood_began.get()) as i32) < 0;
-        let mut earlier = self.profiles.iter().flat_map(|it| it.quiet.latest()).filter(is_earlier);
+        let mut earlier = profiles.iter().flat_map(|it| it.quiet.latest()).filter(is_earlier);
         describe(
             rule,
             &flood,

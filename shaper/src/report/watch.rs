@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use shaper_common::abi::{Direction, Nanos, Owner, RuleState, Stamp, Standing};
 
-use super::account::{Account, Established, Frames};
-use super::signature::Signature;
-use crate::report::collect::{Snapshot, states_of};
-use crate::report::model::{Counts, seconds};
+use super::collect::{Snapshot, states_of};
+use super::counts::Counts;
+use super::flood::{Account, Established, Frames, Signature};
+use super::model::seconds;
 
 /// A flood is on while its total has refused a frame so lately, and over after a pause so long.
 const ON_WITHIN_NS: u64 = 500_000_000;
