@@ -1,4 +1,4 @@
-# Each node limits by itself: a source that reaches three nodes gets its rate on each.
+# Each node limits by itself, unless you also apply valkey.yaml and give rules `fleet = true`.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -40,6 +40,8 @@ spec:
         prometheus.io/port: "9469"
     spec:
       hostNetwork: true
+      # For the name of the fleet's store.
+      dnsPolicy: ClusterFirstWithHostNet
       automountServiceAccountToken: false
       enableServiceLinks: false
       nodeSelector:
@@ -49,6 +51,10 @@ spec:
           # Build it from the Containerfile beside this file, and name your registry here.
           image: shaper:0.1.0
           args: [serve, eth0, --config, /etc/shaper/policy.toml, --listen, "[::]:9469"]
+          env:
+            - name: SHAPER_FLEET
+              valueFrom:
+                secretKeyRef: {name: fleet, key: url, optional: true}
           ports:
             - name: metrics
               containerPort: 9469

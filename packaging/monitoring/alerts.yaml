@@ -43,3 +43,31 @@ groups:
         annotations:
           summary: "fq drops delayed frames on {{ $labels.interface }} of {{ $labels.instance }}"
           description: Over 100,000 frames are waiting. Shorten the queues, or set a total-rate.
+      - alert: ShaperFleetStoreUnreachable
+        expr: shaper_fleet_connected == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.interface }} on {{ $labels.instance }} is out of touch with its fleet"
+          description: "Its totals are an equal share, and its bans and sources' rates are its own. The service's log says why."
+      - alert: ShaperFleetMemberSilent
+        expr: max by (job) (shaper_fleet_silent_members) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Members of the fleet have stopped reporting"
+          description: "An equal share of each total is kept for them for 15 minutes. Start their service again."
+      - alert: ShaperFleetPoliciesDiffer
+        expr: shaper_fleet_differing_rules > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} and another member have different rules"
+          description: "`shaper stats` names them. Give all members the same file."
+      - alert: ShaperFleetStoreHoldsNonsense
+        expr: increase(shaper_fleet_ignored_values_total[10m]) > 0
+        for: 0m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has ignored values in the fleet's store"
+          description: "See who else writes to that server."

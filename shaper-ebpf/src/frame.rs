@@ -86,3 +86,12 @@ impl<L: Load> Bytes for Scattered<L> {
         }
     }
 }
+
+/// Keeps the compiler from calling `memset`, and from dropping a bound that the verifier needs. Unlike
+/// the core's own, two of these are never merged into one.
+#[inline(always)]
+pub fn opaque(mut value: u64) -> u64 {
+    // SAFETY: it copies a register to itself.
+    unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nomem, nostack)) };
+    value
+}

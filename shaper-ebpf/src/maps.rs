@@ -9,9 +9,9 @@ use aya_ebpf::helpers::{bpf_jiffies64, bpf_ktime_get_ns};
 use aya_ebpf::macros::{btf_map, map};
 use aya_ebpf::maps::RingBuf;
 use shaper_common::abi::{
-    BLOCK_ARRAYS, Block, Cookies, Cpu, Detail, Direction, Entry, FLOWS, Flow, Head, MAX_CHUNKS,
-    Memory, Nanos, POLICY_SLOTS, PROFILES, PolicySlot, Profile, RULES_IN_CHUNK, RuleId, RuleState,
-    RuleStates, Tags,
+    BLOCK_ARRAYS, Block, Cookies, Cpu, Detail, Direction, Entry, FLOWS, Fleet, Flow, Head,
+    MAX_CHUNKS, Memory, Nanos, POLICY_SLOTS, PROFILES, PolicySlot, Profile, RULES_IN_CHUNK, RuleId,
+    RuleState, RuleStates, Tags,
 };
 
 /// The loader maps these arrays into its own memory. That also aligns their values to a page.
@@ -55,6 +55,9 @@ static SHAPER_PROFILES: Array<Profile, PROFILES, MAPPED> = Array::new();
 
 #[btf_map]
 static SHAPER_COOKIES: Array<Cookies, 1> = Array::new();
+
+#[btf_map]
+static SHAPER_FLEET: Array<Fleet, 1, MAPPED> = Array::new();
 
 /// By [`Direction`].
 #[btf_map]
@@ -152,6 +155,11 @@ impl Memory<'static> for Maps {
     #[inline(always)]
     fn cookies(self) -> Option<&'static Cookies> {
         SHAPER_COOKIES.get(0)
+    }
+
+    #[inline(always)]
+    fn fleet(self) -> Option<&'static Fleet> {
+        SHAPER_FLEET.get(0)
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 use aya_log_ebpf::warn;
 use shaper_common::abi::{Cpu, Events, Frame, Notice, Observers, SAMPLE_BYTES, Sample, Verdict};
 
-use crate::frame::Load;
+use crate::frame::{Load, opaque};
 use crate::maps::{SHAPER_NOTICES, SHAPER_SAMPLES};
 
 /// Quotas of events run for periods of about a second.
@@ -55,9 +55,7 @@ fn sample(frame: impl Load, cpu: &Cpu, verdict: Verdict) {
     let Some(mut reserved) = SHAPER_SAMPLES.reserve::<Sample>(0) else { return };
     let sample = reserved.as_mut_ptr();
     let length = frame.length();
-    let mut last = u64::from(length).wrapping_sub(1).min(SAMPLE_BYTES as u64 - 1);
-    // SAFETY: it copies a register to itself. It keeps the bounds in a form that the verifier follows.
-    unsafe { core::arch::asm!("{0} = {0}", inout(reg) last, options(nomem, nostack)) };
+    let last = opaque(u64::from(length).wrapping_sub(1).min(SAMPLE_BYTES as u64 - 1));
     let captured = last as u32 + 1;
     // SAFETY: the reservation is ours, and has room for `captured` bytes of data.
     let copied = unsafe {

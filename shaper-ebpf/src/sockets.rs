@@ -14,19 +14,11 @@ use shaper_common::abi::{Handshake, Packet};
 use shaper_common::packet::{Bytes, ETHERNET_LENGTH, EtherType, IpProtocol, TcpFlags};
 use shaper_common::pipeline::Cookie;
 
-use crate::frame::{Load, Scattered};
+use crate::frame::{Load, Scattered, opaque};
 
 const CURRENT_NAMESPACE: u64 = u64::MAX;
 const NO_SUCH_ENTRY: i64 = -2;
 const TCP_LENGTH: u32 = 20;
-
-/// Keeps the compiler from calling `memset`, and from dropping a bound that the verifier needs.
-#[inline(always)]
-fn opaque(mut value: u64) -> u64 {
-    // SAFETY: it copies a register to itself.
-    unsafe { core::arch::asm!("{0} = {0}", inout(reg) value, options(nomem, nostack)) };
-    value
-}
 
 /// A frame at a hook that can send it back.
 pub trait Received: Load {

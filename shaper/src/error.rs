@@ -33,9 +33,22 @@ macro_rules! require {
 
 pub(crate) use {invalid, require};
 
-/// A user's text for a message: in quotes, cut short, and with nothing that a terminal would obey.
+/// Whether a text may hold the URL of a fleet's store, and so a password.
+pub fn has_store_url(text: &str) -> bool {
+    let is_scheme = |before: &str| {
+        let before = before.to_lowercase();
+        ["redis", "rediss", "valkey", "valkeys", "unix"].iter().any(|it| before.ends_with(it))
+    };
+    text.rsplit("://").skip(1).any(is_scheme)
+}
+
+/// A user's text for a message: in quotes, cut short, and with no password and nothing that a terminal
+/// would obey.
 pub fn quoted(text: &str) -> String {
     const LONGEST: usize = 80;
+    if has_store_url(text) {
+        return "(a store's URL)".into();
+    }
     let shown: String = text.chars().take(LONGEST).collect();
     format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
 }

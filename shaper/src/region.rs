@@ -10,7 +10,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use bytemuck::{Pod, Zeroable};
 use memmap2::{MmapOptions, MmapRaw};
 use shaper_common::abi::{
-    Block, Detail, Entry, Flow, Head, PolicySlot, Profile, RuleStates, Shared, Tags, Word,
+    Block, Detail, Entry, Fleet, Flow, Head, PolicySlot, Profile, RuleStates, Shared, Tags, Word,
 };
 
 /// A type that may live in a [`Region`].
@@ -28,7 +28,18 @@ macro_rules! residents {
     )*};
 }
 
-residents!(Head, Tags, Entry, Detail, Flow, Profile, RuleStates, Shared<Block>, Shared<PolicySlot>);
+residents!(
+    Head,
+    Tags,
+    Entry,
+    Detail,
+    Fleet,
+    Flow,
+    Profile,
+    RuleStates,
+    Shared<Block>,
+    Shared<PolicySlot>
+);
 
 pub struct Region<T> {
     memory: MmapRaw,

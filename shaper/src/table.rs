@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::net::IpAddr;
 
 use ipnet::IpNet;
 use shaper_common::abi::{
     Cpu, Detail, Direction, Entry, Nanos, Owner, Penalty, RecentCounts, SOURCE_FATES, Size, Status,
-    Tags, WAYS,
+    Tags, WAYS, Weight,
 };
 
 use crate::policy::prefix::from_words;
@@ -52,8 +53,13 @@ impl Tracked<'_> {
         Owner(self.entry.owner().0 & !(Owner::SUBNET | Owner::OUT))
     }
 
+    /// That of some frame of the source.
+    pub fn address(&self) -> IpAddr {
+        from_words(self.detail.address.get(), self.is_ipv6())
+    }
+
     pub fn prefix(&self, length: u8) -> IpNet {
-        let address = from_words(self.detail.address.get(), self.is_ipv6());
+        let address = self.address();
         IpNet::new(address, length).map_or(address.into(), |prefix| prefix.trunc())
     }
 
@@ -87,6 +93,14 @@ impl Tracked<'_> {
     pub fn pardon(&self) {
         self.detail.penalty.set(Penalty::NONE.0);
         self.entry.status.set(self.status().pardoned().0);
+    }
+
+    /// Has its frames charged so many times over; once, if none.
+    pub fn weigh(&self, weight: Option<Weight>) {
+        weight.inspect(|&weight| self.detail.weight.set(weight));
+        // A frame may change the status meanwhile, and the caller's next round then mends this.
+        let status = self.status();
+        self.entry.status.replace(status.0, status.spread(weight.is_some()).0);
     }
 
     pub fn ban(&self, until: Nanos) {

@@ -2,6 +2,7 @@
 
 use bytemuck::Zeroable;
 
+use super::fleet::Lease;
 use super::rule::Unit;
 use super::shared::{Shared, Word};
 use super::verdict::Verdict;
@@ -60,6 +61,18 @@ pub struct RuleState {
     pub shares: Shares,
     /// For a rule that has no counters on each CPU.
     pub counters: [Word; Counter::COUNT],
+    pub lease: Lease,
+    pub warmth: Warmth,
+}
+
+/// How far a total has warmed up. See [`crate::limit::warm_up`].
+#[derive(Zeroable)]
+#[repr(C)]
+pub struct Warmth {
+    /// From zero, which is cold, to the rule's `warm-up`.
+    pub level_ns: Word,
+    /// One more than the nanosecond at which that was true; zero for never.
+    pub stepped: Word,
 }
 
 #[derive(Zeroable)]

@@ -4,6 +4,7 @@ use super::block::Block;
 use super::cookies::Cookies;
 use super::counters::{RuleState, RuleStates};
 use super::cpu::Tick;
+use super::fleet::Fleet;
 use super::head::Head;
 use super::profile::Profile;
 use super::queue::Flow;
@@ -25,6 +26,10 @@ pub trait Memory<'m>: Copy {
     fn profile(self, rule: RuleId) -> Option<&'m Profile>;
     /// None where there are no sockets to answer for.
     fn cookies(self) -> Option<&'m Cookies> {
+        None
+    }
+    /// None where there is no fleet to be a member of.
+    fn fleet(self) -> Option<&'m Fleet> {
         None
     }
 

@@ -80,6 +80,8 @@ bitflags! {
         const COOKIES = 1 << 13;
         /// Its frames go into a [`super::Profile`].
         const PROFILED = 1 << 14;
+        /// Its totals follow a [`super::Lease`], and its sources may have a [`super::Weight`].
+        const FLEET = 1 << 15;
     }
 }
 
@@ -183,5 +185,7 @@ pub struct Rule {
     pub window: Window,
     /// Of the total that is divided in shares.
     pub total_ns_per_token: Ratio,
-    pub spare: [u64; 2],
+    /// Zero for a total that is always warm.
+    pub warm_up_ns: u64,
+    pub spare: u64,
 }

@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::bits::Field;
 use super::counters::SOURCE_FATES;
+use super::fleet::Weight;
 use super::packet::Address;
 use super::queue::QueueState;
 use super::rule::RuleId;
@@ -92,7 +93,8 @@ pub struct Detail {
     /// By [`super::Unit`].
     pub histories: [History; 2],
     pub is_ipv6: Shared<u8>,
-    pub spare: Shared<u8>,
+    /// It counts while the status says that the source is spread.
+    pub weight: Shared<Weight>,
     pub pace: Pace,
 }
 
@@ -132,9 +134,11 @@ impl Status {
     pub(crate) const REFILL_LOG2: Field = Self::CALM.then(5);
     /// Stamps since the latest offence; the greatest value stands for long ago or never.
     pub(crate) const CLEAN: Field = Self::REFILL_LOG2.then(8);
+    /// Set while the source is over its rate on a fleet's members together.
+    pub(crate) const SPREAD: Field = Self::CLEAN.then(1);
 
     /// The stamps that a source with nothing to earn may go without a refresh.
-    pub(crate) const LONGEST_LAG: u16 = 7;
+    pub const LONGEST_LAG: u16 = 7;
 }
 
 /// A source's rank when its rule's total is reached.

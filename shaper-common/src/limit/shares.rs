@@ -34,8 +34,7 @@ impl CachedRule {
 }
 
 impl Shares {
-    /// Forgets the rule that had this id before.
-    pub fn reset(&self) {
+    pub(super) fn reset(&self) {
         self.contested.0.set(0);
         self.refusal.0.set(0);
         self.share.set(0);
@@ -86,7 +85,18 @@ impl Shares {
     pub(crate) fn debt(&self, word: u64, total: &CachedLimit) -> u64 {
         // Far ahead is left from an earlier rate. A merged frame can be five small depths.
         let debt = word.wrapping_sub(self.due.get());
-        if debt / 8 > total.depth { 0 } else { debt }
+        if debt / 16 > total.depth { 0 } else { debt }
+    }
+
+    /// Whether a source with this debt may send, where no frame can wait.
+    ///
+    /// A lone TCP connection then sends in bursts, with a timeout after each. So a debt is remembered for
+    /// several depths, and the more a source owes, the sooner it yields to the load. That keeps the
+    /// total's burst free for the one that has been away.
+    #[inline(always)]
+    pub(crate) fn may_owe(&self, debt: u64, total: &CachedLimit) -> bool {
+        let load = total.spent(self.load.get()).max(0) as u64;
+        debt == 0 || debt + 8 * self.part_of(load) <= 6 * self.part_of(total.depth)
     }
 
     /// A busy source's part of `tokens`.

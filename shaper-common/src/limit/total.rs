@@ -6,8 +6,8 @@
 use super::account::Account;
 use super::gcra::{Draw, charge, fits};
 use crate::abi::{
-    CachedLimit, CachedRule, Conditions, Latest, RuleFlags, Scope, Share, Size, Stamp, Standing,
-    Status, Suspicion, Total, Unit, Word,
+    CachedLimit, CachedRule, Conditions, Latest, RuleFlags, RuleState, Scope, Share, Size, Stamp,
+    Standing, Status, Suspicion, Total, Word,
 };
 
 /// How long after a refusal the total still counts as being reached.
@@ -17,7 +17,7 @@ const CROWDING_LASTS: u64 = Stamp::steps_in_ms(2_000);
 /// How long after an established source's frame it goes on keeping room for them.
 const RESERVE_LASTS: u64 = Stamp::steps_in_ms(60_000);
 /// A refusal this long after the one before is news.
-const EPISODE: u64 = Stamp::steps_in_ms(10_000);
+pub(crate) const EPISODE: u64 = Stamp::steps_in_ms(10_000);
 
 /// Usage counts bytes under a bit rate, and this many for each packet otherwise.
 pub(super) const USAGE_OF_A_PACKET: u64 = 256;
@@ -37,7 +37,7 @@ impl Latest {
 
     /// For a refusal: whether it is so recent that its limit is still being reached.
     #[inline(always)]
-    pub(crate) fn is_pressing(&self, now: Stamp) -> bool {
+    pub fn is_pressing(&self, now: Stamp) -> bool {
         self.is_within(PRESSURE_LASTS, now)
     }
 
@@ -104,9 +104,26 @@ impl CachedRule {
     }
 }
 
-impl Total {
+impl RuleState {
     /// Forgets the rule that had this id before.
     pub fn reset(&self) {
+        self.total.reset();
+        self.shares.reset();
+        self.lease.reset();
+        self.warmth.level_ns.set(0);
+        self.warmth.stepped.set(0);
+    }
+
+    /// Whether the total is being reached. Equal shares can hold a flood of few sources with the
+    /// total itself refusing nothing.
+    #[inline(always)]
+    pub fn is_pressed(&self, now: Stamp) -> bool {
+        self.total.refusal.is_pressing(now) || self.shares.refusal.is_pressing(now)
+    }
+}
+
+impl Total {
+    fn reset(&self) {
         self.status.set(0);
         for latest in [&self.refusal, &self.established_refusal, &self.established_frame] {
             latest.0.set(0);
@@ -218,11 +235,8 @@ pub(crate) fn with_frame(usage: u32, rule: &CachedRule, [packets, bytes]: Size) 
 /// Whether a source has lately taken a sixteenth of the total, or more.
 #[inline(always)]
 pub(crate) fn is_heavy(usage: u32, rule: &CachedRule, total: &CachedLimit) -> bool {
-    let depth = match rule.divides_bytes() {
-        true => total.depth >> Unit::Bytes.fraction_bits(),
-        false => (total.depth >> Unit::Packets.fraction_bits()) * USAGE_OF_A_PACKET,
-    };
-    u64::from(usage) >= depth / 8
+    let burst = total.depth / total.price.max(1);
+    u64::from(usage) >= burst * if rule.divides_bytes() { 1 } else { USAGE_OF_A_PACKET } / 8
 }
 
 /// Usage after so many stamps: it fades over about half a second.

@@ -11,3 +11,6 @@ pub use bytes::Bytes;
 pub use numbers::{EtherType, IpProtocol, TcpFlags};
 pub use parse::{Depth, ETHERNET_LENGTH, Family, Framing, Kind, Parser};
 pub use traits::Extent;
+
+/// Of a frame that fills an Ethernet's usual MTU.
+pub const FULL_FRAME_LENGTH: u32 = 1514;

@@ -245,5 +245,12 @@ fn charge<'m, M: Subprograms<'m>>(
             memory.charge_opening(cpu);
         }
     }
+    if let Some(source) = case.source
+        && source.status.is_spread()
+    {
+        core::hint::cold_path();
+        (cpu.frame.rule, cpu.frame.size) = (case.rule, case.size(cpu));
+        memory.surcharge(cpu, source.found.index);
+    }
     Some(verdict)
 }

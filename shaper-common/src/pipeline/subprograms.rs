@@ -22,6 +22,7 @@ macro_rules! with_subprograms {
             fn refresh_source(cpu; index: u32) -> u32 = 0;
             fn refresh_subnet(cpu; index: u32) -> u32 = 0;
             fn refund(cpu; index: u32) -> u32 = 0;
+            fn surcharge(cpu; index: u32) -> u32 = 0;
             fn note_offence(cpu; index: u32) -> u32 = 0;
             fn note_refusal(cpu; share: u32, status: u64) -> u32 = 0;
             fn share_of(cpu; index: u32, status: u64) -> u32 = 0;

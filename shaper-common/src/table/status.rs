@@ -11,6 +11,7 @@ const STANDING: Field = Status::STANDING;
 const CALM: Field = Status::CALM;
 const CLEAN: Field = Status::CLEAN;
 const REFILL_LOG2: Field = Status::REFILL_LOG2;
+const SPREAD: Field = Status::SPREAD;
 
 /// What is the same for all accounts of a rule that are up to date and not banned.
 const COMMON: u64 = SEEN.mask() | REVISION.mask() | LIVE.mask() | BANNED.mask();
@@ -76,6 +77,16 @@ impl Status {
         Self(BANNED.with(self.0, banned as u64))
     }
 
+    /// Whether its frames are charged by its [`crate::abi::Weight`].
+    #[inline(always)]
+    pub const fn is_spread(self) -> bool {
+        SPREAD.is_set(self.0)
+    }
+
+    pub const fn spread(self, is_spread: bool) -> Self {
+        Self(SPREAD.with(self.0, is_spread as u64))
+    }
+
     /// The status of a source that starts afresh at its next frame, but stays established.
     pub const fn pardoned(self) -> Self {
         Self(self.0 & (SEEN.mask() | ESTABLISHED))
@@ -130,7 +141,7 @@ impl Status {
             SEEN.of(SEEN.get(old) + idle)
                 | REVISION.of(revision.into())
                 | LIVE.mask()
-                | (old & BANNED.mask())
+                | (old & (BANNED.mask() | SPREAD.mask()))
                 | STANDING.of(STANDING.get(old).max(earned as u64))
                 | CALM.of(calm_for)
                 | CLEAN.of(CLEAN.plus(old, idle))

@@ -44,6 +44,7 @@ impl Apply {
         attachment.unlock();
         warnings.extend(doctor::new_gaps(&attachment, Some(before)));
         warnings.extend(doctor::policy_lockouts(&attachment, &policy));
+        warnings.extend(doctor::without_fleet(&attachment));
         warnings.retain(|_| !changes.is_empty());
         let answer = Answer { text: changes, warnings };
         if self.check {

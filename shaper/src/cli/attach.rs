@@ -102,6 +102,7 @@ impl Attach {
         }
         doctor::on_moving(link, Setup::of(&attachment)).inspect(|note| log::info!("{note}"));
         warnings.extend(doctor::new_gaps(&attachment, None));
+        warnings.extend(doctor::without_fleet(&attachment));
         warnings.extend(
             request.policy.iter().flat_map(|policy| doctor::policy_lockouts(&attachment, policy)),
         );

@@ -1,10 +1,11 @@
 use std::net::Ipv4Addr;
-
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use clap::Args;
 use indicatif::HumanCount;
 
+use super::demo_fleet;
 use crate::kernel::privilege;
 use crate::lab::{Flow, Outcome, Wire};
 use crate::report::text::table;
@@ -14,8 +15,22 @@ const POLITE: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 7);
 const CLIENTS: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 1);
 const SECONDS: f64 = 2.0;
 
-/// `execute` runs one of shaper's own command lines.
-pub fn run(execute: fn(&str) -> Result<()>) -> Result<()> {
+/// Flood a throwaway network, and show shaper at work
+#[derive(Args)]
+pub struct Demo {
+    /// Show three members sharing a budget. Needs valkey-server or redis-server
+    #[arg(long)]
+    fleet: bool,
+}
+
+impl Demo {
+    /// `execute` runs one of shaper's own command lines.
+    pub fn run(self, execute: fn(&str) -> Result<()>) -> Result<()> {
+        if self.fleet { demo_fleet::run() } else { alone(execute) }
+    }
+}
+
+fn alone(execute: fn(&str) -> Result<()>) -> Result<()> {
     let shaper = |command: &str, flags: &str| {
         let line = format!("shaper {command} {} {flags}", Wire::DEVICE);
         out!("\n$ {}\n", line.trim_end())?;

@@ -13,6 +13,7 @@ mod apply;
 mod attach;
 mod capture;
 mod demo;
+mod demo_fleet;
 mod detach;
 mod doctor;
 mod flags;
@@ -36,6 +37,7 @@ use clap::{CommandFactory, Parser};
 
 use self::answer::Answer;
 use crate::console;
+use crate::error::{has_store_url, require};
 use crate::policy::lists::Action;
 
 const EXAMPLES: &str = "\
@@ -74,8 +76,7 @@ enum Command {
     Replay(replay::Replay),
     Serve(serve::Serve),
     Doctor(doctor::Doctor),
-    /// Flood a throwaway network, and show shaper at work
-    Demo,
+    Demo(demo::Demo),
     #[command(hide = true)]
     Generate(generate::Generate),
     #[command(hide = true)]
@@ -103,7 +104,9 @@ impl Command {
             Self::Replay(command) => command.run(),
             Self::Serve(command) => command.run(),
             Self::Doctor(command) => command.run(),
-            Self::Demo => demo::run(|line| Self::try_parse_from(line.split_whitespace())?.run()),
+            Self::Demo(demo) => {
+                demo.run(|line| Self::try_parse_from(line.split_whitespace())?.run())
+            }
             Self::Generate(command) => command.run(Self::command()),
             Self::AwaitTrial(command) => command.run(),
         }
@@ -113,5 +116,18 @@ impl Command {
 /// Runs the command that the process's arguments give.
 pub fn main() -> ExitCode {
     console::start();
-    console::finish(Command::parse().run())
+    console::finish(refuse_stray_url().and_then(|()| Command::parse().run()))
+}
+
+/// A store's URL may hold a password, and a message about any other argument would repeat it.
+fn refuse_stray_url() -> Result<()> {
+    let words = Vec::from_iter(std::env::args_os().map(|word| word.to_string_lossy().into_owned()));
+    let is_serve = words.get(1).is_some_and(|command| command == "serve");
+    for pair in words.windows(2).filter(|pair| has_store_url(&pair[1])) {
+        require!(
+            is_serve && (pair[0] == "--fleet" || pair[1].starts_with("--fleet=")),
+            "a store's URL goes only after `shaper serve --fleet`, or in SHAPER_FLEET; a rule takes --fleet alone"
+        );
+    }
+    Ok(())
 }

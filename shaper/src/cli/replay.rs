@@ -57,6 +57,9 @@ impl Replay {
                 "a capture has no sockets, so replies are limited here, and no SYN gets a cookie"
             );
         }
+        if policy.rules.of_fleet().next().is_some() {
+            log::info!("a replay has no fleet, so rules with fleet limit this capture by itself");
+        }
         let name = name_of(&self.file);
         let input = self.open().with_context(|| format!("cannot read {name}"))?;
 

@@ -6,10 +6,13 @@ use clap::Args;
 
 use super::attach::Placement;
 use crate::error::require;
+use crate::fleet::Address;
 use crate::kernel::privilege;
 use crate::serve::{self, Reconciler};
 
-/// Serve Prometheus metrics and, with --config, keep interfaces attached to a policy file
+const FLEET_NAME: &str = "shaper";
+
+/// Serve Prometheus metrics and, with --config, keep interfaces attached to a policy file. With --fleet, share limits with other machines
 #[derive(Args)]
 pub struct Serve {
     /// The network interfaces [default: all that are attached]
@@ -24,6 +27,12 @@ pub struct Serve {
     /// How many of an interface's rules get series of their own, the oldest first
     #[arg(long, value_name = "N", default_value_t = 100)]
     metrics_rules: usize,
+    /// Share the limits of rules with `fleet` through this Valkey or Redis server: redis://, rediss:// or unix://
+    #[arg(long, value_name = "URL", env = "SHAPER_FLEET", hide_env_values = true)]
+    fleet: Option<String>,
+    /// Keeps fleets apart on one server
+    #[arg(long, value_name = "NAME", env = "SHAPER_FLEET_NAME", default_value = FLEET_NAME)]
+    fleet_name: String,
     #[command(flatten)]
     placement: Placement,
 }
@@ -36,6 +45,14 @@ impl Serve {
             self.config.is_some() || !places,
             "--mode and --max-sources would be ignored: only --config makes serve attach"
         );
+        // An empty variable is how a unit or a manifest leaves it out.
+        let url = self.fleet.as_deref().filter(|url| !url.is_empty());
+        let name = if self.fleet_name.is_empty() { FLEET_NAME } else { &self.fleet_name };
+        require!(
+            url.is_some() || name == FLEET_NAME,
+            "--fleet-name would be ignored: give the store's URL with --fleet or SHAPER_FLEET"
+        );
+        let fleet = url.map(|url| Address::new(url, name)).transpose()?;
         let reconciler = self.config.map(|path| Reconciler::load(path, request)).transpose()?;
         privilege::require()?;
         if reconciler.is_some() && self.interfaces.is_empty() {
@@ -47,6 +64,6 @@ impl Serve {
         }
         self.interfaces.sort();
         self.interfaces.dedup();
-        serve::run(self.interfaces, reconciler, self.listen, self.metrics_rules)
+        serve::run(self.interfaces, reconciler, self.listen, self.metrics_rules, fleet)
     }
 }

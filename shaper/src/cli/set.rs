@@ -34,6 +34,13 @@ impl Set {
         let mut warnings =
             commit(&mut attachment, &self.trial, |rules| rules.edit(&name, &self.rule.edits))?;
         warnings.extend(doctor::rule_lockout(&attachment, &name));
+        let fleet = attachment.store.fleet_report();
+        if attachment.current().rules.get(&name).is_some_and(|rule| rule.fleet) {
+            warnings.extend(doctor::without_fleet(&attachment));
+            if fleet.is_some_and(|fleet| fleet.served && fleet.members > 1) {
+                log::info!("this changes one member of the fleet: give the others the same rule");
+            }
+        }
         // Freeing thousands of rules one by one would only delay the exit.
         std::mem::forget(attachment);
         Ok(Answer { text: description, warnings })
@@ -77,7 +84,6 @@ impl Unset {
 fn commit(
     attachment: &mut Attachment,
     trial: &Trial,
-
     edit: impl Fn(&mut Rules) -> Result<()>,
 ) -> Result<Vec<String>> {
     let before = Setup::of(attachment);

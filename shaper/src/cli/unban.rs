@@ -27,7 +27,7 @@ impl Unban {
     pub fn run(self) -> Result<Answer> {
         let prefixes = Prefixes::parse(&self.prefixes)?;
         let mut attachment = Attachment::lock(&self.interface.name)?;
-        let warnings = overlaps::still_denied(&attachment, &prefixes)?;
+        let mut warnings = overlaps::still_denied(&attachment, &prefixes)?;
         let now = clock::now();
         let sources = attachment.store.tracked_within(&prefixes);
         let lifted = |tracked: &Tracked| LiftedBan {
@@ -44,6 +44,11 @@ impl Unban {
         }
         let sources = attachment.store.tracked_within(&prefixes);
         sources.iter().for_each(Tracked::pardon);
+        let fleet = attachment.store.fleet_report().filter(|it| it.has_joined && !it.connected);
+        warnings.extend(fleet.filter(|_| !bans.is_empty()).map(|fleet| match fleet.served {
+            true => "the fleet's other members keep their bans until its store answers again".into(),
+            false => "no `shaper serve --fleet` is running, so the fleet's other members keep their bans, and pass them back once it is: unban on one of those".into(),
+        }));
         let refilled = sources.iter().filter(|it| it.direction() == Direction::In).count();
         let text = format!(
             "lifted {}, and refilled {}\n",

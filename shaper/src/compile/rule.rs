@@ -6,6 +6,7 @@ use shaper_common::abi::{
     Unit, Window,
 };
 use shaper_common::limit::{FARTHEST, window};
+use shaper_common::packet::FULL_FRAME_LENGTH;
 use shaper_common::table::mix;
 
 use super::ids::Identity;
@@ -41,6 +42,7 @@ impl Draft {
             if is_incoming { grouping(identity) } else { grouping(identity).outgoing() };
         rule.ban_after = written.ban_after.unwrap_or(0);
         rule.ban_for_ns = written.ban_for.map_or(0, |span| span.nanoseconds());
+        rule.warm_up_ns = written.warm_up_ns(direction).unwrap_or(0);
         let has_window = written.algorithm().is_window() && !written.rate(direction).is_empty();
         if has_window {
             let length_ns = written.window_length(direction).nanoseconds();
@@ -83,6 +85,7 @@ impl Draft {
             (!total.is_empty(), RuleFlags::TOTAL),
             (divided.is_some(), RuleFlags::SHARES),
             (written.is_per_destination, RuleFlags::PER_DESTINATION),
+            (written.fleet, RuleFlags::FLEET),
             (written.monitor, RuleFlags::MONITOR),
         ];
         rule.flags.extend(uses.into_iter().filter(|(used, _)| *used).map(|(_, flag)| flag));
@@ -97,6 +100,8 @@ impl Draft {
                 rule.limits
                     .map(|scope| scope.map(|limit| (limit.refill.tokens_per_ns, limit.depth))),
                 rule.queues.map(|queue| queue.length),
+                // What a small portion has run up is then cut to the depth.
+                rule.flags.contains(RuleFlags::FLEET),
             )
         };
         let Rule { limits, epoch, revision, window, .. } = *old;
@@ -178,7 +183,8 @@ fn add_limit(rule: &mut Rule, scope: Scope, Limit { rate, allowance }: Limit, cl
             let nanoseconds = |tokens: u128| {
                 rate.nanoseconds_for(tokens as f64 / f64::from(1u32 << fraction_bits))
             };
-            let frame = if rate.unit == Unit::Packets { 1 } else { 1514 } << fraction_bits;
+            let frame = if rate.unit == Unit::Packets { 1 } else { FULL_FRAME_LENGTH as u128 }
+                << fraction_bits;
             (
                 nanoseconds((burst + queue).max(frame)),
                 nanoseconds(2 * u128::from(FARTHEST)),

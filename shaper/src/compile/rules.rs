@@ -123,6 +123,7 @@ pub fn features_of(header: &SlotHeader, rules: &Rules) -> Features {
 
 /// Checks what only compiling finds, and returns the warnings.
 pub fn check(rules: &Rules) -> Result<Vec<String>> {
+    rules.check_fleet()?;
     let ranked = ranked(rules, |_| RuleId::DEFAULT);
     Ok(grow_trees(&ranked, true, &mut BlockArray::behind(1))?.2)
 }

@@ -16,6 +16,11 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// As another command than `doctor` says it.
+    pub fn warning(&self) -> String {
+        format!("{}; mend: {}", self.text, self.mend.as_deref().unwrap_or_default())
+    }
+
     pub(super) fn good(subject: &'static str, text: impl Into<String>) -> Self {
         Self { grade: Grade::Good, subject, text: text.into(), mend: None }
     }

@@ -44,9 +44,7 @@ pub fn new_gaps(attachment: &Attachment, before: Option<Setup>) -> Vec<String> {
     }
     let warnings = |setup| -> Result<Vec<_>> {
         let found = gaps(link, Some(setup))?.into_iter().filter(|gap| gap.grade != Grade::Good);
-        Ok(found
-            .map(|gap| format!("{}; mend: {}", gap.text, gap.mend.unwrap_or_default()))
-            .collect())
+        Ok(found.map(|gap| gap.warning()).collect())
     };
     let new = || {
         let known = before.map(warnings).transpose()?.unwrap_or_default();

@@ -149,6 +149,7 @@ fn hooks(link: &Link) -> Result<Vec<Finding>> {
     let setup = attachment.as_ref().ok().and_then(Option::as_ref).map(Setup::of);
     findings.extend(gaps::gaps(link, setup)?);
     findings.extend(attachment.iter().flatten().flat_map(super::cookies::unheard));
+    findings.extend(attachment.iter().flatten().filter_map(super::fleet::finding));
     let on_moving = setup.and_then(|setup| gaps::on_moving(link, setup));
     findings.extend(on_moving.map(|text| Finding::good("namespace", text)));
     let again = format!("shaper attach {link}");

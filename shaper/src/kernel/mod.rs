@@ -29,6 +29,7 @@ pub use hooks::tc::has_only_ingress;
 pub use install::{Installed, Request, detach, install};
 pub use keepsake::{Entries, Keepsake};
 pub use shaper_common::abi::Mode;
+pub use store::admitter::Admitter;
 pub use store::change::Change;
 #[cfg(feature = "internals")]
 pub use store::document::read_rules;
@@ -36,4 +37,5 @@ pub use store::open::Store;
 pub use store::program;
 pub use store::stored::{LiftedBan, StoredPolicy};
 pub use store::waits::check_waits;
+pub use sys::lock::Lock;
 pub use sys::{clock, ethtool, link, nftables, privilege, process, route};

@@ -1,6 +1,7 @@
 //! A throwaway network: a namespace with one TAP device, senders that write frames to it, and a
 //! socket behind it that counts what arrives. No frame can leave it, and it goes with its thread.
 
+pub mod fleet;
 mod tap;
 mod thread;
 mod wire;

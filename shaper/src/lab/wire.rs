@@ -13,6 +13,7 @@ use nix::sys::socket::{setsockopt, sockopt};
 
 use super::tap::Tap;
 use super::thread::{isolate, pin_to_cpu};
+use crate::kernel::link::Link;
 
 /// Frames from a run of source addresses.
 #[derive(Clone, Debug)]
@@ -76,6 +77,7 @@ impl Wire {
     pub fn new() -> Result<Self> {
         isolate()?;
         let tap = Tap::create(Self::DEVICE, libc::IFF_TAP, 2)?;
+        Link::named("lo")?.bring_up()?;
         tap.link.add_address(Self::HOST.into(), 24)?;
         let socket = UdpSocket::bind((Self::HOST, Self::PORT))?;
         setsockopt(&socket, sockopt::RcvBufForce, &(256 << 20))?;

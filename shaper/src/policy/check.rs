@@ -6,6 +6,7 @@ use anyhow::Error;
 use ipnet::IpNet;
 use shaper_common::abi::{Control, Direction, Unit};
 use shaper_common::limit::window;
+use shaper_common::packet::FULL_FRAME_LENGTH;
 
 use super::key::Key;
 use super::limits::Allowance;
@@ -18,9 +19,11 @@ use super::span::Span;
 use crate::error::invalid;
 use shaper_common::packet::TcpFlags;
 
-const FULL_FRAME: u128 = 1514;
+const FULL_FRAME: u128 = FULL_FRAME_LENGTH as u128;
 const SHORTEST_WINDOW: Span = Span::from_millis(1);
 const LONGEST_WINDOW: Span = Span::from_millis(31 * 86_400_000);
+const SHORTEST_WARM_UP: Span = Span::from_millis(1000);
+const LONGEST_WARM_UP: Span = Span::from_millis(86_400_000);
 
 /// A value that the rest of its rule would ignore.
 pub(super) struct Unused {
@@ -39,6 +42,13 @@ impl Rule {
             _ if self.is_drop => "the rule has drop, and passes nothing".into(),
             Key::OutRate | Key::OutTotalRate if !self.takes_outgoing() => {
                 "outgoing frames pass by a rule with syn or a detail".into()
+            }
+            Key::WarmUp if self.total_rate.is_empty() => "the rule has no total-rate".into(),
+            Key::Fleet
+                if !has_rate
+                    && Direction::BOTH.iter().all(|&it| self.total_rate(it).is_empty()) =>
+            {
+                "the rule has no rate or total".into()
             }
             Key::SynCookies if self.total_rate.is_empty() && self.subnet_rate.is_empty() => {
                 "the rule has no total-rate or subnet-rate".into()
@@ -140,6 +150,13 @@ impl Rule {
                     "the window is out of range: windows run from {SHORTEST_WINDOW} to {LONGEST_WINDOW}"
                 ),
             ));
+        }
+        if self
+            .warm_up
+            .is_some_and(|period| !(SHORTEST_WARM_UP..=LONGEST_WARM_UP).contains(&period))
+        {
+            let range = format!("it runs from {SHORTEST_WARM_UP} to {LONGEST_WARM_UP}");
+            return Some((Key::WarmUp, invalid!("the warm-up is out of range: {range}")));
         }
         let fault_of = |way| Unit::BOTH.into_iter().find_map(|unit| self.fault_of_limit(way, unit));
         Direction::BOTH.into_iter().find_map(fault_of)

@@ -63,10 +63,12 @@ keys! {
     SubnetRate "subnet-rate" Many("RATE"), "A further limit for each /24 or /48";
     TotalRate "total-rate" Many("RATE"), "A limit for the whole rule, which serves established sources first";
     OutTotalRate "out-total-rate" Many("RATE"), "As --total-rate, for what is sent";
+    WarmUp "warm-up" One("TIME"), "Start the total at a third, and reach all of it after this long at the limit";
     SynCookies "syn-cookies" Switch, "Answer a SYN with a cookie where the total or the subnet's rate would drop it";
     PassReplies "pass-replies" Switch, "Never limit the frames of connections that this machine opened";
     BanAfter "ban-after" One("N"), "Ban a source once N of its frames are over its rate within 5 to 10 s. A forged address can get its owner banned";
     BanFor "ban-for" One("TIME"), "How long a ban lasts";
+    Fleet "fleet" Switch, "Hold the totals, rates and bans across all machines that run `serve --fleet`";
     Monitor "monitor" Switch, "Count what would be dropped, and drop nothing";
 }
 

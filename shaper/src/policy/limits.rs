@@ -1,6 +1,7 @@
 //! What a rule's fields come to once the defaults are filled in.
 
 use shaper_common::abi::{Direction, Unit};
+use shaper_common::packet::FULL_FRAME_LENGTH;
 
 use super::rate::Rate;
 use super::rule::{Algorithm, Queue, Rule};
@@ -52,7 +53,9 @@ fn automatic_queue(rate: Rate) -> u128 {
     const SHORTEST_NS: f64 = 200e6;
     const LONGEST_NS: f64 = 60e9;
     let frames = |count: f64| {
-        rate.nanoseconds_for(count * if rate.unit == Unit::Bytes { 1514.0 } else { 1.0 })
+        rate.nanoseconds_for(
+            count * if rate.unit == Unit::Bytes { FULL_FRAME_LENGTH.into() } else { 1.0 },
+        )
     };
     let wait_ns = (frames(16.0).max(SHORTEST_NS) + frames(45.0)).min(LONGEST_NS);
     rate.units_in(wait_ns as u64, rate.unit.fraction_bits())

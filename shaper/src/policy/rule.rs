@@ -92,10 +92,12 @@ pub struct Rule {
     pub subnet_rate: Rates,
     pub total_rate: Rates,
     pub out_total_rate: Rates,
+    pub warm_up: Option<Span>,
     pub syn_cookies: bool,
     pub pass_replies: bool,
     pub ban_after: Option<u32>,
     pub ban_for: Option<Span>,
+    pub fleet: bool,
     pub monitor: bool,
 }
 
@@ -150,6 +152,8 @@ impl Rule {
             Key::OutTotalRate => self.out_total_rate = Rates::parse(&texts)?,
             Key::BanAfter => self.ban_after = number(1..=MAX_BAN_AFTER)?,
             Key::BanFor => self.ban_for = one.map(str::parse).transpose()?,
+            Key::WarmUp => self.warm_up = one.map(str::parse).transpose()?,
+            Key::Fleet => self.fleet = switch()?,
             Key::Monitor => self.monitor = switch()?,
         }
         Ok(())
@@ -199,6 +203,8 @@ impl Rule {
             Key::OutTotalRate => texts(self.out_total_rate.iter()),
             Key::BanAfter => texts(self.ban_after),
             Key::BanFor => texts(self.ban_for),
+            Key::WarmUp => texts(self.warm_up),
+            Key::Fleet => texts(self.fleet.then_some(true)),
             Key::Monitor => texts(self.monitor.then_some(true)),
         }
     }
@@ -225,6 +231,11 @@ impl Rule {
 
     pub fn total_rate(&self, direction: Direction) -> &Rates {
         direction.pick([&self.total_rate, &self.out_total_rate])
+    }
+
+    /// Only what comes in warms up.
+    pub fn warm_up_ns(&self, direction: Direction) -> Option<u64> {
+        self.warm_up.filter(|_| direction == Direction::In).map(Span::nanoseconds)
     }
 
     pub fn limits(&self, direction: Direction) -> bool {
@@ -319,6 +330,10 @@ fn switch(key: Key, text: &str) -> Result<bool> {
     match &*text.to_lowercase() {
         "true" | "yes" | "on" | "1" => Ok(true),
         "false" | "no" | "off" | "0" => Ok(false),
+        // It may be the store's URL, with a password.
+        _ if key == Key::Fleet => Err(invalid!(
+            "a rule's fleet is true or false: the store's URL goes to `shaper serve --fleet`"
+        )),
         _ => Err(invalid!("invalid {key} {}: write true or false", quoted(text))),
     }
 }

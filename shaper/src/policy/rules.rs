@@ -87,6 +87,21 @@ impl Rules {
         self.0.values().map(|rule| rule.source.len() + rule.destination.len()).sum()
     }
 
+    /// Those that hold across a fleet.
+    pub fn of_fleet(&self) -> impl Iterator<Item = (&str, &Rule)> {
+        self.0.iter().filter(|(_, rule)| rule.fleet).map(|(name, rule)| (&**name, &**rule))
+    }
+
+    /// Each of a fleet's totals is work for its store, four times a second and for every member.
+    pub fn check_fleet(&self) -> Result<()> {
+        let totals = self.of_fleet().flat_map(|(_, rule)| [&rule.total_rate, &rule.out_total_rate]);
+        require!(
+            totals.filter(|total| !total.is_empty()).count() <= 256,
+            "at most 256 totals may hold across a fleet: leave out fleet in the other rules"
+        );
+        Ok(())
+    }
+
     pub fn limit_outgoing(&self) -> bool {
         self.0.values().any(|rule| rule.limits(Direction::Out))
     }

@@ -282,7 +282,7 @@ impl Engine {
     }
 
     pub fn report(&self, top: usize) -> Report {
-        let mut report = Report { mode: "replay", ..self.snapshot().report(top) };
+        let mut report = Report { mode: Report::REPLAY, ..self.snapshot().report(top) };
         report.floods = self.floods.all(&self.snapshot());
         for rule in report.rules.iter_mut().filter(|rule| rule.flood.is_none()) {
             let latest = report.floods.iter().rfind(|flood| flood.rule == rule.name);

@@ -4,15 +4,13 @@ use std::num::NonZeroU32;
 
 use bytemuck::Zeroable;
 use shaper_common::abi::{Cpu, Direction, Packet, PacketFlags, Size};
+use shaper_common::packet::FULL_FRAME_LENGTH;
 use shaper_common::packet::{Bytes, Depth, Framing, Kind};
 use shaper_common::pipeline::{Hook, Input, Sockets, parse_fully, read_traits, size_of_segments};
 
 use super::capture::Record;
 
-/// An Ethernet frame at the usual MTU.
-const FULL_FRAME: u32 = 1514;
-
-/// The same with room for tags, a checksum, or a capture's own link header.
+/// A full frame with room for tags, a checksum, or a capture's own link header.
 const LONGEST_FRAME: u32 = 1600;
 
 impl Record<'_> {
@@ -28,7 +26,7 @@ impl Record<'_> {
         let packet = (self.length > LONGEST_FRAME).then(|| self.packet())??;
         let has_ports = packet.flags.contains(PacketFlags::PORTS);
         let headers = if has_ports { packet.header_length.into() } else { 0 };
-        let segment_size = NonZeroU32::new(FULL_FRAME.saturating_sub(headers))?;
+        let segment_size = NonZeroU32::new(FULL_FRAME_LENGTH.saturating_sub(headers))?;
         Some(size_of_segments(&packet, self.length, segment_size, None))
     }
 }

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 
 use ipnet::IpNet;
 use shaper_common::abi::{
-    Counters, Direction, Nanos, Profile, RULES_IN_CHUNK, RuleId, RuleStates, Stamp, Standing,
+    Counters, Direction, Nanos, Portion, Profile, RULES_IN_CHUNK, RuleId, RuleStates, Stamp,
+    Standing, Warmth,
 };
 
 use super::counts::{Counts, Tally};
@@ -129,7 +130,7 @@ impl Snapshot<'_> {
         plus(*direction.of(counters), direction.of(&baseline).map(u64::wrapping_neg)).into()
     }
 
-    pub(super) fn counts(&self, name: &str, direction: Direction) -> Counts {
+    pub fn counts(&self, name: &str, direction: Direction) -> Counts {
         self.own_counts(
             name,
             direction,
@@ -148,7 +149,14 @@ impl Snapshot<'_> {
                 refusals.iter().any(|it| it.is_within(Stamp::steps_in_ms(1000), self.now.stamp()))
             });
             let counts = self.own_counts(name, way, &by_id[identity.id().0 as usize]);
-            RuleCounts { counts, total_reached }
+            let (own, rule) = (state.map(|it| way.of(it)), rule.filter(|_| has_total));
+            let fleet_share =
+                own.filter(|_| rule.is_some_and(|it| it.fleet)).map(|it| it.lease.at(self.now));
+            let warmed = own.zip(rule.and_then(|it| it.warm_up_ns(way))).map(|(own, period_ns)| {
+                Warmth::part_of(Portion::WHOLE, own.warmth.level_at(self.now), period_ns)
+            });
+            let [fleet_share, warmed] = [fleet_share, warmed].map(|it| it.map(Portion::fraction));
+            RuleCounts { counts, total_reached, fleet_share, warmed }
         });
         let flood = (incoming.total_reached == Some(true)).then(|| self.signature(name));
         RuleReport {
@@ -156,6 +164,8 @@ impl Snapshot<'_> {
             id: identity.id(),
             cookies: incoming.counts.cookies,
             flood,
+            differs: states_of(self.states, identity.id())
+                .is_some_and(|it| Direction::In.of(it).lease.is_disputed.get() != 0),
             incoming,
             out,
         }

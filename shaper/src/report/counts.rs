@@ -29,6 +29,10 @@ impl std::ops::Add for Tally {
 pub struct Reasons([u64; Verdict::REASONS.len()]);
 
 impl Reasons {
+    pub fn get(&self, reason: Verdict) -> u64 {
+        self.0[reason.reason()]
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
         Verdict::REASONS.into_iter().map(Verdict::name).zip(self.0)
     }

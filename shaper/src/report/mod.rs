@@ -4,6 +4,7 @@
 
 mod collect;
 mod counts;
+mod fleet;
 pub mod flood;
 mod model;
 pub mod text;
@@ -11,4 +12,5 @@ pub mod watch;
 
 pub use collect::{Snapshot, counters_of, source_name, states_of};
 pub use counts::{Counts, Tally, short};
-pub use model::{BanReport, QueueReport, Report, SourceCounts, SourceReport, seconds};
+pub use fleet::FleetReport;
+pub use model::{BanReport, QueueReport, Report, RuleCounts, SourceCounts, SourceReport, seconds};

@@ -5,6 +5,7 @@ use serde::{Serialize, Serializer};
 use shaper_common::abi::{Direction, RuleId, Standing};
 
 use super::counts::{Cookies, Counts, Tally};
+use super::fleet::FleetReport;
 use super::flood::{Account, Signature};
 use crate::policy::prefix::Shown;
 
@@ -16,6 +17,24 @@ pub struct RuleCounts {
     /// Whether its total refused a frame within the last second; absent if it has no total.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub total_reached: Option<bool>,
+    /// The part of a fleet's total that this member may pass.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fleet_share: Option<f64>,
+    /// The part of a total with `warm-up` that is in force, from a third to one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warmed: Option<f64>,
+}
+
+impl RuleCounts {
+    /// Such as `share 33%, warmed to 50%`; nothing for a total that holds in full.
+    pub fn portion(&self) -> Option<String> {
+        let share = self.fleet_share.map(|part| format!("share {:.1}%", 100.0 * part));
+        let warmed = self
+            .warmed
+            .filter(|&part| part < 1.0)
+            .map(|it| format!("warmed to {:.0}%", 100.0 * it));
+        [share, warmed].into_iter().flatten().reduce(|first, second| format!("{first}, {second}"))
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -30,6 +49,9 @@ pub struct RuleReport {
     /// While its total for incoming frames is being reached.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flood: Option<Signature>,
+    /// Whether another member of the fleet has it otherwise.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub differs: bool,
 }
 
 impl RuleReport {
@@ -117,12 +139,17 @@ pub struct Report {
     pub table: TableReport,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<QueueReport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<FleetReport>,
     /// Seconds until a change that is on trial is undone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trial_ends_in: Option<f64>,
 }
 
 impl Report {
+    /// Its `mode`, where it is of a capture.
+    pub const REPLAY: &str = "replay";
+
     pub fn going(&self, direction: Direction) -> &Counts {
         direction.pick([&self.counts, &self.out])
     }

@@ -76,7 +76,7 @@ impl Report {
         let mut lines = Vec::new();
         for flood in &self.floods {
             let (lead, sentences) = match self.mode {
-                "replay" => (
+                Self::REPLAY => (
                     format!("At {:.1} s, rule {}", flood.start, flood.rule),
                     flood.as_sums(Some("IFACE")),
                 ),
@@ -195,8 +195,40 @@ impl Report {
         }
     }
 
+    /// Also the totals that are warming up.
+    fn write_fleet(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        const MOST_LINES: usize = 10;
+        self.fleet.map_or(Ok(()), |fleet| writeln!(f, "Fleet: {fleet}"))?;
+        let differing = self.rules.iter().filter(|rule| rule.differs);
+        let mut lines = Vec::from_iter(
+            differing.map(|it| format!("Rule {} differs on another member", it.name)),
+        );
+        match self.fleet.map_or(0, |it| it.differing_rules as usize).saturating_sub(lines.len()) {
+            0 => {}
+            count => lines.push(format!(
+                "Other members have {} that this one lacks",
+                counted(count, "rule", "rules")
+            )),
+        }
+        for (rule, way) in self.rules.iter().flat_map(|rule| Direction::BOTH.map(|way| (rule, way)))
+        {
+            let total = way.pick(["total", "out-total"]);
+            lines.extend(
+                rule.going(way)
+                    .portion()
+                    .map(|it| format!("The {total} of rule {}: {it}", rule.name)),
+            );
+        }
+        lines.iter().take(MOST_LINES).try_for_each(|line| writeln!(f, "{line}"))?;
+        match lines.len().saturating_sub(MOST_LINES) {
+            0 => Ok(()),
+            more => writeln!(f, "and {more} more; --json lists all"),
+        }
+    }
+
     fn write_notes(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.directions().try_for_each(|direction| self.write_causes(f, direction))?;
+        self.write_fleet(f)?;
         if self.cookies.sent > 0 {
             let [sent, accepted] = [self.cookies.sent, self.cookies.accepted].map(HumanCount);
             writeln!(f, "SYN cookies: {sent} sent, {accepted} accepted")?;

@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use prometheus::TextEncoder;
 use prometheus::proto::{Counter, Gauge, LabelPair, Metric, MetricFamily, MetricType};
-
 use shaper_common::abi::Direction;
 
 use super::site::Site;
 use crate::kernel::Attachment;
-use crate::report::{Counts, Report};
+use crate::report::{Counts, FleetReport, Report, RuleCounts};
 
 type Labels<'a> = [(&'a str, &'a str)];
 
@@ -20,6 +19,10 @@ struct Page(BTreeMap<String, MetricFamily>);
 impl Page {
     /// As Prometheus' convention has it, a name that ends in `_total` is a counter's.
     fn add(&mut self, name: &str, help: &str, labels: &Labels, value: u64) {
+        self.add_real(name, help, labels, value as f64);
+    }
+
+    fn add_real(&mut self, name: &str, help: &str, labels: &Labels, value: f64) {
         let pair = |&(name, value): &(&str, &str)| {
             let mut pair = LabelPair::default();
             pair.set_name(name.to_owned());
@@ -32,12 +35,12 @@ impl Page {
         family.set_help(help.to_owned());
         if name.ends_with("_total") {
             let mut counter = Counter::default();
-            counter.set_value(value as f64);
+            counter.set_value(value);
             metric.set_counter(counter);
             family.set_field_type(MetricType::COUNTER);
         } else {
             let mut gauge = Gauge::default();
-            gauge.set_value(value as f64);
+            gauge.set_value(value);
             metric.set_gauge(gauge);
             family.set_field_type(MetricType::GAUGE);
         }
@@ -82,6 +85,25 @@ impl Page {
         );
     }
 
+    fn add_fleet(&mut self, labels: &Labels, fleet: &FleetReport) {
+        for (name, help, value) in [
+            ("connected", "Whether the fleet's store answers.", fleet.connected.into()),
+            ("members", "Members that report to the store, this one included.", fleet.members),
+            (
+                "silent_members",
+                "Members that have stopped reporting, and keep an equal share.",
+                fleet.silent,
+            ),
+            ("differing_rules", "Rules that another member has otherwise.", fleet.differing_rules),
+            ("failures_total", "Reports that the store did not answer.", fleet.failures),
+            ("ignored_values_total", "Values in the store that made no sense.", fleet.ignored),
+        ] {
+            self.add(&format!("fleet_{name}"), help, labels, value);
+        }
+        let help = "How long the store took over its latest answer.";
+        self.add_real("fleet_round_trip_seconds", help, labels, fleet.round_trip);
+    }
+
     fn add_report(&mut self, interface: (&str, &str), mut report: Report, most_rules: usize) {
         let labels = &[interface];
         self.add(
@@ -109,6 +131,16 @@ impl Page {
                     Direction::Out => ("out_rule_", "going out that the rule", "out-total"),
                 };
                 self.add_counts(prefix, whose, labels, &rule.going(way).counts);
+                let RuleCounts { fleet_share, warmed, .. } = *rule.going(way);
+                for (name, what, part) in [
+                    ("fleet_share_ratio", "this member of the fleet may pass", fleet_share),
+                    ("warmed_ratio", "its warm-up has reached", warmed),
+                ] {
+                    let help = format!("The part of the rule's {total} rate that {what}.");
+                    part.inspect(|&part| {
+                        self.add_real(&format!("{prefix}{name}"), &help, labels, part)
+                    });
+                }
                 if let Some(is_reached) = rule.going(way).total_reached {
                     self.add(
                         &format!("{prefix}total_rate_reached"),
@@ -133,6 +165,7 @@ impl Page {
             labels,
             report.cookies.accepted,
         );
+        report.fleet.inspect(|fleet| self.add_fleet(labels, fleet));
         let (table, queue) = (report.table, report.queue.unwrap_or_default());
         self.add(
             "banned_sources",

@@ -1,4 +1,5 @@
-//! `shaper serve`: metrics over HTTP, and a thread that keeps interfaces attached to a policy file.
+//! `shaper serve`: metrics over HTTP, a thread that keeps interfaces attached to a policy file, and
+//! one that makes them members of a fleet.
 
 mod http;
 mod metrics;
@@ -14,18 +15,22 @@ pub use site::attached_interfaces;
 use site::{Reloads, Site};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::fleet::{Address, Service};
+
 /// Runs until it is told to stop. The limits stay on.
 pub fn run(
     interfaces: Vec<String>,
     reconciler: Option<Reconciler>,
     address: SocketAddr,
     metrics_rules: usize,
+    fleet: Option<Address>,
 ) -> Result<()> {
     let listener = TcpListener::bind(address)
         .with_context(|| format!("cannot listen on {address}; choose another with --listen"))?;
     let site = Arc::new(Site {
         interfaces,
         metrics_rules,
+        has_fleet: fleet.is_some(),
         reloads: Mutex::new(reconciler.is_some().then(Reloads::default)),
     });
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
@@ -42,14 +47,18 @@ pub fn run(
             std::thread::spawn(move || reconciler.follow(&site, &reloads));
         }
         log::info!("serving http://{}/metrics", listener.local_addr()?);
+        let members = site.clone();
+        let fleet = fleet.map(|it| Service::start(it, move || members.interfaces())).transpose()?;
         let mut server = std::pin::pin!(http::serve(listener, site));
-        loop {
+        let result = loop {
             tokio::select! {
-                result = &mut server => return result,
+                result = &mut server => break result,
                 _ = hangup.recv() => drop(reload.send(())),
-                _ = interrupt.recv() => return Ok(()),
-                _ = terminate.recv() => return Ok(()),
+                _ = interrupt.recv() => break Ok(()),
+                _ = terminate.recv() => break Ok(()),
             }
-        }
+        };
+        fleet.into_iter().for_each(Service::stop);
+        result
     })
 }

@@ -150,7 +150,7 @@ impl Reconciler {
             let before = before.as_ref();
             let after = match before {
                 Some(failed @ Progress::Failed { at, .. }) if at.elapsed() < RETRY_AFTER => failed.clone(),
-                _ => self.attend(name, before).unwrap_or_else(|error| {
+                _ => self.attend(site, name, before).unwrap_or_else(|error| {
                     let error = format!("{error:#}");
                     if !matches!(before, Some(Progress::Failed { error: known, .. }) if *known == error) {
                         log::error!("{error}; trying again every {} s", RETRY_AFTER.as_secs());
@@ -172,7 +172,7 @@ impl Reconciler {
         }
     }
 
-    fn attend(&mut self, name: &str, before: Option<&Progress>) -> Result<Progress> {
+    fn attend(&mut self, site: &Site, name: &str, before: Option<&Progress>) -> Result<Progress> {
         let presence = Link::find(name)?.as_ref().map(Presence::on).transpose()?;
         self.keep_entries(name, presence.as_ref())?;
         let Some(presence) = presence else {
@@ -193,7 +193,7 @@ impl Reconciler {
                 {
                     let attachment = Attachment::open(name)?;
                     if attachment.lacks_hook()? {
-                        self.install(name)?;
+                        self.install(site, name)?;
                     } else if attachment.lacks_filters()? {
                         Attachment::lock(name)?.commit(None, |_| Ok(Change::default()))?;
                         log::warn!(
@@ -208,9 +208,9 @@ impl Reconciler {
                 attachment.commit(None, |stored| Change::to_policy(stored, policy))?;
                 attachment.unlock();
                 log::info!("{link} has the policy in {}", crate::policy::name_of(&self.files[0]));
-                self.warn(&attachment, Some(before));
+                self.warn(site, &attachment, Some(before));
             }
-            _ => self.install(name)?,
+            _ => self.install(site, name)?,
         }
         Ok(Progress::Attached { is_current: true })
     }
@@ -233,7 +233,7 @@ impl Reconciler {
         Ok(())
     }
 
-    fn install(&mut self, name: &str) -> Result<()> {
+    fn install(&mut self, site: &Site, name: &str) -> Result<()> {
         self.request.entries = self.lost.remove(name);
         let installed = kernel::install(name, &self.request);
         let entries = self.request.entries.take();
@@ -245,6 +245,9 @@ impl Reconciler {
             }
         };
         attachment.unlock();
+        if !site.has_fleet {
+            crate::fleet::leave(&attachment)?;
+        }
         let (link, mode) = (&attachment.link, attachment.store.mode().map_or("no", Mode::name));
         let reason = reason.map(|reason| format!(", because {reason}")).unwrap_or_default();
         log::info!("attached to {link} in {mode} mode{reason}");
@@ -255,18 +258,20 @@ impl Reconciler {
                 "{link} came back attached, and keeps the allow and deny entries that it came with"
             ),
         }
-        self.warn(&attachment, None);
+        self.warn(site, &attachment, None);
         self.keepsakes.insert(name.to_owned(), Keepsake::of(attachment));
         Ok(())
     }
 
-    fn warn(&self, attachment: &Attachment, before: Option<Setup>) {
+    fn warn(&self, site: &Site, attachment: &Attachment, before: Option<Setup>) {
         let lockouts = self
             .request
             .policy
             .iter()
             .flat_map(|policy| doctor::policy_lockouts(attachment, policy));
-        for warning in doctor::new_gaps(attachment, before).into_iter().chain(lockouts) {
+        let alone = doctor::without_fleet(attachment).filter(|_| !site.has_fleet);
+        for warning in doctor::new_gaps(attachment, before).into_iter().chain(lockouts).chain(alone)
+        {
             log::warn!("{warning}");
         }
     }

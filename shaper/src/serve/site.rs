@@ -22,6 +22,7 @@ pub struct Site {
     pub interfaces: Vec<String>,
     /// Rules beyond this many on an interface count only in its totals.
     pub metrics_rules: usize,
+    pub has_fleet: bool,
     pub reloads: Mutex<Option<Reloads>>,
 }
 

@@ -84,6 +84,10 @@ fn headline<'a>(rates: &Rates, view: &View) -> Line<'a> {
         report.bans.len()
     ))
     .bold();
+    if let Some(fleet) = report.fleet {
+        let text = format!("  fleet of {}, {}", fleet.members, fleet.health());
+        line.push_span(if fleet.connected { text.into() } else { text.yellow() });
+    }
     if report.has_outgoing {
         line.push_span(view.direction().pick(["  COMING IN", "  GOING OUT"]).cyan());
     }
@@ -135,6 +139,7 @@ fn numbers(rate: Rate) -> [String; 4] {
 
 fn table<'a>(
     titles: [String; 2],
+    widths: [u16; 2],
     order: Option<Order>,
     rows: impl Iterator<Item = Row<'a>>,
 ) -> Table<'a> {
@@ -147,23 +152,30 @@ fn table<'a>(
     ];
     let headings = columns
         .map(|(column, name)| format!("{}{name}", if order == Some(column) { "▼" } else { "" }));
-    Table::new(rows, [Fill(5), Fill(3), Length(6), Length(7), Length(8), Length(7)])
+    Table::new(rows, [Fill(widths[0]), Fill(widths[1]), Length(6), Length(7), Length(8), Length(7)])
         .header(row(titles, headings).bold().underlined())
 }
 
 fn draw_rules(frame: &mut Frame, area: Rect, rates: &Rates, way: Direction) {
-    let is_reached = |name: &str| {
-        let rule = rates.report.rules.iter().find(|rule| rule.name == name);
-        rule.is_some_and(|rule| rule.going(way).total_reached == Some(true))
+    let note = |name: &String| {
+        let rule = rates.report.rules.iter().find(|rule| rule.name == *name);
+        let notes = rule.into_iter().flat_map(|rule| {
+            let reached = (rule.going(way).total_reached == Some(true)).then_some("total reached");
+            [
+                rule.going(way).portion(),
+                reached.map(String::from),
+                rule.differs.then(|| "differs".into()),
+            ]
+        });
+        Vec::from_iter(notes.flatten()).join(", ")
     };
-    let note = |name| if is_reached(name) { "total reached" } else { "" }.to_owned();
     let rows = rates
         .going(way)
         .rules
         .iter()
         .take(MOST_RULES)
         .map(|(name, rate)| row([name.clone(), note(name)], numbers(*rate)));
-    frame.render_widget(table(["RULE".into(), String::new()], None, rows), area);
+    frame.render_widget(table(["RULE".into(), String::new()], [3, 5], None, rows), area);
 }
 
 fn draw_sources(frame: &mut Frame, area: Rect, rates: &Rates, view: &View) {
@@ -180,7 +192,7 @@ fn draw_sources(frame: &mut Frame, area: Rect, rates: &Rates, view: &View) {
     });
     let title =
         if view.filter.is_empty() { "SOURCE".into() } else { format!("SOURCE /{}", view.filter) };
-    let table = table([title, "RULE".into()], Some(view.order), rows)
+    let table = table([title, "RULE".into()], [5, 3], Some(view.order), rows)
         .row_highlight_style(Style::new().reversed());
     frame.render_stateful_widget(table, area, &mut TableState::new().with_selected(selected));
 }

@@ -3,9 +3,10 @@
 use super::cookies::awaits_cookies;
 use crate::abi::{
     ActiveSlot, CachedRule, Conditions, Control, Cpu, Direction, DropMark, Events, Features,
-    Memory, Mode, Nanos, Observers, RULES_COUNTED_PER_CPU, Rule, RuleFlags, RuleId, RuleState,
-    Scope, Status, StoredDirection, StoredMode, Tick,
+    Memory, Mode, Nanos, Observers, Portion, RULES_COUNTED_PER_CPU, Rule, RuleFlags, RuleId,
+    RuleState, Scope, Status, StoredDirection, StoredMode, Tick, Warmth,
 };
+use crate::limit::portion::apportion;
 use crate::table::refresh::refresh;
 
 /// Past so many lookups in a tick that miss the home way, it pays to read the tags first.
@@ -42,7 +43,6 @@ pub fn load_rule<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
     let Some(rule) = memory.rule(&cpu.tick, id) else {
         // New maps have no policy yet.
         (cpu.rule_mut(id).key, cpu.rule_mut(id).conditions) = (0, Conditions::empty());
-
         return 0;
     };
     let mut key = cpu.tick.key | u64::from(id.0);
@@ -103,6 +103,9 @@ fn load_total(cached: &mut CachedRule, rule: &Rule, state: &RuleState, now: Nano
     if !Status(state.total.status.get()).is(cached.current) {
         refresh(&&state.total, rule, cached, Scope::Total, false);
     }
+    if rule.flags.contains(RuleFlags::FLEET) || rule.warm_up_ns != 0 {
+        take_portion(cached, rule, state, now);
+    }
     state.total.assess(cached, now.stamp());
     if rule.flags.contains(RuleFlags::SHARES)
         && state.shares.is_contested(cached, &state.total, now.stamp())
@@ -111,15 +114,29 @@ fn load_total(cached: &mut CachedRule, rule: &Rule, state: &RuleState, now: Nano
     }
 }
 
+/// Cuts the total down to what this member of a fleet may pass, and to what is warm of that.
+#[inline(never)]
+fn take_portion(cached: &mut CachedRule, rule: &Rule, state: &RuleState, now: Nanos) {
+    let leased =
+        if rule.flags.contains(RuleFlags::FLEET) { state.lease.at(now) } else { Portion::WHOLE };
+    let mut portion = leased;
+    if rule.warm_up_ns != 0 {
+        state.take_back_burst(cached, now);
+        state.warm(rule, cached, now);
+        portion = Warmth::part_of(leased, state.warmth.level_ns.get(), rule.warm_up_ns);
+    }
+    let limits = &mut cached.limits[Scope::Total as usize];
+    apportion(limits, portion);
+    state.lease.reprice(leased, limits, &state.total);
+}
+
 /// Takes in the frame's traits, which the caller has read.
 #[inline(always)]
 pub fn add_to_profile<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
-    // Equal shares can hold a flood of few sources with the total itself refusing nothing.
-    let is_shared_out = |state: &RuleState| state.shares.refusal.is_pressing(cpu.tick.now.stamp());
-    let is_calm = cpu.rule(cpu.frame.rule).conditions.contains(Conditions::CALM)
-        && !memory.rule_state(&cpu.tick, cpu.frame.rule).is_some_and(is_shared_out);
+    let is_pressed = |state: &RuleState| state.is_pressed(cpu.tick.now.stamp());
+    let is_in_flood = memory.rule_state(&cpu.tick, cpu.frame.rule).is_some_and(is_pressed);
     if let Some(profile) = memory.profile(cpu.frame.rule) {
-        profile.observe(&cpu.traits, !is_calm, cpu.tick.now);
+        profile.observe(&cpu.traits, is_in_flood, cpu.tick.now);
     }
     0
 }

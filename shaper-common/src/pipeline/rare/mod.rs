@@ -16,5 +16,7 @@ pub use cookies::{accept_cookie, fills_queue, note_cookie};
 pub use counting::{count_in_detail, count_shared, flush_drops};
 pub use queue::enqueue;
 pub use regulate::{Ruling, regulate};
-pub use sources::{admit, establish, note_offence, refresh_source, refresh_subnet, refund};
+pub use sources::{
+    admit, establish, note_offence, refresh_source, refresh_subnet, refund, surcharge,
+};
 pub use total::{Weighing, charge_opening, note_refusal, share_of, weigh};

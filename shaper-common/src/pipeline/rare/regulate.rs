@@ -3,18 +3,18 @@
 
 use crate::abi::{
     CachedRule, Conditions, Cpu, Detail, Events, FLOWS, Memory, Packet, PacketFlags, Passage, Rule,
-    RuleFlags, RuleState, Scope, Size, Stamp, Status, Tick,
+    RuleFlags, RuleState, Scope, Size, Status, Tick,
 };
+use crate::limit::total::EPISODE;
 use crate::limit::{Account, flows, total};
+use crate::packet::FULL_FRAME_LENGTH;
 use crate::table::{Found, mix};
 
-const FULL_FRAME: Size = [1, 1514];
+const FULL_FRAME: Size = [1, FULL_FRAME_LENGTH as u64];
 /// A heavy flow may wait this long, or as long as so many full frames take, but never over the most.
 const LONGEST_WAIT_NS: u64 = 100_000_000;
 const LONGEST_WAIT_FRAMES: u64 = 8;
 const MOST_WAIT_NS: u64 = 30_000_000_000;
-/// A refusal this long after the one before is news.
-const EPISODE: u64 = Stamp::steps_in_ms(10_000);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -106,7 +106,7 @@ fn is_within_share<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) -> Op
         return Some(false);
     }
     if !cached.flags.contains(RuleFlags::SHORT_QUEUE) {
-        return Some(debt <= shares.part_of(limit.depth));
+        return Some(shares.may_owe(debt, limit));
     }
     let waiting = debt.saturating_sub(shares.part_of(limit.depth / 8));
     let at_total_ns = memory.rule(&cpu.tick, id)?.total_ns_per_token.times(waiting);

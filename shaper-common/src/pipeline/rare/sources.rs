@@ -144,3 +144,18 @@ pub fn refund<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) -> u32 {
     }
     0
 }
+
+/// Charges a frame that has passed for what its source sends to the fleet's other members.
+#[inline(always)]
+pub fn surcharge<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) -> u32 {
+    let (rule, now) = (cpu.rule(cpu.frame.rule), cpu.tick.now);
+    if rule.flags.contains(RuleFlags::FLEET)
+        && memory.fleet().is_some_and(|fleet| now < fleet.answered_until.get())
+        && let (Some(found), Some(detail)) = (Found::at(memory, index), memory.detail(index))
+    {
+        let (limits, lot) =
+            (&rule.limits[Scope::Source as usize], now.0 ^ found.entry.recent.get());
+        detail.weight.get().surcharge(limits, found, cpu.frame.size, table::mix(lot));
+    }
+    0
+}

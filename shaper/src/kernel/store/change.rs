@@ -62,6 +62,7 @@ impl Change {
     /// The limits that hold for an interface as a whole, or only in the kernel.
     pub fn check(&self, base: &StoredPolicy) -> Result<()> {
         self.rules.as_ref().map_or(Ok(()), waits::check_waits)?;
+        self.rules.as_ref().map_or(Ok(()), Rules::check_fleet)?;
         let in_rules = self.rules.as_ref().unwrap_or(&base.rules).prefix_count();
         let lasting = self.lists.as_ref().map_or(base.header.listed as usize, Lists::prefix_count);
         let lapsing = match &self.timed {

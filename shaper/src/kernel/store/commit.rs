@@ -14,7 +14,8 @@ use shaper_common::abi::{ActiveSlot, Documents, Features, Nanos, POLICY_SLOTS};
 use super::change::Change;
 use super::handover::{Earlier, Written};
 use super::maps::{self, MapOfMaps};
-use super::open::{State, Store, Trial};
+use super::open::Store;
+use super::state::{State, Trial};
 use super::stored::{Part, Runtime, StoredPolicy};
 use crate::kernel::sys::clock;
 

@@ -20,14 +20,15 @@ pub const DETAILS: &str = "SHAPER_DETAILS";
 pub const FLOWS: &str = "SHAPER_FLOWS";
 pub const PROFILES: &str = "SHAPER_PROFILES";
 pub const COOKIES: &str = "SHAPER_COOKIES";
+pub const FLEET: &str = "SHAPER_FLEET";
 pub const CPUS: &str = "SHAPER_CPUS";
 pub const SAMPLES: &str = "SHAPER_SAMPLES";
 pub const NOTICES: &str = "SHAPER_NOTICES";
 pub const LOGS: &str = "AYA_LOGS";
 
-pub const ALL: [&str; 15] = [
+pub const ALL: [&str; 16] = [
     PROFILES, COOKIES, HEAD, SLOTS, BLOCKS, RULES, STATES, TAGS, ENTRIES, DETAILS, FLOWS, CPUS,
-    SAMPLES, NOTICES, LOGS,
+    SAMPLES, NOTICES, LOGS, FLEET,
 ];
 
 pub const BPF_F_MMAPABLE: u32 = 1 << 10;

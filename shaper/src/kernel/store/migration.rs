@@ -1,24 +1,15 @@
-//! Moves sources to a table of another size, by the core's own way of admitting them.
+//! Moves sources to a table of another size.
 
-use bytemuck::{Zeroable, must_cast_ref};
-use shaper_common::abi::{
-    Block, Cpu, Detail, Direction, Entry, Fate, Flow, Head, Memory, Nanos, Packet, PacketFlags,
-    PolicySlot, Profile, Rule, RuleId, RuleStates, TableShape, Tags, WAYS,
-};
-use shaper_common::table::admit;
-use shaper_common::table::ban::MAX_BANS_IN_SET;
+use shaper_common::abi::{Cpu, Detail, Direction, Entry, Fate};
 
+use super::admitter::Admitter;
 use crate::policy::counted;
 use crate::table::{Pending, Table, Tracked};
 
 #[derive(Clone, Copy)]
 pub struct Migration<'a> {
     pub from: &'a Table,
-    pub to: &'a Table,
-    pub shape: TableShape,
-    /// By id.
-    pub rules: &'a [Block],
-    pub now: Nanos,
+    pub to: Admitter<'a>,
 }
 
 impl<'a> Migration<'a> {
@@ -27,15 +18,21 @@ impl<'a> Migration<'a> {
     pub fn copy_all(self, pending: &Pending) {
         let mut sources: Vec<_> = self.from.all().collect();
         sources.sort_by_cached_key(|source| {
-            (!source.is_banned(self.now), !source.status().idle(self.now.stamp()))
+            (!source.is_banned(self.to.now), !source.status().idle(self.to.now.stamp()))
         });
         let mut cpu: Box<Cpu> = bytemuck::zeroed_box();
         for old in sources {
             let Some(new) = self.admit(&mut cpu, old) else { continue };
-            let loses_ban = old.is_banned(self.now) && !self.has_room_for_ban(new);
+            let loses_ban = old.is_banned(self.to.now) && !self.to.has_room_for_ban(new);
             let [from, to] = [old.index, new.index].map(|index| index as usize);
-            self.to.entries.write(to, &self.from.entries.read_bytes(from, size_of::<Entry>()));
-            self.to.details.write(to, &self.from.details.read_bytes(from, size_of::<Detail>()));
+            self.to
+                .table
+                .entries
+                .write(to, &self.from.entries.read_bytes(from, size_of::<Entry>()));
+            self.to
+                .table
+                .details
+                .write(to, &self.from.details.read_bytes(from, size_of::<Detail>()));
             if loses_ban {
                 new.pardon();
             }
@@ -52,8 +49,8 @@ impl<'a> Migration<'a> {
     pub fn copy_bans(self) {
         let mut cpu: Box<Cpu> = bytemuck::zeroed_box();
         let mut lost = 0;
-        for old in self.from.all().filter(|source| source.is_banned(self.now)) {
-            match self.admit(&mut cpu, old).filter(|&new| self.has_room_for_ban(new)) {
+        for old in self.from.all().filter(|source| source.is_banned(self.to.now)) {
+            match self.admit(&mut cpu, old).filter(|&new| self.to.has_room_for_ban(new)) {
                 Some(new) => new.ban(old.banned_until().max(new.banned_until())),
                 None => lost += 1,
             }
@@ -66,73 +63,15 @@ impl<'a> Migration<'a> {
         }
     }
 
-    fn has_room_for_ban(self, new: Tracked) -> bool {
-        let first = new.index / WAYS * WAYS;
-        let others = (first..first + WAYS).filter(|&index| index != new.index);
-        let bans =
-            others.filter_map(|index| self.to.get(index)).filter(|it| it.is_banned(self.now));
-        bans.count() < MAX_BANS_IN_SET as usize
-    }
-
     fn admit(self, cpu: &mut Cpu, old: Tracked) -> Option<Tracked<'a>> {
         let id = old.detail.rule.get();
-        let rule: &Rule = must_cast_ref(self.rules.get(id.0 as usize)?);
+        let sources = self.to.grouping(id)?;
         let grouping = match old.direction() {
-            Direction::In if old.is_subnet() => rule.grouping.subnets(),
-            Direction::In => rule.grouping,
-            Direction::Out => rule.grouping.outgoing(),
+            Direction::In if old.is_subnet() => sources.subnets(),
+            Direction::In => sources,
+            Direction::Out => sources.outgoing(),
         };
-        let flags = if old.is_ipv6() { PacketFlags::IPV6 } else { PacketFlags::empty() };
-        cpu.frame.packet = Packet { source: old.detail.address.get(), flags, ..Packet::zeroed() };
-        (cpu.frame.rule, cpu.tick.table, cpu.tick.now) = (id, self.shape, self.now);
-        let key = grouping.key(&self.shape, &cpu.frame.packet);
-        (key.id == old.entry.id.get()).then(|| self.to.get(admit::admit(self, cpu, key)))?
-    }
-}
-
-/// As much as admitting needs.
-impl<'a> Memory<'a> for Migration<'a> {
-    fn head(self) -> Option<&'a Head> {
-        None
-    }
-
-    fn slot(self, _: u32) -> Option<&'a PolicySlot> {
-        None
-    }
-
-    fn block(self, _: u32, index: u32) -> Option<&'a Block> {
-        self.rules.get(index as usize)
-    }
-
-    fn rule_states(self, _: RuleId) -> Option<&'a RuleStates> {
-        None
-    }
-
-    fn flow(self, _: u32) -> Option<&'a Flow> {
-        None
-    }
-
-    fn profile(self, _: RuleId) -> Option<&'a Profile> {
-        None
-    }
-
-    fn tags(self, set: u32) -> Option<&'a Tags> {
-        self.to.tags.get(set as usize)
-    }
-
-    fn entry(self, index: u32) -> Option<&'a Entry> {
-        self.to.entries.get(index as usize)
-    }
-
-    fn detail(self, index: u32) -> Option<&'a Detail> {
-        self.to.details.get(index as usize)
-    }
-
-    fn tick(self) -> u64 {
-        self.now.0
-    }
-
-    fn now(self) -> Nanos {
-        self.now
+        let key = self.to.key(cpu, id, grouping, old.address());
+        (key.id == old.entry.id.get()).then(|| self.to.admit(cpu, key))?
     }
 }

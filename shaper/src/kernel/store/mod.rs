@@ -1,5 +1,6 @@
 //! The programs and their maps: reading the policy in force, and replacing it in one step.
 
+pub mod admitter;
 pub mod change;
 mod commit;
 pub mod document;
@@ -9,5 +10,6 @@ mod migration;
 pub mod open;
 mod prepare;
 pub mod program;
+pub mod state;
 pub mod stored;
 pub mod waits;

@@ -9,67 +9,26 @@ use aya::maps::{Map, MapData, PerCpuArray};
 use bytemuck::Zeroable;
 use ipnet::IpNet;
 use shaper_common::abi::{
-    ActiveSlot, Block, Cpu, Direction, Features, Grouping, Head, LAYOUT_VERSION, Mode, Nanos,
-    PolicySlot, RuleStates, Shared, SlotHeader, StoredMode, TableShape, WAYS,
+    ActiveSlot, Block, Cpu, Direction, Features, Fleet, Grouping, Head, LAYOUT_VERSION, Mode,
+    PolicySlot, Profile, RuleStates, Shared, SlotHeader, StoredMode, TableShape, WAYS,
 };
 
+use super::admitter::Admitter;
 use super::maps::{self, Maps};
 use super::migration::Migration;
 use super::program::{Options, Programs};
-use super::stored::{Part, Runtime, StoredPolicy, is_our_layout};
+use super::state::{State, Trial};
+use super::stored::{Runtime, StoredPolicy, is_our_layout};
 use crate::kernel::sys::clock;
 use crate::policy::prefix::Prefixes;
 use crate::region::Region;
-use crate::report::{Report, Snapshot, seconds};
+use crate::report::{FleetReport, Report, Snapshot, seconds};
 use crate::table::{Cpus, Table, Tracked};
-
-/// The policy in force and, during a trial, the one that comes back.
-pub struct State {
-    pub current: Rc<StoredPolicy>,
-    pub trial: Option<Trial>,
-    /// [`Head::commits`] when it was read.
-    pub(super) commits: u64,
-}
-
-pub struct Trial {
-    pub deadline: Nanos,
-    pub fallback: Rc<StoredPolicy>,
-}
-
-impl State {
-    /// The documents alone, under any layout.
-    pub(crate) fn read(head: &Head) -> Result<Self> {
-        Self::with_headers(head, |_| SlotHeader::zeroed())
-    }
-
-    /// Takes no lock, and tries again if a commit overtakes it.
-    fn with_headers(head: &Head, header: impl Fn(usize) -> SlotHeader) -> Result<Self> {
-        let open = |slot| StoredPolicy::open(head, slot, header(slot)).map(Rc::new);
-        loop {
-            let commits = head.commits.get();
-            let (active, now) = (ActiveSlot(head.active.get()), clock::now());
-            let state = open(active.at(now)).and_then(|current| {
-                let deadline = active.deadline().filter(|&deadline| now < deadline);
-                let trial = deadline.map(|deadline| {
-                    anyhow::Ok(Trial { deadline, fallback: open(active.at(deadline))? })
-                });
-                Ok(Self { current, trial: trial.transpose()?, commits })
-            });
-            if head.commits.get() == commits {
-                return state;
-            }
-        }
-    }
-
-    /// The policies that frames may meet from now on.
-    pub(crate) fn live(&self) -> impl Iterator<Item = &StoredPolicy> {
-        [&*self.current].into_iter().chain(self.trial.as_ref().map(|trial| &*trial.fallback))
-    }
-}
 
 pub struct Store {
     pub(crate) maps: Maps,
     head: Region<Head>,
+    fleet: Region<Fleet>,
     pub(super) slots: Region<Shared<PolicySlot>>,
     pub table: Table,
     pub state: Rc<State>,
@@ -99,7 +58,8 @@ impl Store {
         };
         let slots = maps.region::<Shared<PolicySlot>>(maps::SLOTS)?;
         let state = State::with_headers(&head[0], |slot| slots.read(slot))?.into();
-        Ok(Self { state, slots, table, head, maps, predecessor: None })
+        let fleet = maps.region(maps::FLEET)?;
+        Ok(Self { state, slots, table, head, fleet, maps, predecessor: None })
     }
 
     /// New maps, under which every frame is passed and none counted.
@@ -128,7 +88,8 @@ impl Store {
     /// New maps with a table of another size, and with this one's policy and counters. Its sources
     /// follow with [`Self::inherit_sources`] and [`Self::inherit_bans`].
     pub(crate) fn resized(self, options: Options) -> Result<(Programs, Self)> {
-        const KEPT: [&str; 9] = [
+        const KEPT: [&str; 10] = [
+            maps::FLEET,
             maps::PROFILES,
             maps::COOKIES,
             maps::CPUS,
@@ -163,14 +124,15 @@ impl Store {
     }
 
     fn migrate(&self, job: impl FnOnce(Migration)) {
-        let current = &self.state.current;
-        let (Some(from), Some(blocks)) = (&self.predecessor, current.blocks(Part::Rules)) else {
-            return;
-        };
-        let ids = current.runtime.ids.rules.values().map(|identity| identity.id().0 as usize);
-        let rules: Vec<Block> = (0..=ids.max().unwrap_or(0)).map(|id| blocks.read(id)).collect();
-        let (to, shape) = (&self.table, current.header.table);
-        job(Migration { from, to, shape, rules: &rules, now: clock::now() });
+        if let Some(from) = &self.predecessor {
+            job(Migration { from, to: self.admitter(&self.state.current.compiled_rules()) });
+        }
+    }
+
+    /// `rules` are the current policy's [`StoredPolicy::compiled_rules`].
+    pub(crate) fn admitter<'a>(&'a self, rules: &'a [Block]) -> Admitter<'a> {
+        let shape = self.state.current.header.table;
+        Admitter { table: &self.table, shape, rules, now: clock::now() }
     }
 
     /// After [`Self::resized`], as late as can be before frames meet the new table.
@@ -195,6 +157,22 @@ impl Store {
 
     pub fn head(&self) -> &Head {
         &self.head[0]
+    }
+
+    pub fn fleet(&self) -> &Fleet {
+        &self.fleet[0]
+    }
+
+    pub(crate) fn fleet_report(&self) -> Option<FleetReport> {
+        FleetReport::of(self.fleet(), &self.state.current.rules, clock::now())
+    }
+
+    /// Leaves every total and every source to this machine alone.
+    pub(crate) fn leave_fleet(&self) -> Result<()> {
+        self.fleet.write(0, &[0; size_of::<Fleet>()]);
+        let chunks = self.rule_states(&self.state.current.runtime)?;
+        chunks.iter().flat_map(|chunk| chunk.as_flattened()).for_each(|it| it.lease.reset());
+        Ok(())
     }
 
     pub fn reread(&mut self) -> Result<()> {
@@ -294,21 +272,33 @@ impl Store {
             let left = |trial: &Trial| seconds(trial.deadline.0.saturating_sub(snapshot.now.0));
             let (mode, trial_ends_in) =
                 (self.mode().map_or("off", Mode::name), self.state.trial.as_ref().map(left));
-            Report { mode, trial_ends_in, ..make(snapshot) }
+            Report { mode, trial_ends_in, fleet: self.fleet_report(), ..make(snapshot) }
         })
     }
 
     /// Lends `job` all that has been counted.
     pub fn inspect<T>(&self, job: impl FnOnce(&Snapshot) -> T) -> Result<T> {
-        let StoredPolicy { rules, runtime, .. } = &*self.state.current;
-        Ok(job(&Snapshot {
-            rules,
-            ids: &runtime.ids,
-            table: &self.table,
-            states: &self.rule_states(runtime)?,
-            profiles: &self.maps.region(maps::PROFILES)?,
-            cpus: &self.cpus()?,
-            now: clock::now(),
-        }))
+        Ok(job(&self.snapshot(&self.readings()?)))
     }
+
+    pub(crate) fn readings(&self) -> Result<Readings> {
+        Ok(Readings {
+            states: self.rule_states(&self.state.current.runtime)?,
+            profiles: self.maps.region(maps::PROFILES)?,
+            cpus: self.cpus()?,
+        })
+    }
+
+    pub(crate) fn snapshot<'a>(&'a self, readings: &'a Readings) -> Snapshot<'a> {
+        let (StoredPolicy { rules, runtime, .. }, table) = (&*self.state.current, &self.table);
+        let Readings { states, profiles, cpus } = readings;
+        Snapshot { rules, ids: &runtime.ids, table, states, profiles, cpus, now: clock::now() }
+    }
+}
+
+/// What a [`Snapshot`] needs besides the store.
+pub struct Readings {
+    states: Vec<Region<RuleStates>>,
+    profiles: Region<Profile>,
+    cpus: Cpus,
 }

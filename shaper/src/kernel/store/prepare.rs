@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use bytemuck::Zeroable;
 use shaper_common::abi::{
     BLOCK_ARRAYS, Block, Counters, DocumentRef, POLICY_SLOTS, PolicySlot, PrefixFilter,
-    RULES_IN_CHUNK, RuleStates, StoredMode, Trees,
+    RULES_IN_CHUNK, RuleState, RuleStates, StoredMode, Trees,
 };
 
 use super::change::Change;
@@ -116,10 +116,7 @@ impl Store {
         for identity in identities.filter(|identity| is_new(identity.id().0 as usize)) {
             let counted = counters_of(identity.id(), &states, &cpus);
             identity.baseline = (counted != <[Counters; 2]>::default()).then(|| counted.into());
-            for state in states_of(&states, identity.id()).into_iter().flatten() {
-                state.total.reset();
-                state.shares.reset();
-            }
+            states_of(&states, identity.id()).into_iter().flatten().for_each(RuleState::reset);
         }
         Ok(())
     }

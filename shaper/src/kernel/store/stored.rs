@@ -114,6 +114,18 @@ impl StoredPolicy {
         Some(blocks.read((self.header.first_rule(direction) + id.0) as usize))
     }
 
+    /// Those for incoming frames, by id.
+    pub(crate) fn compiled_rules(&self) -> Vec<Block> {
+        let Some(blocks) = self.blocks(Part::Rules) else { return Vec::new() };
+        let ids = self.runtime.ids.rules.values().map(|identity| identity.id().0 as usize);
+        (0..=ids.max().unwrap_or(0)).map(|id| blocks.read(id)).collect()
+    }
+
+    /// A number that changes with the rules, and not with the lists.
+    pub(crate) fn rules_edition(&self) -> u32 {
+        self.documents[Part::Rules as usize].map_id
+    }
+
     /// Every document starts with a block.
     pub fn document(&self, part: Part) -> Option<Vec<u8>> {
         let DocumentRef { offset, length, .. } = self.documents[part as usize];

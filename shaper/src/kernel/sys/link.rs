@@ -118,6 +118,11 @@ fn get(message: LinkMessage) -> Result<Option<Link>> {
 }
 
 impl Link {
+    /// The number of its network namespace, which is this thread's.
+    pub fn namespace(&self) -> Result<u64> {
+        Ok(nix::sys::stat::stat("/proc/thread-self/ns/net")?.st_ino)
+    }
+
     pub fn all() -> Result<Vec<Self>> {
         Ok(links(netlink::dump(GetLink(LinkMessage::default()))?).collect())
     }

@@ -63,7 +63,7 @@ impl Lock {
         job: &str,
         lock: impl Fn(&File) -> std::io::Result<bool>,
     ) -> Result<Option<Self>> {
-        let namespace = fs::metadata("/proc/thread-self/ns/net")?.ino();
+        let namespace = link.namespace()?;
         let path = PathBuf::from(format!("{FOLDER}/{namespace}-{}-{job}.lock", link.index));
         let failed = || format!("cannot lock {}: {FOLDER} must be writable", path.display());
         DirBuilder::new().recursive(true).mode(0o700).create(FOLDER).with_context(failed)?;

@@ -1,0 +1,148 @@
+//! Measures the demand on each of the fleet's totals, and writes down what the store grants.
+
+use std::collections::{HashMap, VecDeque};
+
+use shaper_common::abi::{Direction, Nanos, Portion, RuleId, RuleState, Size, Verdict, Warmth};
+
+use super::census::Findings;
+use super::charter::{Article, Charter, nanoseconds_for};
+use super::exchange::{Claim, Grant};
+use crate::report::{Counts, Snapshot, states_of};
+
+/// A falling demand is the mean of so many rounds. One that jumps counts at once.
+const ROUNDS_IN_MEAN: usize = 3;
+const JUMP: f64 = 1.5;
+/// TCP offers no more than it gets, so those who are held back are taken to want so much more.
+const APPETITE: f64 = 1.25;
+/// A member keeps its own warmth while that is so near the fleet's, which is always a round old.
+const WARMTH_SLACK_NS: u64 = 300_000_000;
+
+/// As parts of the whole total, in the latest rounds.
+#[derive(Default)]
+struct Demand(VecDeque<f64>);
+
+impl Demand {
+    fn note(&mut self, part: f64, is_held_back: bool) -> u32 {
+        self.0.push_front(part.min(1.0));
+        self.0.truncate(ROUNDS_IN_MEAN);
+        let mean = self.0.iter().sum::<f64>() / self.0.len() as f64;
+        let part = match () {
+            () if is_held_back => part * APPETITE,
+            () if part > JUMP * mean => part,
+            () => mean,
+        };
+        (part.min(1.0) * f64::from(Portion::WHOLE.0)) as u32
+    }
+}
+
+#[derive(Default)]
+struct Account {
+    counts: Counts,
+    established: Demand,
+    other: Demand,
+    /// As of the last answer.
+    warmth_ns: Option<u64>,
+}
+
+#[derive(Default)]
+pub struct Totals(HashMap<(RuleId, Direction), Account>);
+
+/// Each total of the charter, with its article's place and its state.
+fn each<'a>(
+    charter: &'a Charter,
+    snapshot: &Snapshot<'a>,
+) -> impl Iterator<Item = (usize, &'a Article, Direction, &'a RuleState)> {
+    let states = snapshot.states;
+    let all =
+        charter.articles.iter().enumerate().flat_map(|it| Direction::BOTH.map(|way| (it, way)));
+    all.filter(|((_, article), way)| !article.rule.total_rate(*way).is_empty()).filter_map(
+        move |((place, article), way)| {
+            Some((place, article, way, way.of(states_of(states, article.identity.id())?)))
+        },
+    )
+}
+
+/// What has passed since `before`, and what only the total has kept from passing.
+fn asked_of_total(now: &Counts, before: &Counts) -> Size {
+    let since = |count: fn(&Counts) -> u64| count(now).saturating_sub(count(before));
+    let refused = since(|it| it.drop_reasons.get(Verdict::TotalRate));
+    let bytes_of_a_drop = since(|it| it.dropped.bytes) / since(|it| it.dropped.packets).max(1);
+    [
+        since(|it| it.passed.packets) + refused,
+        since(|it| it.passed.bytes) + refused * bytes_of_a_drop,
+    ]
+}
+
+impl Totals {
+    pub fn claims(
+        &mut self,
+        charter: &Charter,
+        snapshot: &Snapshot,
+        findings: &Findings,
+    ) -> Vec<Claim> {
+        let (mut earlier, now) = (std::mem::take(&mut self.0), snapshot.now);
+        let claim = |(place, article, way, state): (usize, &Article, Direction, &RuleState)| {
+            let (key, counts) = ((article.identity.id(), way), snapshot.counts(&article.name, way));
+            let known = earlier.remove(&key).unwrap_or(Account { counts, ..Account::default() });
+            let account = self.0.entry(key).or_insert(known);
+            let before = std::mem::replace(&mut account.counts, counts);
+
+            let (held, warmth_ns) = (state.lease.at(now), state.warmth.level_at(now));
+            let warm_up_ns = article.rule.warm_up_ns(way);
+            let warm = warm_up_ns
+                .map_or(Portion::WHOLE, |it| Warmth::part_of(Portion::WHOLE, warmth_ns, it));
+            let available_ns = findings.elapsed_ns.max(1) as f64 * warm.fraction();
+            let part = |size| nanoseconds_for(article.rule.total_rate(way), size) / available_ns;
+            let all = part(asked_of_total(&counts, &before));
+            let established = part(findings.established[place][way as usize]).min(all);
+
+            let have_waited =
+                counts.delayed != before.delayed && state.shares.contested.is_pressing(now.stamp());
+            let are_established_held = have_waited
+                || [&state.total.established_refusal, &state.shares.refusal]
+                    .iter()
+                    .any(|it| it.is_pressing(now.stamp()));
+            let warmed_ns = warmth_ns as f64 - account.warmth_ns.unwrap_or(warmth_ns) as f64;
+            Claim {
+                total: format!("{}:{}", way.name(), article.name),
+                established: account.established.note(established, are_established_held),
+                other: account
+                    .other
+                    .note(all - established, have_waited || state.is_pressed(now.stamp())),
+                held: held.0,
+                warm_up_us: warm_up_ns.unwrap_or(0) / 1000,
+                warmth_us: warmth_ns / 1000,
+                warmed_us: (warmed_ns * held.fraction() / 1000.0) as i64,
+            }
+        };
+        each(charter, snapshot).map(claim).collect()
+    }
+
+    /// `snapshot` is the one that the claims were made from.
+    pub fn enter(
+        &mut self,
+        charter: &Charter,
+        snapshot: &Snapshot,
+        claims: &[Claim],
+        grants: &[Grant],
+        now: Nanos,
+    ) {
+        for ((_, article, way, state), (claim, grant)) in
+            each(charter, snapshot).zip(claims.iter().zip(grants))
+        {
+            grant.enter(&state.lease, snapshot.now);
+            if let Some(account) =
+                self.0.get_mut(&(article.identity.id(), way)).filter(|_| claim.warm_up_us != 0)
+            {
+                let (own, fleet) =
+                    (claim.warmth_us * 1000, grant.warmth_us.min(claim.warm_up_us) * 1000);
+                let level =
+                    own.clamp(fleet.saturating_sub(WARMTH_SLACK_NS), fleet + WARMTH_SLACK_NS);
+                if level != own {
+                    state.warmth.set_level(level, now);
+                }
+                account.warmth_ns = Some(level);
+            }
+        }
+    }
+}
