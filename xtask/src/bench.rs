@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
-use crate::vm::{self, Kernel};
+use crate::vm::{Guest, Kernel};
 use crate::{cargo, ebpf, setup};
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -13,6 +13,7 @@ pub enum Part {
     Live,
     Cookies,
     Control,
+    Fleet,
     Latency,
     Shares,
 }
@@ -21,6 +22,7 @@ pub fn run(sh: &Shell, parts: &[Part]) -> Result<()> {
     setup::packages(sh, &["iproute2", "nftables", "iptables", "time"])?;
     let target = sh.current_dir().join("target");
     let variables = [
+        format!("PATH={}:{}", setup::redis(sh)?.display(), setup::path(sh)?),
         format!("SHAPER_BENCH_RIG={}", ebpf::build(sh, "bench-rig")?.display()),
         format!("SHAPER_BENCH_CHART={}", target.join("cost.svg").display()),
     ];
@@ -34,7 +36,8 @@ pub fn run(sh: &Shell, parts: &[Part]) -> Result<()> {
         }
         let mut printed = String::new();
         for kernel in Kernel::ALL {
-            printed = vm::run(sh, kernel, &programs, &[format!("{} {name}", bench.display())])?;
+            printed =
+                kernel.run(sh, Guest::Bare, &programs, &format!("{} {name}", bench.display()))?;
         }
         if matches!(part, Part::Latency) {
             let chart = cmd!(sh, "{bench} latency-chart").stdin(printed);

@@ -19,6 +19,10 @@ const COMMITTED: &str = "shaper/src/kernel/store/limiter.bpf.o";
 pub fn update(sh: &Shell) -> Result<()> {
     sh.copy_file(build(sh, "limiter")?, COMMITTED)?;
     eprintln!("wrote {COMMITTED}");
+    check_stack(sh)
+}
+
+pub fn check_stack(sh: &Shell) -> Result<()> {
     stack::check(sh, COMMITTED.as_ref())
 }
 
@@ -30,7 +34,7 @@ pub fn check(sh: &Shell) -> Result<()> {
         "{COMMITTED} is not what the source builds to: run `cargo xtask build-ebpf` and commit it"
     );
     eprintln!("{COMMITTED} is what the source builds to");
-    stack::check(sh, COMMITTED.as_ref())
+    Ok(())
 }
 
 pub fn clippy(sh: &Shell) -> Result<()> {

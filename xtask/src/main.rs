@@ -5,8 +5,10 @@ mod cargo;
 mod dist;
 mod ebpf;
 mod layout;
+mod picture;
 mod setup;
 mod stack;
+mod suite;
 mod test;
 mod vm;
 
@@ -26,12 +28,19 @@ enum Task {
     Demo,
     /// Run rustfmt and clippy, and check the committed object, its stack and the maps' layout
     Lint,
-    /// Run the lints, the tests, and kernel tests again on Linux 6.1 and 6.12
+    /// Run the lints and tests that need only Rust and sudo, in a few minutes
     Test {
-        /// Leave out the virtual machines
+        /// Add the eBPF rebuild, outside programs, the package and virtual machines. Needs Debian 12
         #[arg(long)]
+        full: bool,
+        /// Only this machine's tests whose names contain one of these, and no lints
+        filters: Vec<String>,
+        /// The same as leaving out --full
+        #[arg(long, hide = true, conflicts_with = "full")]
         no_vm: bool,
     },
+    /// Install the .deb in a virtual machine, and test its service under systemd
+    Systemd,
     /// Run the kernel tests in a virtual machine
     Vm {
         #[arg(long, default_values = ["6.1", "6.12"])]
@@ -44,16 +53,24 @@ enum Task {
         /// Only these parts
         parts: Vec<bench::Part>,
     },
+    /// Draw docs/top.svg, from `shaper top` in a real flood
+    Picture,
     /// Make a .deb and a tarball in target/dist
     Dist,
+    #[command(hide = true)]
+    Suite(suite::Suite),
 }
 
 fn main() -> Result<()> {
     let sh = &Shell::new()?;
-    sh.change_dir(
-        Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the workspace"),
-    );
-    match Task::parse() {
+    let task = Task::parse();
+    // A virtual machine has no repository.
+    if !matches!(task, Task::Suite(_)) {
+        sh.change_dir(
+            Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is in the workspace"),
+        );
+    }
+    match task {
         Task::BuildEbpf => ebpf::update(sh),
         Task::Demo => {
             Ok(setup::as_root(sh, &[], &cargo::build(sh, &["build", "--release"])?["shaper"])?
@@ -61,15 +78,15 @@ fn main() -> Result<()> {
                 .run()?)
         }
         Task::Lint => test::lint(sh),
-        Task::Test { no_vm } => {
-            test::lint(sh)?;
-            test::here(sh)?;
-            if no_vm { Ok(()) } else { test::on_both_kernels(sh) }
+        Task::Test { full: false, filters, .. } => test::quick(sh, &filters),
+        Task::Test { full: true, filters, .. } => test::full(sh, &filters),
+        Task::Systemd => test::under_systemd(sh),
+        Task::Vm { kernel, filters } => {
+            kernel.into_iter().try_for_each(|kernel| test::in_machine(sh, kernel, &filters))
         }
-        Task::Vm { kernel, filters } => kernel
-            .into_iter()
-            .try_for_each(|kernel| test::in_machines(sh, kernel, &[&filters.join(" ")])),
+        Task::Suite(suite) => suite.run(sh),
         Task::Bench { parts } => bench::run(sh, &parts),
+        Task::Picture => picture::draw(sh),
         Task::Dist => dist::package(sh).map(drop),
     }
 }

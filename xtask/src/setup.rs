@@ -15,14 +15,19 @@ pub fn succeeds(command: Cmd) -> bool {
     command.quiet().ignore_stdout().ignore_stderr().run().is_ok()
 }
 
+/// The search path, with the folders of root's tools.
+pub fn path(sh: &Shell) -> Result<String> {
+    Ok(format!("{}:/usr/sbin:/sbin", sh.var("PATH")?))
+}
+
 /// A command that runs as root, with these variables and with the system's tools on its path.
 pub fn as_root<'a>(
     sh: &'a Shell,
     variables: &[String],
     program: impl AsRef<OsStr>,
 ) -> Result<Cmd<'a>> {
-    let sudo = (cmd!(sh, "id -u").read()? != "0").then_some("sudo");
-    let path = format!("PATH={}:/usr/sbin:/sbin", sh.var("PATH")?);
+    let sudo = (!rustix::process::geteuid().is_root()).then_some("sudo");
+    let path = format!("PATH={}", path(sh)?);
     Ok(cmd!(sh, "env {sudo...} env {path} {variables...}").arg(program).quiet())
 }
 
@@ -62,12 +67,7 @@ pub fn unpacked(sh: &Shell, name: &str) -> Result<PathBuf> {
 /// The same, from the backports on the machine's mirror. The machine's own sources stay as they are.
 pub fn unpacked_backport(sh: &Shell, name: &str) -> Result<PathBuf> {
     unpack(sh, name, || {
-        let mirrors = cmd!(
-            sh,
-            "apt-get indextargets --format $(REPO_URI) 'Codename: bookworm' 'Label: Debian'"
-        )
-        .read()?;
-        let mirror = mirrors.lines().next().context("apt has no mirror of Debian 12")?;
+        let mirror = mirror(sh)?;
         let state = sh.create_dir(cache(sh)?.join("backports"))?;
         sh.create_dir(state.join("lists/partial"))?;
         sh.write_file(state.join("sources.list"), format!("deb {mirror} bookworm-backports main"))?;
@@ -82,6 +82,30 @@ pub fn unpacked_backport(sh: &Shell, name: &str) -> Result<PathBuf> {
         cmd!(sh, "apt-get update -qq").args(&options).quiet().run()?;
         Ok(options)
     })
+}
+
+/// Where this machine gets Debian 12 from.
+fn mirror(sh: &Shell) -> Result<String> {
+    let mirrors =
+        cmd!(sh, "apt-get indextargets --format $(REPO_URI) 'Codename: bookworm' 'Label: Debian'")
+            .read()?;
+    Ok(mirrors.lines().next().context("apt has no mirror of Debian 12")?.to_owned())
+}
+
+/// The archive of a small Debian 12 with these packages.
+pub fn debian(sh: &Shell, names: &[&str]) -> Result<PathBuf> {
+    let archive = cache(sh)?.join(format!("debian-{}.tar", names.join("-")));
+    if !archive.exists() {
+        packages(sh, &["mmdebstrap"])?;
+        update_apt(sh)?;
+        let partial = cache(sh)?.join("partial.tar");
+        as_root(sh, &[], "mmdebstrap")?
+            .args(["--quiet", "--variant=essential", &format!("--include={}", names.join(","))])
+            .args(["bookworm".as_ref(), partial.as_os_str(), mirror(sh)?.as_ref()])
+            .run()?;
+        std::fs::rename(partial, &archive)?;
+    }
+    Ok(archive)
 }
 
 /// `prepare_apt` runs only if the package must be fetched, and gives the options that find it.
@@ -120,4 +144,18 @@ pub fn conda(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
         sh.write_file(done, "")?;
     }
     Ok(folder)
+}
+
+/// A folder with `redis-server`. That is another name for a program of `redis-tools`, and installing
+/// its own package would start a service.
+pub fn redis(sh: &Shell) -> Result<PathBuf> {
+    packages(sh, &["redis-tools"])?;
+    let folder = sh.create_dir(cache(sh)?.join("redis"))?;
+    cmd!(sh, "ln -sf /usr/bin/redis-check-rdb {folder}/redis-server").quiet().run()?;
+    Ok(folder)
+}
+
+/// Where a program is, on a search path.
+pub fn find(path: &str, program: &str) -> Option<PathBuf> {
+    std::env::split_paths(path).map(|folder| folder.join(program)).find(|it| it.is_file())
 }

@@ -1,33 +1,41 @@
-//! Lints and tests: here, and then in a virtual machine for each of Debian's kernels.
+//! The lints and the tests: those that any Linux can run in a few minutes, and all.
+
+use std::env::current_exe;
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::cargo::{Built, build};
-use crate::vm::Kernel;
-use crate::{dist, ebpf, layout, setup, vm};
+use crate::vm::{Guest, Kernel};
+use crate::{dist, ebpf, layout, setup};
 
 /// What the tests run beside shaper.
-const PACKAGES: [&str; 10] = [
+const PACKAGES: [&str; 13] = [
+    "dnsmasq-base",
+    "dnsperf",
     "ethtool",
     "iproute2",
     "util-linux",
     "tshark",
     "tmux",
-    "systemd",
     "openssl",
     "bsdutils",
     "nftables",
     "python3",
+    "redis-tools",
+    "sip-tester",
 ];
 
-/// The kernel tests that mostly wait for the verifier, which needs one core, in two even halves.
-const LIGHT_TESTS: [&str; 2] = [
-    "attaching:: bans:: changes:: clocked:: details:: frames:: replies::",
-    "hooks:: lists:: observing:: outgoing:: serving:: takeover:: ticks::",
-];
-/// Those of what the host's kernel may lack, and of the paths that differ most between verifiers.
-const RECENT_TESTS: &str = "cookies:: details:: queues:: routing::";
+/// What the host's kernel may lack, and the paths that differ most between verifiers.
+const RECENT_TESTS: [&str; 5] = ["cookies::", "details::", "queues::", "routing::", "recipes::"];
+
+const ONLY_IN_FULL: &str = "\
+Left to `cargo xtask test --full`, which needs Debian 12:
+    rebuilding the eBPF object, and clippy on it and on the fuzzers
+    the tests in shaper/tests/production, with nginx, Redis, Prometheus, Kubernetes and others
+    the Debian package, and its service under systemd
+    in virtual machines, all kernel tests on Linux 6.1, and some on 6.12
+    the long runs of the tests that repeat something, which ran a twenty-fifth here";
 
 fn build_tests(sh: &Shell) -> Result<Built> {
     build(
@@ -36,70 +44,99 @@ fn build_tests(sh: &Shell) -> Result<Built> {
     )
 }
 
-pub fn lint(sh: &Shell) -> Result<()> {
+fn only(filters: &[impl AsRef<str>]) -> Vec<String> {
+    filters.iter().map(|filter| format!("--only={}", filter.as_ref())).collect()
+}
+
+/// Those that need only Rust.
+fn plain_lints(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo fmt --check --manifest-path shaper/fuzz/Cargo.toml").run()?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -Dwarnings").run()?;
+    layout::check(sh)?;
+    ebpf::check_stack(sh)
+}
+
+pub fn lint(sh: &Shell) -> Result<()> {
+    plain_lints(sh)?;
     cmd!(
         sh,
         "cargo clippy --locked --manifest-path shaper/fuzz/Cargo.toml --target-dir target -- -Dwarnings"
     )
     .run()?;
     ebpf::clippy(sh)?;
-    layout::check(sh)?;
     ebpf::check(sh)
 }
 
-pub fn here(sh: &Shell) -> Result<()> {
+fn unit_tests(sh: &Shell) -> Result<()> {
+    Ok(cmd!(sh, "cargo test --quiet --locked -p shaper-common -p xtask").run()?)
+}
+
+pub fn quick(sh: &Shell, filters: &[String]) -> Result<()> {
+    if filters.is_empty() {
+        plain_lints(sh)?;
+        unit_tests(sh)?;
+    }
+    let built = build_tests(sh)?;
+    let suite = setup::as_root(sh, &[], current_exe()?)?.arg("suite");
+    suite.args([&built["kernel"], &built["offline"]]).args(only(filters)).run()?;
+    println!("{ONLY_IN_FULL}");
+    Ok(())
+}
+
+pub fn full(sh: &Shell, filters: &[String]) -> Result<()> {
+    if !filters.is_empty() {
+        return thorough(sh, filters);
+    }
+    lint(sh)?;
+    unit_tests(sh)?;
+    thorough(sh, &[])?;
+    under_systemd(sh)?;
+    in_machine(sh, Kernel::Floor, &[""; 0])?;
+    in_machine(sh, Kernel::Recent, &RECENT_TESTS)
+}
+
+/// Every test that this machine's kernel can run.
+fn thorough(sh: &Shell, filters: &[String]) -> Result<()> {
     setup::packages(sh, &PACKAGES)?;
+    let kubernetes = ["kubernetes-server", "kubernetes-client", "etcd"];
     let tools = [
         setup::unpacked(sh, "prometheus")?.join("usr/bin"),
         setup::unpacked(sh, "fail2ban")?.join("usr/bin"),
         setup::unpacked(sh, "nginx")?.join("usr/sbin"),
-        setup::conda(sh, "kubernetes", &["kubernetes-server", "kubernetes-client", "etcd"])?
-            .join("bin"),
+        setup::conda(sh, "kubernetes", &kubernetes)?.join("bin"),
+        setup::redis(sh)?,
     ];
-    // With `CI` set, a test that cannot run fails.
-    let variables = [
-        "CI=true".to_owned(),
-        format!("SHAPER_TOOLS={}", std::env::join_paths(tools)?.display()),
-        format!("SHAPER_DEB={}", dist::package(sh)?.display()),
-    ];
-    cmd!(sh, "cargo test --locked -p shaper-common -p xtask").run()?;
+    let path = format!("{}:{}", std::env::join_paths(tools)?.display(), setup::path(sh)?);
+    let variables = ["SHAPER_THOROUGH=1".to_owned(), format!("PATH={path}")];
     let built = build_tests(sh)?;
-    for suite in ["offline", "kernel", "production"] {
-        let threads = (suite != "offline").then_some("--test-threads=1");
-        setup::as_root(sh, &variables, &built[suite])?.args(threads).run()?;
-    }
-    Ok(())
+    let suite = setup::as_root(sh, &variables, current_exe()?)?.args(["suite", "--strict"]);
+    Ok(suite
+        .args(["kernel", "production", "offline"].map(|it| &built[it]))
+        .args(only(filters))
+        .run()?)
 }
 
-/// The oldest kernel runs every test. Emulation is slow, so two machines share the light ones. The others
-/// need both cores.
-pub fn on_both_kernels(sh: &Shell) -> Result<()> {
-    let light = LIGHT_TESTS.iter().flat_map(|half| half.split(' '));
-    let others: String = light.map(|filter| format!(" --skip {filter}")).collect();
-    in_machines(sh, Kernel::Floor, &LIGHT_TESTS)?;
-    in_machines(sh, Kernel::Floor, &[&others])?;
-    in_machines(sh, Kernel::Recent, &[RECENT_TESTS])
+pub fn under_systemd(sh: &Shell) -> Result<()> {
+    let (deb, built) = (dist::package(sh)?, build_tests(sh)?);
+    let files = [current_exe()?, built["production"].clone(), built["shaper"].clone(), deb];
+    let [xtask, tests, _, deb] = files.each_ref().map(|file| file.display());
+    let script = format!("SHAPER_DEB={deb} {xtask} suite --strict {tests} --only service::");
+    Kernel::Floor.run(sh, Guest::Debian, &files, &script).map(drop)
 }
 
-/// Runs the kernel tests that each of `filters` selects in a machine of its own, all at once.
-pub fn in_machines(sh: &Shell, kernel: Kernel, filters: &[&str]) -> Result<()> {
+pub fn in_machine(sh: &Shell, kernel: Kernel, filters: &[impl AsRef<str>]) -> Result<()> {
     let built = build_tests(sh)?;
-    let programs = [built["kernel"].clone(), built["shaper"].clone()];
-    let tests =
-        format!("{} --test-threads=1 --color=never --include-ignored", programs[0].display());
-    let script = |filters| {
-        format!(
-            "export CI=true SHAPER_EMULATED=1 fq=$(echo /lib/modules/*/sch_fq.ko)
-            if {tests} --list {filters} | grep -q without_fq; then
-                mv $fq /tmp
-                {tests} without_fq
-                mv /tmp/sch_fq.ko $fq
-            fi
-            {tests} --skip without_fq {filters}"
-        )
-    };
-    vm::run(sh, kernel, &programs, &Vec::from_iter(filters.iter().map(script))).map(drop)
+    let programs = [current_exe()?, built["kernel"].clone(), built["shaper"].clone()];
+    let suite = format!("{} suite --strict {}", programs[0].display(), programs[1].display());
+    // That test comes first, while nothing has loaded the module.
+    let script = format!(
+        "fq=$(echo /lib/modules/*/sch_fq.ko)
+        mv $fq /tmp
+        {suite} --only without_fq
+        mv /tmp/sch_fq.ko $fq
+        {suite} --skip without_fq {}",
+        only(filters).join(" ")
+    );
+    kernel.run(sh, Guest::Bare, &programs, &script).map(drop)
 }

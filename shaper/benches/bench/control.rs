@@ -6,7 +6,6 @@ use std::time::Instant;
 use shaper::internals::Flow;
 
 use crate::support::frames::{pcap, plain};
-use crate::support::lab::Lab;
 use crate::support::*;
 use crate::{addresses, heading, median};
 

@@ -9,7 +9,6 @@ use shaper::internals::Wire;
 use crate::heading;
 use crate::rig::Rig;
 use crate::support::frames::{SYN_OPTIONS, other};
-use crate::support::lab::Lab;
 use crate::support::web::syn;
 use crate::support::*;
 

@@ -9,7 +9,6 @@ use shaper_common::abi::Direction;
 
 use crate::rig::{FRAMES_A_RUN, Rig};
 use crate::support::frames::udp;
-use crate::support::lab::Lab;
 use crate::support::*;
 use crate::{addresses, chart, heading, median};
 
@@ -57,6 +56,7 @@ fn policies(folder: &Folder) -> Vec<(&'static str, String)> {
     vec![
         ("guarded", guarded(folder, "")),
         ("guarded, with two details", guarded(folder, "ttl = '1-200'\nlength = '28-1500'")),
+        ("guarded, across a fleet", guarded(folder, "fleet = true")),
         ("token bucket", plain.clone()),
         ("token bucket, IPv6", plain.clone()),
         ("leaky bucket", rule("default", "algorithm = 'leaky-bucket'")),

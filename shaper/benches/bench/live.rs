@@ -4,7 +4,6 @@ use shaper::internals::{Flow, Outcome};
 
 use crate::heading;
 use crate::rig::Rig;
-use crate::support::lab::Lab;
 use crate::support::*;
 
 const TOTAL: f64 = 5000.0;

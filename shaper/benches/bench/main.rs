@@ -7,20 +7,24 @@ mod chart;
 mod control;
 mod cookies;
 mod cost;
+mod fleet;
 mod live;
+mod picture;
 mod queues;
 mod rig;
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 7] = [
+    let parts: [(&str, fn()); 9] = [
         ("cookies", cookies::run),
         ("cost", cost::run),
         ("live", live::run),
         ("control", control::run),
+        ("fleet", fleet::run),
         ("latency", queues::run),
         ("shares", queues::run_shares),
         ("latency-chart", chart::draw_latency),
+        ("picture", picture::run),
     ];
     for word in &wanted {
         parts

@@ -4,7 +4,6 @@
 use std::net::Ipv4Addr;
 
 use crate::heading;
-use crate::support::lab::Lab;
 use crate::support::router::{Host, percentile, reversed, saturate};
 use crate::support::*;
 

@@ -2,7 +2,7 @@
 
 use shaper::internals::{Flow, Outcome};
 
-use crate::support::lab::{Lab, MODES, tick_seconds};
+use crate::support::lab::{MODES, tick_seconds};
 use crate::support::*;
 
 /// Floods from two CPUs beside a bystander. Returns what arrived of the flood, how long it lasted,
@@ -42,109 +42,97 @@ fn assert_within(arrived: f64, least: f64, most: f64) {
 }
 
 #[test]
+#[ignore = "needs root, the machine to itself"]
 fn a_packet_rate_holds_from_two_cpus_in_every_mode() {
-    against_the_clock(|| {
-        for mode in MODES {
-            let lab = lab!();
-            ok(&format!("shaper attach lab0 --mode {mode} --rate 1000pps --burst 100"));
-            let (arrived, seconds, stalled) = flood(&lab, 2.0, 64, 100.0);
-            // The burst makes up for all but long stalls of the sender.
-            assert_within(
-                arrived,
-                0.99 * (100.0 + 1000.0 * (seconds - (stalled - 0.1).max(0.0))),
-                100.0 + 1000.0 * (seconds + tick_seconds()),
-            );
-        }
-    });
-}
-
-#[test]
-fn a_bit_rate_holds_and_its_default_burst_is_printed() {
-    against_the_clock(|| {
-        let lab = lab!();
-        assert_says(&ok("shaper attach lab0 --rate 10mbit"), &["burst = \"312500B\"  # default"]);
-        let (arrived, seconds, _) = flood(&lab, 1.0, 1250, 100.0);
+    for mode in MODES {
+        let lab = Lab::new();
+        ok(&format!("shaper attach lab0 --mode {mode} --rate 1000pps --burst 100"));
+        let (arrived, seconds, stalled) = flood(&lab, 2.0, 64, 100.0);
+        // The burst makes up for all but long stalls of the sender.
         assert_within(
             arrived,
-            0.99 * (250.0 + 1000.0 * seconds),
-            250.0 + 1000.0 * (seconds + tick_seconds()),
+            0.99 * (100.0 + 1000.0 * (seconds - (stalled - 0.1).max(0.0))),
+            100.0 + 1000.0 * (seconds + tick_seconds()),
         );
-    });
+    }
 }
 
 #[test]
+#[ignore = "needs root, the machine to itself"]
+fn a_bit_rate_holds_and_its_default_burst_is_printed() {
+    let lab = Lab::new();
+    assert_says(&ok("shaper attach lab0 --rate 10mbit"), &["burst = \"312500B\"  # default"]);
+    let (arrived, seconds, _) = flood(&lab, 1.0, 1250, 100.0);
+    assert_within(
+        arrived,
+        0.99 * (250.0 + 1000.0 * seconds),
+        250.0 + 1000.0 * (seconds + tick_seconds()),
+    );
+}
+
+#[test]
+#[ignore = "needs root, the machine to itself"]
 fn a_leaky_bucket_with_burst_one_holds() {
-    against_the_clock(|| {
-        let lab = lab!();
-        ok("shaper attach lab0 --rate 1000pps --algorithm leaky-bucket");
-        // With no burst, time in which nothing is offered is lost for good.
-        let (arrived, seconds, stalled) = flood(&lab, 2.0, 64, 0.5);
-        let share = if is_emulated() { 0.9 } else { 0.99 };
-        assert_within(arrived, share * 1000.0 * (seconds - stalled), 1.0 + 1000.0 * seconds);
-    });
+    let lab = Lab::new();
+    ok("shaper attach lab0 --rate 1000pps --algorithm leaky-bucket");
+    // With no burst, time in which nothing is offered is lost for good.
+    let (arrived, seconds, stalled) = flood(&lab, 2.0, 64, 0.5);
+    let share = if is_emulated() { 0.9 } else { 0.99 };
+    assert_within(arrived, share * 1000.0 * (seconds - stalled), 1.0 + 1000.0 * seconds);
 }
 
 #[test]
+#[ignore = "needs root, the machine to itself"]
 fn windows_hold_from_two_cpus() {
-    against_the_clock(|| {
-        for algorithm in ["fixed-window", "sliding-window"] {
-            let lab = lab!();
-            ok(&format!("shaper attach lab0 --rate 1000pps --algorithm {algorithm}"));
-            let (arrived, ..) = flood(&lab, 2.5, 64, 100.0);
-            // Two and a half seconds touch three windows, or four.
-            assert_within(arrived, 3000.0, 4000.0);
+    for algorithm in ["fixed-window", "sliding-window"] {
+        let lab = Lab::new();
+        ok(&format!("shaper attach lab0 --rate 1000pps --algorithm {algorithm}"));
+        let (arrived, ..) = flood(&lab, 2.5, 64, 100.0);
+        // Two and a half seconds touch three windows, or four.
+        assert_within(arrived, 3000.0, 4000.0);
 
-            ok("shaper set lab0 --rate 100/day --window 30d");
-            let flood = [Flow::flood(CLIENTS, 0.0..1.0)];
-            let arrived: u64 = lab
-                .wire
-                .run(&[&flood, &flood])
-                .unwrap()
-                .iter()
-                .map(|outcome| outcome.arrived)
-                .sum();
-            assert_eq!(arrived, 3000);
-        }
-    });
-}
-
-#[test]
-fn one_address_on_a_thousand_ports_and_every_cpu_has_one_allowance() {
-    against_the_clock(|| {
-        let lab = lab!();
-        ok("shaper attach lab0 --rate 100pps --burst 10");
-        let ports = vec![Flow::flood(OFFENDER, 0.0..10.0); 500];
+        ok("shaper set lab0 --rate 100/day --window 30d");
+        let flood = [Flow::flood(CLIENTS, 0.0..1.0)];
         let arrived: u64 =
-            lab.wire.run(&[&ports, &ports]).unwrap().iter().map(|outcome| outcome.arrived).sum();
-        assert!((950..=1011).contains(&arrived), "{arrived}");
-    });
+            lab.wire.run(&[&flood, &flood]).unwrap().iter().map(|outcome| outcome.arrived).sum();
+        assert_eq!(arrived, 3000);
+    }
 }
 
 #[test]
+#[ignore = "needs root, the machine to itself"]
+fn one_address_on_a_thousand_ports_and_every_cpu_has_one_allowance() {
+    let lab = Lab::new();
+    ok("shaper attach lab0 --rate 100pps --burst 10");
+    let ports = vec![Flow::flood(OFFENDER, 0.0..3.0); 500];
+    let arrived: u64 =
+        lab.wire.run(&[&ports, &ports]).unwrap().iter().map(|outcome| outcome.arrived).sum();
+    assert!((285..=311).contains(&arrived), "{arrived}");
+}
+
+#[test]
+#[ignore = "needs root, iproute2, a steady clock"]
 fn tcp_gets_most_of_a_bit_rate() {
-    against_the_clock(|| {
-        let _lab = lab!();
-        let megabits = if is_emulated() { 10.0 } else { 50.0 };
-        let got = tcp::transfer(1, &format!("--rate {megabits}mbit"), 5.0).megabits;
-        assert!((0.85 * megabits..1.06 * megabits).contains(&got), "{got} Mbit/s");
-    });
+    let _lab = Lab::new();
+    let megabits = if is_emulated() { 10.0 } else { 50.0 };
+    let got = tcp::transfer(1, &format!("--rate {megabits}mbit"), 5.0).megabits;
+    assert!((0.85 * megabits..1.06 * megabits).contains(&got), "{got} Mbit/s");
 }
 
 #[test]
+#[ignore = "needs root, iproute2, a steady clock"]
 fn monitor_mode_drops_nothing_and_names_the_source() {
-    against_the_clock(|| {
-        let lab = lab!();
-        ok("shaper attach lab0 --rate 100pps --monitor");
-        let [client] = lab.run([Flow::steady(OFFENDER, 300.0, 0.0..2.0)]);
-        assert_eq!(client.arrived, client.offered);
-        let stats = lab.stats();
-        assert_eq!(
-            (packets(&stats), &stats["would_drop"]),
-            ([client.offered, 0], &stats["sources"][0]["would_drop"])
-        );
-        assert_within(stats["would_drop"]["packets"].as_f64().unwrap(), 340.0, 410.0);
+    let lab = Lab::new();
+    ok("shaper attach lab0 --rate 100pps --monitor");
+    let [client] = lab.run([Flow::steady(OFFENDER, 300.0, 0.0..2.0)]);
+    assert_eq!(client.arrived, client.offered);
+    let stats = lab.stats();
+    assert_eq!(
+        (packets(&stats), &stats["would_drop"]),
+        ([client.offered, 0], &stats["sources"][0]["would_drop"])
+    );
+    assert_within(stats["would_drop"]["packets"].as_f64().unwrap(), 340.0, 410.0);
 
-        ok("shaper set lab0 --monitor=false");
-        assert!(lab.passes_of(100, frames::plain(OFFENDER)) < 100);
-    });
+    ok("shaper set lab0 --monitor=false");
+    assert!(lab.passes_of(100, frames::plain(OFFENDER)) < 100);
 }

@@ -3,7 +3,6 @@
 use std::net::Ipv4Addr;
 
 use crate::support::frames::{plain, udp};
-use crate::support::lab::Lab;
 use crate::support::*;
 use crate::trials::trial;
 
@@ -19,8 +18,9 @@ fn bans(lab: &Lab) -> usize {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn bans_end_with_their_rule_however_it_ends() {
-    let lab = lab!();
+    let lab = Lab::new();
     feed("shaper attach lab0 --max-sources 1024 --config -", format!("[rules.a]\n{BANNING}")).ok();
     offend(&lab, 0x0b00_0000, 4000);
     assert_eq!(bans(&lab), 768);
@@ -39,8 +39,9 @@ fn bans_end_with_their_rule_however_it_ends() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, a steady clock"]
 fn bans_made_while_the_table_is_resized_stay() {
-    let lab = lab!();
+    let lab = Lab::new();
     let policy = format!("[rules.default]\n{BANNING}");
     feed("shaper attach lab0 --max-sources 65536 --config -", policy).ok();
     offend(&lab, 0x0b00_0000, 1);
@@ -59,8 +60,9 @@ fn bans_made_while_the_table_is_resized_stay() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn a_smaller_table_keeps_room_for_others_and_says_how_many_bans_it_lost() {
-    let lab = lab!();
+    let lab = Lab::new();
     let policy = format!("[rules.default]\n{BANNING}");
     feed("shaper attach lab0 --max-sources 16384 --config -", policy).ok();
     offend(&lab, 0x0b00_0000, 1000);
@@ -69,8 +71,9 @@ fn a_smaller_table_keeps_room_for_others_and_says_how_many_bans_it_lost() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, a steady clock"]
 fn a_ban_comes_back_from_a_trial_in_which_its_source_was_silent() {
-    let lab = lab!();
+    let lab = Lab::new();
     ok("shaper attach lab0 --max-sources 1024 --rate 1/day --burst 3 --ban-after 1 --ban-for 1h");
     assert_eq!(lab.passes_of(5, plain(OFFENDER)), 3);
     ok(&format!("shaper unban lab0 {OFFENDER} {}", trial()));
@@ -83,8 +86,9 @@ fn a_ban_comes_back_from_a_trial_in_which_its_source_was_silent() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn why_names_what_holds_an_address_and_its_last_line_frees_it() {
-    let lab = lab!();
+    let lab = Lab::new();
     let policy = format!(
         "deny = ['10.3.0.0/16']\n[rules.default]\nrate = '1kpps'\n[rules.dns]\nport = 53\n{BANNING}
         [rules.near]\nsource = '10.0.0.0/8'\nport = 22\nrate = '7pps'

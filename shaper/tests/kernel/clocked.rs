@@ -8,7 +8,7 @@ use shaper_common::packet::Framing;
 
 use crate::support::frames::*;
 use crate::support::rig::Rig;
-use crate::support::rounds;
+use crate::support::{Lab, rounds};
 
 const MILLISECOND: u64 = 1_000_000;
 const DAY: u64 = 86_400_000 * MILLISECOND;
@@ -27,6 +27,7 @@ fn random_rule(random: &mut fastrand::Rng, may_queue: bool) -> String {
         "",
         "total-rate = '40pps'",
         "total-rate = '60kbit'",
+        "total-rate = '90pps'\nwarm-up = '2s'",
         "subnet-rate = '25pps'",
         "ban-after = 8\nban-for = '700ms'",
         "monitor = true",
@@ -56,8 +57,9 @@ fn random_frame(random: &mut fastrand::Rng) -> Vec<u8> {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_kernel_and_replay_give_the_same_verdicts() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     for (seed, mode) in [(1, Mode::Native), (2, Mode::Tc)] {
         let (mut rig, mut random, may_queue) =
             (Rig::new(mode), fastrand::Rng::with_seed(seed), mode == Mode::Tc);
@@ -101,8 +103,9 @@ fn the_kernel_and_replay_give_the_same_verdicts() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn no_frame_aborts_the_program() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     let (mut rig, mut random) = (Rig::new(Mode::Native), fastrand::Rng::with_seed(3));
     rig.apply("[rules.a]\nport = [1, 53]\nrate = '1pps'");
     let count = rounds(50_000) as u64;
@@ -119,8 +122,9 @@ fn no_frame_aborts_the_program() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn an_idle_source_regains_only_its_burst_whatever_has_wrapped() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     let mut rig = Rig::new(Mode::Native);
     // Around each wrap: a ban's steps, a window's slots, a bucket's word at 1 Mpps, and a stamp's low bits.
     let gaps = [
@@ -151,9 +155,10 @@ fn an_idle_source_regains_only_its_burst_whatever_has_wrapped() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn counters_go_past_32_bits() {
     const GSO_SIZE: usize = 176;
-    let _lab = lab!();
+    let _lab = Lab::new();
     let mut rig = Rig::new(Mode::Tc);
     rig.apply("");
     // Each run is a merged frame of 3,000 segments with one byte each.
@@ -178,8 +183,9 @@ fn counters_go_past_32_bits() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn every_buffer_of_a_frame_counts_whatever_its_header_says() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     let mut rig = Rig::new(Mode::Native);
     rig.apply("");
     rig.passes(1 << 40, &udp(1, 9).from("10.0.0.1").padded(8986).ethernet());
@@ -187,8 +193,9 @@ fn every_buffer_of_a_frame_counts_whatever_its_header_says() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_frame_with_no_entry_is_untracked_once() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     let mut rig = Rig::new(Mode::Native);
     rig.apply("[rules.default]\nrate = '1/day'\nsubnet-rate = '1/day'");
     let frames = 30_000;

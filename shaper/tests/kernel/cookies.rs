@@ -17,51 +17,51 @@ fn setting(name: &str, value: &str) {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, ethtool, a steady clock"]
 fn a_stranger_connects_through_a_flood_and_is_established_at_once() {
-    against_the_clock(|| {
-        let (_lab, internet) = (lab!(), Internet::new());
-        setting("core/somaxconn", "16");
-        let listener = TcpListener::bind("[::]:80").unwrap();
-        listener.set_nonblocking(true).unwrap();
-        let serve = || {
-            if let Ok((mut stream, _)) = listener.accept() {
-                let _ = stream.read(&mut [0; 64]);
-                let _ = stream.write_all(b"HTTP/1.0 200");
-            }
-        };
-        let gets_page = |visitor, server| {
-            std::thread::scope(|scope| {
-                let visit = scope.spawn(|| internet.visit(visitor, server));
-                eventually("the visit is over", || (serve(), visit.is_finished()).1);
-                visit.join().unwrap()
-            })
-        };
-        let mut visitor = 0;
-        for mode in MODES {
-            ok(&format!("shaper attach veth1 --mode {mode} {SOMETIMES}"));
-            for server in [SERVER, SERVER_V6].map(|address| SocketAddr::new(address, 80)) {
-                visitor += 1;
-                let (.., has_page) = internet.flood(server, 1 << 20, 300.0, || {
-                    sleep(0.5);
-                    gets_page(visitor, server)
-                });
-                assert!(has_page, "no page from {server} in {mode} mode");
-            }
+    let (_lab, internet) = (Lab::new(), Internet::new());
+    setting("core/somaxconn", "16");
+    let listener = TcpListener::bind("[::]:80").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let serve = || {
+        if let Ok((mut stream, _)) = listener.accept() {
+            let _ = stream.read(&mut [0; 64]);
+            let _ = stream.write_all(b"HTTP/1.0 200");
         }
-        let stats = run("shaper stats veth1 --json").json();
-        let rule = entry(&stats["rules"], "name", "main");
-        assert!(
-            rule["cookies"]["sent"].as_u64() > Some(100)
-                && rule["cookies"]["accepted"].as_u64() >= Some(6)
-        );
-        assert_eq!(stats["cookies"], rule["cookies"]);
-        assert_says(&ok("shaper why veth1 198.18.0.6"), &["established under main"]);
-    });
+    };
+    let gets_page = |visitor, server| {
+        std::thread::scope(|scope| {
+            let visit = scope.spawn(|| internet.visit(visitor, server));
+            eventually("the visit is over", || (serve(), visit.is_finished()).1);
+            visit.join().unwrap()
+        })
+    };
+    let mut visitor = 0;
+    for mode in MODES {
+        ok(&format!("shaper attach veth1 --mode {mode} {SOMETIMES}"));
+        for server in [SERVER, SERVER_V6].map(|address| SocketAddr::new(address, 80)) {
+            visitor += 1;
+            let (.., has_page) = internet.flood(server, 1 << 20, 300.0, || {
+                sleep(0.5);
+                gets_page(visitor, server)
+            });
+            assert!(has_page, "no page from {server} in {mode} mode");
+        }
+    }
+    let stats = run("shaper stats veth1 --json").json();
+    let rule = entry(&stats["rules"], "name", "main");
+    assert!(
+        rule["cookies"]["sent"].as_u64() > Some(100)
+            && rule["cookies"]["accepted"].as_u64() >= Some(6)
+    );
+    assert_eq!(stats["cookies"], rule["cookies"]);
+    assert_says(&ok("shaper why veth1 198.18.0.6"), &["established under main"]);
 }
 
 #[test]
+#[ignore = "needs root, iproute2, a steady clock"]
 fn an_answer_is_a_whole_syn_ack_and_never_the_longer() {
-    let lab = lab!();
+    let lab = Lab::new();
     setting("ipv4/tcp_syncookies", "2");
     let _listener = TcpListener::bind("[::]:80").unwrap();
     ok("ip link set lab0 mtu 1400");
@@ -156,8 +156,9 @@ fn an_answer_is_a_whole_syn_ack_and_never_the_longer() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn syns_pass_to_fill_the_queue_but_only_within_their_source_s_rate() {
-    let lab = lab!();
+    let lab = Lab::new();
     let _listener = TcpListener::bind("0.0.0.0:80").unwrap();
     ok(&format!("shaper attach lab0 {SOMETIMES} --rate 1/day --burst 20"));
     let packet = syn((BYSTANDER, 999).into(), "192.0.2.254:80".parse().unwrap(), &[]);
@@ -167,8 +168,9 @@ fn syns_pass_to_fill_the_queue_but_only_within_their_source_s_rate() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn what_would_defeat_them_is_named() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     setting("ipv4/tcp_syncookies", "0");
     assert_says(
         &run(&format!("shaper attach lab0 {SOMETIMES}")).err,

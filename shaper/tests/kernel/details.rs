@@ -2,12 +2,14 @@
 
 use shaper::internals::Mode;
 
+use crate::support::Lab;
 use crate::support::frames::*;
 use crate::support::rig::Rig;
 
 #[test]
+#[ignore = "needs root"]
 fn each_detail_is_found_behind_options_extensions_and_tags() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     // A rule's match, a payload for IP that has it, and one that just misses it.
     let query = b"\xff\xff\xff\xffTSource";
     let cases = [

@@ -7,6 +7,7 @@ use shaper::internals::Flow;
 
 use crate::support::frames::{plain, udp};
 use crate::support::lab::tick_seconds;
+use crate::support::objects::Objects;
 use crate::support::*;
 
 /// Starts a command, and kills it at a random moment of the time that it takes.
@@ -21,15 +22,10 @@ pub fn timed(line: &str) -> f64 {
     start.elapsed().as_secs_f64()
 }
 
-/// The kernel's BPF programs and maps, once it has finished freeing those that are let go.
-fn bpf_objects() -> usize {
-    sleep(if is_emulated() { 3.0 } else { 1.0 });
-    aya::programs::loaded_programs().count() + aya::maps::loaded_maps().count()
-}
-
 #[test]
+#[ignore = "needs root, iproute2"]
 fn a_killed_command_leaves_the_whole_old_policy_or_the_whole_new_one() {
-    let lab = lab!();
+    let lab = Lab::new();
     let (folder, mut random) = (Folder::new(), fastrand::Rng::with_seed(7));
     // Each part of a policy stops a source of its own: a list, and a rule with an empty bucket.
     let policies = [1, 2].map(|n| {
@@ -40,7 +36,8 @@ fn a_killed_command_leaves_the_whole_old_policy_or_the_whole_new_one() {
     });
     let attach_time =
         timed(&format!("shaper attach lab0 --max-sources 1024 --config {}", policies[0]));
-    let (time, objects) = (timed(&format!("shaper apply lab0 {}", policies[1])), bpf_objects());
+    let time = timed(&format!("shaper apply lab0 {}", policies[1]));
+    let mut objects = Objects::of(&lab);
     let stops = |frame: Vec<u8>| lab.passes_of(2, frame) < 2;
     stops(plain(BYSTANDER));
     // The background traffic is denied throughout, so none of it may reach the sink.
@@ -69,6 +66,7 @@ fn a_killed_command_leaves_the_whole_old_policy_or_the_whole_new_one() {
             17 => kill_at_random("shaper unban lab0 10.9.9.9", time, &mut random),
             _ => kill_at_random("shaper unset lab0 extra", time, &mut random),
         }
+        objects.note(&lab);
         let shown = ok("shaper show lab0");
         let told = ["\"10.0.0.1\"", "r1]", "\"10.0.0.2\"", "r2]", "# deny 10.0.0.3", "extra]"]
             .map(|word| shown.contains(word));
@@ -87,13 +85,15 @@ fn a_killed_command_leaves_the_whole_old_policy_or_the_whole_new_one() {
     assert_eq!(packets(entry(&lab.stats()["sources"], "source", OFFENDER))[0], 0);
     ok("shaper deny lab0 10.0.0.3 --remove");
     ok("shaper attach lab0 --mode native");
-    assert!(bpf_objects() <= objects);
+    objects.assert_none_left_over(&lab);
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn attach_and_detach_killed_half_way_leave_nothing_in_the_way() {
-    let lab = lab!();
-    let (before, objects, mut random) = (lab.traces(), bpf_objects(), fastrand::Rng::with_seed(8));
+    let lab = Lab::new();
+    let (before, mut objects, mut random) =
+        (lab.traces(), Objects::of(&lab), fastrand::Rng::with_seed(8));
     let times = [timed("shaper attach lab0"), timed("shaper detach lab0")];
     for mode in lab::MODES.iter().cycle().take(rounds(12).max(3)) {
         kill_at_random(
@@ -101,18 +101,21 @@ fn attach_and_detach_killed_half_way_leave_nothing_in_the_way() {
             times[0],
             &mut random,
         );
+        objects.note(&lab);
         ok("shaper attach lab0 --rate 1/day --burst 3");
+        objects.note(&lab);
         assert_eq!(lab.run([Flow::steady(OFFENDER, 1000.0, 0.0..0.1)])[0].arrived, 3);
         kill_at_random("shaper detach lab0", times[1], &mut random);
         run("shaper detach lab0");
         assert_eq!(lab.traces(), before);
     }
-    assert!(bpf_objects() <= objects);
+    objects.assert_none_left_over(&lab);
 }
 
 #[test]
+#[ignore = "needs root"]
 fn twenty_commands_at_once_lose_no_change() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     ok("shaper attach lab0");
     let line = |n| {
         if n % 2 == 0 {
@@ -128,41 +131,39 @@ fn twenty_commands_at_once_lose_no_change() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, a steady clock"]
 fn rate_changes_and_upgrades_under_a_flood_lose_nothing_and_give_nothing() {
-    against_the_clock(|| {
-        let lab = lab!();
-        ok("shaper attach lab0 --rate 1000pps --burst 500");
-        let objects = bpf_objects();
-        let flows =
-            [Flow::steady(OFFENDER, 20_000.0, 0.0..1.0), Flow::steady(BYSTANDER, 200.0, 0.0..1.0)];
-        let ([[_, flood], [offered, arrived]], seconds) = lab.during(flows, || {
-            let mut counted = [0, 0];
-            for round in 0..rounds(1000) {
-                ok(&format!("shaper set lab0 --rate {}pps", 999 + round % 2));
-                if round % 10 == 0 {
-                    ok("shaper attach lab0");
-                    let now = packets(&lab.stats());
-                    assert!(
-                        now[0] > counted[0] && now[1] >= counted[1],
-                        "{counted:?} became {now:?}"
-                    );
-                    counted = now;
-                }
+    let lab = Lab::new();
+    ok("shaper attach lab0 --rate 1000pps --burst 500");
+    let mut objects = Objects::of(&lab);
+    let flows =
+        [Flow::steady(OFFENDER, 20_000.0, 0.0..1.0), Flow::steady(BYSTANDER, 200.0, 0.0..1.0)];
+    let ([[_, flood], [offered, arrived]], seconds) = lab.during(flows, || {
+        let mut counted = [0, 0];
+        for round in 0..rounds(1000) {
+            ok(&format!("shaper set lab0 --rate {}pps", 999 + round % 2));
+            if round % 10 == 0 {
+                ok("shaper attach lab0");
+                objects.note(&lab);
+                let now = packets(&lab.stats());
+                assert!(now[0] > counted[0] && now[1] >= counted[1], "{counted:?} became {now:?}");
+                counted = now;
             }
-        });
-        assert_eq!(arrived, offered);
-        assert!(
-            (0.97 * 999.0 * seconds..=500.0 + 1000.0 * (seconds + tick_seconds()))
-                .contains(&(flood as f64)),
-            "{flood} in {seconds} s"
-        );
-        assert!(bpf_objects() <= objects);
+        }
     });
+    assert_eq!(arrived, offered);
+    assert!(
+        (0.97 * 999.0 * seconds..=500.0 + 1000.0 * (seconds + tick_seconds()))
+            .contains(&(flood as f64)),
+        "{flood} in {seconds} s"
+    );
+    objects.assert_none_left_over(&lab);
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn a_command_that_runs_out_of_descriptors_or_memory_changes_all_or_nothing() {
-    let lab = lab!();
+    let lab = Lab::new();
     let limited = |limit: String, line: &str| {
         finish(
             {
@@ -192,8 +193,9 @@ fn a_command_that_runs_out_of_descriptors_or_memory_changes_all_or_nothing() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_closed_pipe_is_no_failure() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     ok("shaper attach lab0");
     for line in ["shaper stats lab0 --watch", "shaper show lab0", "shaper set lab0 --rate 3pps"] {
         let (reader, writer) = std::io::pipe().unwrap();
@@ -205,10 +207,10 @@ fn a_closed_pipe_is_no_failure() {
 }
 
 #[test]
-#[ignore = "sets the machine's clock"]
+#[ignore = "needs root, a test machine, the machine to itself"]
 fn a_step_of_the_wall_clock_changes_nothing() {
-    assert!(is_emulated());
-    let lab = lab!();
+    assert_test_machine();
+    let lab = Lab::new();
     ok("shaper attach lab0 --rate 5/day --algorithm sliding-window");
     ok("shaper deny lab0 10.0.0.1 --for 1h");
     assert_eq!(lab.passes_of(9, plain(OFFENDER)), 5);

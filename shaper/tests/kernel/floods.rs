@@ -3,7 +3,6 @@
 use shaper::internals::Flow;
 
 use crate::support::frames::plain;
-use crate::support::lab::Lab;
 use crate::support::*;
 
 /// A total that this machine's flood exceeds at least fifty times.
@@ -13,124 +12,118 @@ fn total_for(lab: &Lab) -> f64 {
 }
 
 #[test]
+#[ignore = "needs root, the machine to itself"]
 fn established_clients_keep_their_frames_and_the_total_holds() {
-    against_the_clock(|| {
-        for sources in [1 << 30, 100_000] {
-            let lab = lab!();
-            let total = total_for(&lab);
-            ok(&format!("shaper attach lab0 --rate 100pps --total-rate {total}pps"));
-            let clients =
-                |during| Flow::clients(CLIENTS, (total / 100.0).ceil() as u32, 10.0, during);
-            let [_, clients, flood] = lab.run([
-                clients(0.0..2.0),
-                clients(2.0..6.0),
-                Flow { sources, ..Flow::forged(2.0..6.0) },
-            ]);
-            assert!(flood.offered as f64 > 50.0 * total * 4.0, "the flood was too weak: {flood:?}");
-            assert!(clients.arrived as f64 >= 0.99 * clients.offered as f64, "{clients:?}");
-            let passed = (clients.arrived + flood.arrived) as f64;
-            assert!(
-                (0.95 * total * (4.0 - flood.stalled.min(0.4))..=total * 4.25).contains(&passed),
-                "{passed} passed under {total} pps"
-            );
-            assert_says(&ok("shaper stats lab0"), &["total_rate"]);
-        }
-    });
-}
-
-#[test]
-fn unban_in_mid_flood_leaves_clients_their_standing() {
-    against_the_clock(|| {
-        let lab = lab!();
-        ok("shaper attach lab0 --rate 100pps --total-rate 100pps");
-        lab.run([Flow::steady(CLIENTS, 10.0, 0.0..1.5)]);
-        let flows = [
-            Flow::steady(CLIENTS, 10.0, 0.0..1.0),
-            Flow { sources: 100, pps: 3000.0, ..Flow::forged(0.0..1.0) },
-        ];
-        let ([[offered, arrived], _], _) = lab.during(flows, || {
-            sleep(0.5);
-            ok("shaper unban lab0 0.0.0.0/0");
-            sleep(1.0);
-        });
-        assert_eq!(arrived, offered);
-    });
-}
-
-#[test]
-fn with_no_clients_newcomers_get_the_whole_total() {
-    against_the_clock(|| {
-        let lab = lab!();
+    for sources in [1 << 30, 100_000] {
+        let lab = Lab::new();
         let total = total_for(&lab);
-        ok(&format!("shaper attach lab0 --total-rate {total}pps"));
-        let [flood] = lab.run([Flow::forged(0.0..3.0)]);
+        ok(&format!("shaper attach lab0 --rate 100pps --total-rate {total}pps"));
+        let clients = |during| Flow::clients(CLIENTS, (total / 100.0).ceil() as u32, 10.0, during);
+        let [_, clients, flood] = lab.run([
+            clients(0.0..2.0),
+            clients(2.0..6.0),
+            Flow { sources, ..Flow::forged(2.0..6.0) },
+        ]);
+        assert!(flood.offered as f64 > 50.0 * total * 4.0, "the flood was too weak: {flood:?}");
+        assert!(clients.arrived as f64 >= 0.99 * clients.offered as f64, "{clients:?}");
+        let passed = (clients.arrived + flood.arrived) as f64;
         assert!(
-            (total * 3.0..=total * 3.25).contains(&(flood.arrived as f64)),
-            "{flood:?} under {total} pps"
+            (0.95 * total * (4.0 - flood.stalled.min(0.4))..=total * 4.25).contains(&passed),
+            "{passed} passed under {total} pps"
         );
-    });
+        assert_says(&ok("shaper stats lab0"), &["total_rate"]);
+    }
 }
 
 #[test]
+#[ignore = "needs root, a steady clock"]
+fn unban_in_mid_flood_leaves_clients_their_standing() {
+    let lab = Lab::new();
+    ok("shaper attach lab0 --rate 100pps --total-rate 100pps");
+    lab.run([Flow::steady(CLIENTS, 10.0, 0.0..1.5)]);
+    let flows = [
+        Flow::steady(CLIENTS, 10.0, 0.0..1.0),
+        Flow { sources: 100, pps: 3000.0, ..Flow::forged(0.0..1.0) },
+    ];
+    let ([[offered, arrived], _], _) = lab.during(flows, || {
+        sleep(0.5);
+        ok("shaper unban lab0 0.0.0.0/0");
+        sleep(1.0);
+    });
+    assert_eq!(arrived, offered);
+}
+
+#[test]
+#[ignore = "needs root, the machine to itself"]
+fn with_no_clients_newcomers_get_the_whole_total() {
+    let lab = Lab::new();
+    let total = total_for(&lab);
+    ok(&format!("shaper attach lab0 --total-rate {total}pps"));
+    let [flood] = lab.run([Flow::forged(0.0..3.0)]);
+    assert!(
+        (total * 3.0..=total * 3.25).contains(&(flood.arrived as f64)),
+        "{flood:?} under {total} pps"
+    );
+}
+
+#[test]
+#[ignore = "needs root, iproute2, a steady clock"]
 fn a_full_table_still_limits_allows_and_keeps_bans() {
-    against_the_clock(|| {
-        let lab = lab!();
-        ok("shaper attach lab0 --max-sources 1024 --rate 100pps --burst 10");
-        ok("shaper set lab0 --source 10.0.0.1 --rate 1pps --ban-after 2 --ban-for 1h");
-        ok("shaper set lab0 --source 10.0.0.2 --rate 1pps");
-        ok("shaper allow lab0 10.0.0.2");
-        lab.run([Flow::steady("10.0.0.1".parse().unwrap(), 200.0, 0.0..0.2)]);
+    let lab = Lab::new();
+    ok("shaper attach lab0 --max-sources 1024 --rate 100pps --burst 10");
+    ok("shaper set lab0 --source 10.0.0.1 --rate 1pps --ban-after 2 --ban-for 1h");
+    ok("shaper set lab0 --source 10.0.0.2 --rate 1pps");
+    ok("shaper allow lab0 10.0.0.2");
+    lab.run([Flow::steady("10.0.0.1".parse().unwrap(), 200.0, 0.0..0.2)]);
 
-        let (flood, allowed) = (
-            Flow { pps: 20_000.0, ..Flow::forged(0.0..3.0) },
-            Flow::steady("10.0.0.2".parse().unwrap(), 200.0, 1.0..3.0),
-        );
-        let [_, offender, allowed] =
-            lab.run([flood, Flow::steady(OFFENDER, 1000.0, 1.0..3.0), allowed]);
-        assert!(offender.arrived <= 210 + 100, "{offender:?}");
-        assert_eq!(allowed.arrived, allowed.offered);
-        let stats = lab.stats();
-        assert!(
-            stats["table"]["used"] == 1024 && stats["table"]["evictions"].as_u64() > Some(1000),
-            "{}",
-            stats["table"]
-        );
-        assert_says(&ok("shaper stats lab0"), &["under pressure", "BANNED"]);
-        assert_eq!(lab.passes([plain("10.0.0.1")]), 0);
-    });
+    let (flood, allowed) = (
+        Flow { pps: 20_000.0, ..Flow::forged(0.0..3.0) },
+        Flow::steady("10.0.0.2".parse().unwrap(), 200.0, 1.0..3.0),
+    );
+    let [_, offender, allowed] =
+        lab.run([flood, Flow::steady(OFFENDER, 1000.0, 1.0..3.0), allowed]);
+    assert!(offender.arrived <= 210 + 100, "{offender:?}");
+    assert_eq!(allowed.arrived, allowed.offered);
+    let stats = lab.stats();
+    assert!(
+        stats["table"]["used"] == 1024 && stats["table"]["evictions"].as_u64() > Some(1000),
+        "{}",
+        stats["table"]
+    );
+    assert_says(&ok("shaper stats lab0"), &["under pressure", "BANNED"]);
+    assert_eq!(lab.passes([plain("10.0.0.1")]), 0);
 }
 
 #[test]
+#[ignore = "needs root, a steady clock"]
 fn stats_and_log_name_a_flood_and_their_command_stops_it() {
-    against_the_clock(|| {
-        let lab = lab!();
-        ok("shaper attach lab0 --rate 100pps --total-rate 400pps");
-        let clients = Flow::clients(CLIENTS, 20, 10.0, 0.0..2.0);
-        lab.run([clients.clone()]);
-        let flows = [clients, Flow { pps: 3000.0, length: 1200, ..Flow::forged(0.0..2.0) }];
-        let (mut stats, mut log) = (String::new(), None);
-        lab.during(flows.clone(), || {
-            sleep(0.5);
-            log = Some(Background::start("shaper log lab0").ready());
-            stats = ok("shaper stats lab0");
-            let flood = &lab.stats()["rules"][0]["flood"];
-            assert!(
-                flood["matches"]["length"] == 1186 && flood["share"].as_f64() > Some(0.7),
-                "{flood}"
-            );
-            sleep(1.0);
-        });
-        let words = ["over its total", "total-rate 400pps", "length 1186", "20 sources kept 100%"];
-        assert_says(&stats, &words);
-        assert!(stats.lines().nth(2).unwrap().starts_with("Rule default is"), "{stats}");
-        assert_says(&stats, &["No source has 1% of the drops"]);
-        ok(stats.lines().find_map(|line| line.strip_prefix("  to drop it: ")).unwrap());
-        let [clients, flood] = lab.run(flows);
-        assert_eq!((clients.arrived, flood.arrived), (clients.offered, 0));
-        sleep(2.0);
-        log.as_ref().unwrap().signal(nix::sys::signal::SIGINT);
-        let log = log.unwrap().wait().ok();
-        assert_says(&log, &words);
-        assert_says(&log, &["rule default: was over its total for"]);
+    let lab = Lab::new();
+    ok("shaper attach lab0 --rate 100pps --total-rate 400pps");
+    let clients = Flow::clients(CLIENTS, 20, 10.0, 0.0..2.0);
+    lab.run([clients.clone()]);
+    let flows = [clients, Flow { pps: 3000.0, length: 1200, ..Flow::forged(0.0..2.0) }];
+    let (mut stats, mut log) = (String::new(), None);
+    lab.during(flows.clone(), || {
+        sleep(0.5);
+        log = Some(Background::start("shaper log lab0").ready());
+        stats = ok("shaper stats lab0");
+        let flood = &lab.stats()["rules"][0]["flood"];
+        assert!(
+            flood["matches"]["length"] == 1186 && flood["share"].as_f64() > Some(0.7),
+            "{flood}"
+        );
+        sleep(1.0);
     });
+    let words = ["over its total", "total-rate 400pps", "length 1186", "20 sources kept 100%"];
+    assert_says(&stats, &words);
+    assert!(stats.lines().nth(2).unwrap().starts_with("Rule default is"), "{stats}");
+    assert_says(&stats, &["No source has 1% of the drops"]);
+    ok(stats.lines().find_map(|line| line.strip_prefix("  to drop it: ")).unwrap());
+    let [clients, flood] = lab.run(flows);
+    assert_eq!((clients.arrived, flood.arrived), (clients.offered, 0));
+    sleep(2.0);
+    log.as_ref().unwrap().signal(nix::sys::signal::SIGINT);
+    let log = log.unwrap().wait().ok();
+    assert_says(&log, &words);
+    assert_says(&log, &["rule default: was over its total for"]);
 }

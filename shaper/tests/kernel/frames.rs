@@ -4,7 +4,7 @@ use std::net::Ipv6Addr;
 use std::time::Instant;
 
 use crate::support::frames::*;
-use crate::support::lab::{Lab, MODES};
+use crate::support::lab::MODES;
 use crate::support::*;
 
 const V4: &str = "198.51.100.1";
@@ -13,13 +13,14 @@ const ROUTER: &str = "2001:db8:1::ffff";
 
 fn in_every_mode(policy: &str, test: impl Fn(&Lab)) {
     for mode in MODES {
-        let lab = lab!();
+        let lab = Lab::new();
         feed(&format!("shaper attach lab0 --mode {mode} --config -"), policy).ok();
         test(&lab);
     }
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn no_header_gives_a_source_a_second_bucket() {
     in_every_mode("[rules.default]\nrate = '1/day'\nburst = 2", |lab| {
         let inner = || udp(1, 9);
@@ -76,6 +77,7 @@ fn solicitation(length: usize) -> Layer {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn arp_and_real_discovery_pass_a_list_and_its_imitations_do_not() {
     in_every_mode(&format!("deny = ['::/128', 'fe80::/10', '{V6}']"), |lab| {
         const GROUP: &str = "ff02::1:ff00:1";
@@ -107,8 +109,9 @@ fn arp_and_real_discovery_pass_a_list_and_its_imitations_do_not() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn discovery_is_no_free_flood_and_its_limit_spares_other_neighbours() {
-    let lab = lab!();
+    let lab = Lab::new();
     ok("shaper attach lab0");
     let from = |source| solicitation(32).ip(source, 255, 0, 0).to(ROUTER).ethernet();
     let start = Instant::now();
@@ -118,6 +121,7 @@ fn discovery_is_no_free_flood_and_its_limit_spares_other_neighbours() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn a_jumbo_frame_is_charged_in_full() {
     in_every_mode("[rules.default]\nrate = '1kbit'\nburst = '20000B'", |lab| {
         ok("ip link set lab0 mtu 9000");
@@ -127,6 +131,7 @@ fn a_jumbo_frame_is_charged_in_full() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn the_most_specific_rule_takes_a_frame() {
     const POLICY: &str = "
         allow = ['203.0.113.0/24']
@@ -189,6 +194,7 @@ fn the_most_specific_rule_takes_a_frame() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn sources_are_grouped_as_their_rule_says() {
     const POLICY: &str = "[rules]
         default = { rate = '1/day', burst = 2, ipv4-prefix = 24, ipv6-prefix = 128 }
@@ -227,8 +233,9 @@ fn sources_are_grouped_as_their_rule_says() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn rules_beyond_the_first_thousand_work_alike() {
-    let lab = lab!();
+    let lab = Lab::new();
     let policy: String = (0..1500)
         .map(|n| {
             format!(

@@ -25,8 +25,9 @@ fn hold_xdp() -> aya::Ebpf {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn another_xdp_program_stays_and_shaper_takes_tc() {
-    let lab = lab!();
+    let lab = Lab::new();
     let _other = hold_xdp();
     let before = lab.traces();
     run("shaper attach lab0 --mode native")
@@ -41,9 +42,10 @@ fn another_xdp_program_stays_and_shaper_takes_tc() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn other_filters_get_passed_frames_and_survive_detach() {
     for shaper_first in [true, false] {
-        let lab = lab!();
+        let lab = Lab::new();
         if !shaper_first {
             assert_eq!(lab.passes([plain(OFFENDER)]), 1);
         }
@@ -56,8 +58,9 @@ fn other_filters_get_passed_frames_and_survive_detach() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn bare_ip_on_a_tun_device_is_charged_to_its_source() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     let tun = Tap::create("tun0", libc::IFF_TUN, 1).unwrap();
     run("shaper attach tun0 --mode generic").fails(1, &["no Ethernet header", "--mode tc"]);
     assert_says(
@@ -75,49 +78,46 @@ fn bare_ip_on_a_tun_device_is_charged_to_its_source() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, a steady clock"]
 fn a_merged_frame_is_charged_as_its_segments() {
-    against_the_clock(|| {
-        let _lab = lab!();
-        let receiver = UdpSocket::bind("0.0.0.0:7000").unwrap();
-        receiver.set_nonblocking(true).unwrap();
-        let stats = || run("shaper stats veth1 --json").json();
-        let (sent, wait) = (std::sync::Barrier::new(2), std::sync::Barrier::new(2));
-        std::thread::scope(|scope| {
-            scope.spawn(|| {
-                on_new_host(
-                    1,
-                    || drop(ok("shaper attach veth1 --mode tc --rate 1/day --burst 15")),
-                    || {
-                        let sender = UdpSocket::bind("0.0.0.0:0").unwrap();
-                        setsockopt(&sender, sockopt::UdpGsoSegment, &1200).unwrap();
-                        (0..2).for_each(|_| {
-                            assert_eq!(
-                                sender.send_to(&[0; 12_000], "10.0.1.1:7000").unwrap(),
-                                12_000
-                            )
-                        });
-                        sleep(0.5);
-                        sent.wait();
-                        wait.wait();
-                    },
-                );
-            });
-            sent.wait();
-            let (stats, arrived) =
-                (stats(), std::iter::from_fn(|| receiver.recv(&mut [0]).ok()).count());
-            wait.wait();
-            let counts = entry(&stats["sources"], "source", "10.0.1.2");
-            assert_eq!(
-                (arrived, packets(counts), &counts["passed"]["bytes"]),
-                (10, [10, 10], &12_420.into())
+    let _lab = Lab::new();
+    let receiver = UdpSocket::bind("0.0.0.0:7000").unwrap();
+    receiver.set_nonblocking(true).unwrap();
+    let stats = || run("shaper stats veth1 --json").json();
+    let (sent, wait) = (std::sync::Barrier::new(2), std::sync::Barrier::new(2));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            on_new_host(
+                1,
+                || drop(ok("shaper attach veth1 --mode tc --rate 1/day --burst 15")),
+                || {
+                    let sender = UdpSocket::bind("0.0.0.0:0").unwrap();
+                    setsockopt(&sender, sockopt::UdpGsoSegment, &1200).unwrap();
+                    (0..2).for_each(|_| {
+                        assert_eq!(sender.send_to(&[0; 12_000], "10.0.1.1:7000").unwrap(), 12_000)
+                    });
+                    sleep(0.5);
+                    sent.wait();
+                    wait.wait();
+                },
             );
         });
+        sent.wait();
+        let (stats, arrived) =
+            (stats(), std::iter::from_fn(|| receiver.recv(&mut [0]).ok()).count());
+        wait.wait();
+        let counts = entry(&stats["sources"], "source", "10.0.1.2");
+        assert_eq!(
+            (arrived, packets(counts), &counts["passed"]["bytes"]),
+            (10, [10, 10], &12_420.into())
+        );
     });
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn a_refusing_driver_is_quoted_and_auto_falls_back() {
-    let lab = lab!();
+    let lab = Lab::new();
     // The namespace's own loopback has no native XDP.
     let before = lab.traces();
     run("shaper attach lo --mode native")
@@ -136,8 +136,9 @@ fn a_refusing_driver_is_quoted_and_auto_falls_back() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn a_driver_with_too_few_queues_is_quoted() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     ok(
         "ip link add near numrxqueues 1 numtxqueues 1 type veth peer name far numrxqueues 4 numtxqueues 4",
     );
@@ -146,8 +147,9 @@ fn a_driver_with_too_few_queues_is_quoted() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn a_jumbo_mtu_is_no_obstacle() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     ok("ip link add near mtu 9000 type veth peer name far mtu 9000");
     for mode in MODES {
         assert_says(
@@ -158,8 +160,9 @@ fn a_jumbo_mtu_is_no_obstacle() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, setpriv"]
 fn doctor_gives_each_problem_a_mend_and_changes_nothing() {
-    let lab = lab!();
+    let lab = Lab::new();
     ok("ip link set lab0 mtu 9000 down");
     let before = lab.traces();
     let report = ok("shaper doctor lab0");
@@ -182,11 +185,11 @@ fn doctor_gives_each_problem_a_mend_and_changes_nothing() {
 }
 
 #[test]
-#[ignore = "needs the test machine's two virtio cards"]
+#[ignore = "needs root, a test machine, a steady clock"]
 fn native_mode_works_on_virtio_net() {
     // The cards are the virtual machine's own, and wired only to each other.
-    assert!(is_emulated());
-    let _lab = lab!();
+    assert_test_machine();
+    let _lab = Lab::new();
     let here = nix::unistd::gettid();
     let receiver = UdpSocket::bind("0.0.0.0:7000").unwrap();
     receiver.set_nonblocking(true).unwrap();

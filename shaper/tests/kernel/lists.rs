@@ -9,8 +9,9 @@ use crate::support::frames::plain;
 use crate::support::*;
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn entries_are_a_layer_that_apply_and_attach_keep() {
-    let lab = lab!();
+    let lab = Lab::new();
     ok("shaper attach lab0");
     ok("shaper deny lab0 198.51.100.0/24 2001:db8::/32");
     ok("shaper allow lab0 198.51.0.0-198.51.100.9");
@@ -30,8 +31,9 @@ fn entries_are_a_layer_that_apply_and_attach_keep() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn a_named_list_is_swapped_whole_and_alone() {
-    let lab = lab!();
+    let lab = Lab::new();
     ok("shaper attach lab0");
     ok("shaper deny lab0 10.0.0.1");
     let passing = || ["10.0.0.1", "10.0.0.2", "10.0.0.3"].map(|source| lab.passes([plain(source)]));
@@ -47,26 +49,26 @@ fn a_named_list_is_swapped_whole_and_alone() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, a steady clock"]
 fn timed_entries_lapse_with_no_daemon() {
-    against_the_clock(|| {
-        let lab = lab!();
-        ok("shaper attach lab0");
-        ok("shaper deny lab0 10.0.0.0/8 2001:db8::/32 --for 1h");
-        ok("shaper deny lab0 192.0.2.1");
-        let passing =
-            || ["10.0.0.1", "192.0.2.1", "2001:db8::1"].map(|source| lab.passes([plain(source)]));
-        assert_eq!(passing(), [0, 0, 0]);
-        ok("shaper allow lab0 10.0.0.1 192.0.2.0/24 --for 3s");
-        assert_eq!(passing(), [1, 1, 0]);
-        ok("shaper deny lab0 2001:db8::/32 --for 1s");
-        eventually("the entries lapse", || passing() == [0, 0, 1]);
-        assert!(!ok("shaper show lab0").contains("# allow"));
-    });
+    let lab = Lab::new();
+    ok("shaper attach lab0");
+    ok("shaper deny lab0 10.0.0.0/8 2001:db8::/32 --for 1h");
+    ok("shaper deny lab0 192.0.2.1");
+    let passing =
+        || ["10.0.0.1", "192.0.2.1", "2001:db8::1"].map(|source| lab.passes([plain(source)]));
+    assert_eq!(passing(), [0, 0, 0]);
+    ok("shaper allow lab0 10.0.0.1 192.0.2.0/24 --for 3s");
+    assert_eq!(passing(), [1, 1, 0]);
+    ok("shaper deny lab0 2001:db8::/32 --for 1s");
+    eventually("the entries lapse", || passing() == [0, 0, 1]);
+    assert!(!ok("shaper show lab0").contains("# allow"));
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn long_lists_match_exactly_their_prefixes() {
-    let lab = lab!();
+    let lab = Lab::new();
     ok("shaper attach lab0");
     let ipv4 = |n: u32| Ipv4Addr::from_bits(0x0b00_0000 + n * 4099);
     let list: String =
@@ -84,8 +86,9 @@ fn long_lists_match_exactly_their_prefixes() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn one_more_entry_leaves_long_lists_as_they_are_compiled_and_is_a_lasting_entry_like_any() {
-    let lab = lab!();
+    let lab = Lab::new();
     ok("shaper attach lab0");
     let list: String =
         (0..20_000).map(|n| format!("{}\n", Ipv4Addr::from_bits(n * 4099))).collect();

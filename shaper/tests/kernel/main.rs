@@ -1,7 +1,6 @@
-//! The real program in the real kernel. These tests need root, and each makes its own network.
-//! Those marked `ignore` need what only `cargo xtask vm` is sure to provide.
+//! The real program in the real kernel. Each test makes its own network, and says what it needs:
+//! `cargo xtask test` reads that, and runs it as root.
 
-#[macro_use]
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -19,7 +18,9 @@ mod hooks;
 mod lists;
 mod observing;
 mod outgoing;
+mod portions;
 mod queues;
+mod recipes;
 mod replies;
 mod routing;
 mod serving;

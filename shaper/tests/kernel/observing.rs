@@ -9,56 +9,54 @@ use crate::support::frames::plain;
 use crate::support::*;
 
 #[test]
+#[ignore = "needs root, iproute2, a steady clock"]
 fn log_tells_of_limits_bans_and_totals_once_each() {
-    against_the_clock(|| {
-        let lab = lab!();
-        ok(
-            "shaper attach lab0 --rule sip --rate 1/day --burst 1 --ban-after 5 --ban-for 10m --total-rate 1/day",
-        );
-        lab.passes_of(3, plain("10.9.9.9"));
-        let log = Background::start("shaper log lab0").ready();
-        run("shaper log lab0").fails(1, &["another `shaper log`"]);
-        lab.passes_of(50, plain("2001:db8::1"));
-        lab.passes((1..20).map(|host| plain(format!("10.0.0.{host}"))));
-        sleep(1.0);
-        log.signal(SIGINT);
-        let log = log.wait().ok();
-        let events: Vec<_> = log.lines().map(|line| line.split_once(' ').unwrap().1).collect();
-        assert_eq!(
-            events,
-            [
-                "rule sip: 2001:db8::/64 is being limited",
-                "rule sip: 2001:db8::/64 is banned for 10m",
-                "rule sip: the total rate is reached"
-            ]
-        );
-    });
+    let lab = Lab::new();
+    ok(
+        "shaper attach lab0 --rule sip --rate 1/day --burst 1 --ban-after 5 --ban-for 10m --total-rate 1/day",
+    );
+    lab.passes_of(3, plain("10.9.9.9"));
+    let log = Background::start("shaper log lab0").ready();
+    run("shaper log lab0").fails(1, &["another `shaper log`"]);
+    lab.passes_of(50, plain("2001:db8::1"));
+    lab.passes((1..20).map(|host| plain(format!("10.0.0.{host}"))));
+    sleep(1.0);
+    log.signal(SIGINT);
+    let log = log.wait().ok();
+    let events: Vec<_> = log.lines().map(|line| line.split_once(' ').unwrap().1).collect();
+    assert_eq!(
+        events,
+        [
+            "rule sip: 2001:db8::/64 is being limited",
+            "rule sip: 2001:db8::/64 is banned for 10m",
+            "rule sip: the total rate is reached"
+        ]
+    );
 }
 
 #[test]
+#[ignore = "needs root, a steady clock"]
 fn log_and_capture_are_capped_in_rate() {
-    against_the_clock(|| {
-        let lab = lab!();
-        ok("shaper attach lab0 --rate 1/day --burst 1");
-        let file = Folder::new();
-        let listeners =
-            ["shaper log lab0".into(), format!("shaper capture lab0 -w {}", file.path("drops"))]
-                .map(|line| Background::start(&line).ready());
-        lab.run([Flow { sources: 2000, ..Flow::flood(CLIENTS, 0.0..2.0) }]);
-        let [log, _] = listeners.map(|listener| {
-            listener.signal(SIGINT);
-            listener.wait().ok()
-        });
-        assert!((50..=300).contains(&log.lines().count()), "{} events", log.lines().count());
-        let sampled =
-            packets(&run(&format!("shaper replay {} --json", file.path("drops"))).json())[0];
-        assert!((100..=2100).contains(&sampled), "{sampled} samples");
+    let lab = Lab::new();
+    ok("shaper attach lab0 --rate 1/day --burst 1");
+    let file = Folder::new();
+    let listeners =
+        ["shaper log lab0".into(), format!("shaper capture lab0 -w {}", file.path("drops"))]
+            .map(|line| Background::start(&line).ready());
+    lab.run([Flow { sources: 2000, ..Flow::flood(CLIENTS, 0.0..2.0) }]);
+    let [log, _] = listeners.map(|listener| {
+        listener.signal(SIGINT);
+        listener.wait().ok()
     });
+    assert!((50..=300).contains(&log.lines().count()), "{} events", log.lines().count());
+    let sampled = packets(&run(&format!("shaper replay {} --json", file.path("drops"))).json())[0];
+    assert!((100..=2100).contains(&sampled), "{sampled} samples");
 }
 
 #[test]
+#[ignore = "needs root, iproute2, mount"]
 fn capture_on_a_full_disk_says_so_and_leaves_a_whole_file() {
-    let lab = lab!();
+    let lab = Lab::new();
     let folder = Folder::new();
     nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS).unwrap();
     ok("mount --make-rprivate /");
@@ -75,8 +73,9 @@ fn capture_on_a_full_disk_says_so_and_leaves_a_whole_file() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn watch_prints_an_object_a_line() {
-    let lab = lab!();
+    let lab = Lab::new();
     ok("shaper attach lab0");
     let mut watch = Background::start("shaper stats lab0 --watch --json");
     let mut reports = BufReader::new(watch.0.stdout.take().unwrap())

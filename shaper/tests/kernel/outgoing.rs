@@ -14,8 +14,9 @@ use crate::support::lab::MODES;
 use crate::support::*;
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn every_algorithm_limits_what_goes_out_with_allowances_of_its_own() {
-    let lab = lab!();
+    let lab = Lab::new();
     lab.open_the_way_out();
     let limits = "rate = '3/day'\nout-rate = '7/day'";
     let policy = format!(
@@ -46,9 +47,10 @@ fn every_algorithm_limits_what_goes_out_with_allowances_of_its_own() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn the_egress_filter_comes_and_goes_with_the_keys_and_leaves_the_qdisc_alone() {
     for mode in MODES {
-        let lab = lab!();
+        let lab = Lab::new();
         lab.open_the_way_out();
         ok("tc qdisc add dev lab0 root handle 7: pfifo");
         let before = lab.traces();
@@ -69,8 +71,9 @@ fn the_egress_filter_comes_and_goes_with_the_keys_and_leaves_the_qdisc_alone() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn what_was_spent_outlasts_a_new_table_and_a_removed_filter_is_reported() {
-    let lab = lab!();
+    let lab = Lab::new();
     lab.open_the_way_out();
     ok("shaper attach lab0 --out-rate 1/day");
     assert_eq!(lab.sends(3, 1, OFFENDER), 3);
@@ -85,24 +88,24 @@ fn what_was_spent_outlasts_a_new_table_and_a_removed_filter_is_reported() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, a steady clock"]
 fn a_trial_undoes_both_directions() {
-    against_the_clock(|| {
-        let lab = lab!();
-        lab.open_the_way_out();
-        lab.passes([]);
-        ok("shaper attach lab0");
-        let both = || [lab.passes_of(9, plain(OFFENDER)), lab.sends(9, 1, OFFENDER)];
-        ok("shaper set lab0 --rate 1/day --out-rate 1/day --out-burst 2 --trial 2s");
-        assert_eq!(both(), [5, 2]);
-        sleep(2.0);
-        assert_eq!(both(), [9, 9]);
-        eventually("the filter is gone", || ok("tc filter show dev lab0 egress").is_empty());
-    });
+    let lab = Lab::new();
+    lab.open_the_way_out();
+    lab.passes([]);
+    ok("shaper attach lab0");
+    let both = || [lab.passes_of(9, plain(OFFENDER)), lab.sends(9, 1, OFFENDER)];
+    ok("shaper set lab0 --rate 1/day --out-rate 1/day --out-burst 2 --trial 2s");
+    assert_eq!(both(), [5, 2]);
+    sleep(2.0);
+    assert_eq!(both(), [9, 9]);
+    eventually("the filter is gone", || ok("tc filter show dev lab0 egress").is_empty());
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn the_older_ingress_qdisc_is_refused_with_its_mend() {
-    let lab = lab!();
+    let lab = Lab::new();
     ok("tc qdisc add dev lab0 ingress");
     ok("shaper attach lab0 --mode tc --rate 1/day");
     let before = (lab.traces(), ok("shaper show lab0"));
@@ -111,8 +114,9 @@ fn the_older_ingress_qdisc_is_refused_with_its_mend() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn a_merged_frame_counts_as_its_segments_also_with_no_ethernet_header() {
-    let lab = lab!();
+    let lab = Lab::new();
     let tun = Tap::create("tun0", libc::IFF_TUN, 1).unwrap();
     fcntl(&tun.queues[0], FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).unwrap();
     tun.link.add_address([10, 7, 0, 1].into(), 24).unwrap();
@@ -141,9 +145,10 @@ fn a_merged_frame_counts_as_its_segments_also_with_no_ethernet_header() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn each_destination_has_its_own_allowance_in_every_mode() {
     for mode in MODES {
-        let lab = lab!();
+        let lab = Lab::new();
         ok(&format!(
             "shaper attach lab0 --mode {mode} --destination 10.5.0.0/16,2001:db8:5::/48 --per destination --rate 1/day"
         ));
@@ -156,35 +161,34 @@ fn each_destination_has_its_own_allowance_in_every_mode() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, a steady clock"]
 fn log_capture_and_metrics_tell_the_direction() {
-    against_the_clock(|| {
-        let (lab, folder) = (lab!(), Folder::new());
-        lab.open_the_way_out();
-        ok("shaper attach lab0 --out-rate 1/day");
-        let listeners =
-            ["shaper log lab0".into(), format!("shaper capture lab0 -w {}", folder.path("drops"))]
-                .map(|line| Background::start(&line).ready());
-        assert_eq!(lab.sends(8, 1, OFFENDER), 5);
-        sleep(1.0);
-        let [log, _] = listeners.map(|listener| {
-            listener.signal(SIGINT);
-            listener.wait().ok()
-        });
-        assert_says(&log, &["what goes out to 198.51.100.66 is being limited"]);
-        let drops = std::fs::read(folder.path("drops")).unwrap();
-        assert_eq!(String::from_utf8_lossy(&drops).matches("source_rate direction=out").count(), 3);
-
-        let _server = Background::start("shaper serve --metrics-rules 1").ready();
-        let page = get(9469, "/metrics").unwrap().1;
-        assert_says(
-            &page,
-            &[
-                "shaper_out_dropped_packets_total{interface=\"lab0\",reason=\"source_rate\"} 3\n",
-                "shaper_dropped_packets_total{interface=\"lab0\",reason=\"source_rate\"} 0\n",
-                "shaper_out_rule_passed_packets_total{interface=\"lab0\",rule=\"default\"} 5\n",
-                "shaper_rules_without_series{interface=\"lab0\"} 3\n",
-            ],
-        );
-        assert!(!page.contains("rule=\"allow\""));
+    let (lab, folder) = (Lab::new(), Folder::new());
+    lab.open_the_way_out();
+    ok("shaper attach lab0 --out-rate 1/day");
+    let listeners =
+        ["shaper log lab0".into(), format!("shaper capture lab0 -w {}", folder.path("drops"))]
+            .map(|line| Background::start(&line).ready());
+    assert_eq!(lab.sends(8, 1, OFFENDER), 5);
+    sleep(1.0);
+    let [log, _] = listeners.map(|listener| {
+        listener.signal(SIGINT);
+        listener.wait().ok()
     });
+    assert_says(&log, &["what goes out to 198.51.100.66 is being limited"]);
+    let drops = std::fs::read(folder.path("drops")).unwrap();
+    assert_eq!(String::from_utf8_lossy(&drops).matches("source_rate direction=out").count(), 3);
+
+    let _server = Background::start("shaper serve --metrics-rules 1").ready();
+    let page = get(9469, "/metrics").unwrap().1;
+    assert_says(
+        &page,
+        &[
+            "shaper_out_dropped_packets_total{interface=\"lab0\",reason=\"source_rate\"} 3\n",
+            "shaper_dropped_packets_total{interface=\"lab0\",reason=\"source_rate\"} 0\n",
+            "shaper_out_rule_passed_packets_total{interface=\"lab0\",rule=\"default\"} 5\n",
+            "shaper_rules_without_series{interface=\"lab0\"} 3\n",
+        ],
+    );
+    assert!(!page.contains("rule=\"allow\""));
 }

@@ -11,8 +11,9 @@ use crate::support::*;
 const LIMITS: &str = "--rate 1/day --burst 5 --ban-after 10 --ban-for 1h --pass-replies";
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn only_the_frames_of_a_socket_that_connected_are_replies() {
-    let lab = lab!();
+    let lab = Lab::new();
     lab.open_the_way_out();
     for mode in ["native", "tc"] {
         ok(&format!("shaper attach lab0 --mode {mode} {LIMITS}"));
@@ -35,9 +36,10 @@ fn only_the_frames_of_a_socket_that_connected_are_replies() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, ethtool, a steady clock"]
 fn a_download_passes_and_a_connection_that_was_accepted_does_not() {
     const LENGTH: usize = 2 << 20;
-    let (_lab, internet) = (lab!(), Internet::new());
+    let (_lab, internet) = (Lab::new(), Internet::new());
     ok(&format!("shaper attach veth1 --mode tc {LIMITS}"));
     let arrives = |mut sender: TcpStream, mut receiver: TcpStream, patience| {
         sender.set_write_timeout(Some(patience)).unwrap();

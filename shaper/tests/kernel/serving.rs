@@ -19,8 +19,9 @@ fn until_shown(device: &str, text: &str) {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn serve_follows_its_files_and_keeps_the_last_good_policy() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     let (folder, policy) = (Folder::new(), |rate: &str| {
         format!("deny-files = ['drop.txt']\n[rules.default]\nrate = '{rate}'")
     });
@@ -58,8 +59,9 @@ fn serve_follows_its_files_and_keeps_the_last_good_policy() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn serve_refuses_a_bad_file_at_its_start() {
-    let lab = lab!();
+    let lab = Lab::new();
     let (folder, before) = (Folder::new(), lab.traces());
     for (rule, cause) in [
         ("rate = 'fast'", "policy.toml:2"),
@@ -72,8 +74,9 @@ fn serve_refuses_a_bad_file_at_its_start() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn serve_attaches_again_to_an_interface_that_comes_back() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     let folder = Folder::new();
     ok("ip tuntap add wan mode tap");
     ok("shaper attach wan");
@@ -94,8 +97,9 @@ fn serve_attaches_again_to_an_interface_that_comes_back() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn idle_clients_do_not_stall_a_scrape_and_names_stay_text() {
-    let lab = lab!();
+    let lab = Lab::new();
     let name = "a\"b\\c\u{1b}[0m";
     ok(&format!("ip tuntap add {name} mode tap"));
     assert!(

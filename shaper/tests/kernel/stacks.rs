@@ -7,9 +7,9 @@ use crate::support::lab::on_new_host;
 use crate::support::*;
 
 #[test]
-#[ignore = "needs bonding and VLANs"]
+#[ignore = "needs root, a test machine"]
 fn a_bonds_member_is_warned_of_and_can_be_detached_beneath_it() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     ok("ip link add bond0 type bond mode active-backup");
     ok("ip link set lab0 down");
     ok("ip link set lab0 master bond0");
@@ -32,9 +32,9 @@ fn a_bonds_member_is_warned_of_and_can_be_detached_beneath_it() {
 }
 
 #[test]
-#[ignore = "needs fq"]
+#[ignore = "needs root, a test machine"]
 fn a_queue_is_said_to_skip_an_ingress_chain_and_to_hide_no_lost_program() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     let chain =
         "table netdev wall { chain in { type filter hook ingress device lab0 priority 0; }; }\n";
     feed("nft -f -", chain).ok();
@@ -57,9 +57,9 @@ fn a_queue_is_said_to_skip_an_ingress_chain_and_to_hide_no_lost_program() {
 }
 
 #[test]
-#[ignore = "needs GRE"]
+#[ignore = "needs root, a test machine, a steady clock"]
 fn a_gre_device_with_no_remote_limits_the_inner_sender() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     let receiver = UdpSocket::bind("0.0.0.0:7000").unwrap();
     receiver.set_read_timeout(Some(Duration::from_secs(2))).unwrap();
     let hub = || {

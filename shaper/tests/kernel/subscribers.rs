@@ -22,39 +22,39 @@ fn table(count: u32) -> String {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, a steady clock"]
 fn each_subscriber_of_a_table_gets_its_two_rates() {
-    against_the_clock(|| {
-        const SECONDS: f64 = 3.0;
-        let (lab, folder, count) = (lab!(), Folder::new(), rounds(5000) as u32);
-        lab.open_the_way_out();
-        folder.write("plans.csv", table(count));
-        let policy = folder.write("policy.toml", "rule-files = ['plans.csv']");
-        ok(&format!("shaper attach lab0 --config {policy}"));
-        let sample = [0, count / 3, count / 2 + 1, count - 1];
-        let check = |subscriber: u32, way: usize, got: u64| {
-            // The burst is a quarter of a second's worth.
-            let due = f64::from(plan(subscriber)[way]) * (SECONDS + 0.25);
-            assert!((got as f64 / due - 1.0).abs() <= 0.02, "c-{subscriber} got {got} of {due}");
-        };
+    const SECONDS: f64 = 3.0;
+    let (lab, folder, count) = (Lab::new(), Folder::new(), rounds(5000) as u32);
+    lab.open_the_way_out();
+    folder.write("plans.csv", table(count));
+    let policy = folder.write("policy.toml", "rule-files = ['plans.csv']");
+    ok(&format!("shaper attach lab0 --config {policy}"));
+    let sample = [0, count / 3, count / 2 + 1, count - 1];
+    let check = |subscriber: u32, way: usize, got: u64| {
+        // The burst is a quarter of a second's worth.
+        let due = f64::from(plan(subscriber)[way]) * (SECONDS + 0.25);
+        assert!((got as f64 / due - 1.0).abs() <= 0.02, "c-{subscriber} got {got} of {due}");
+    };
 
-        let outcomes = lab.run(sample.map(|n| Flow::steady(address(n), 200.0, 0.0..SECONDS)));
-        sample.iter().zip(outcomes).for_each(|(&n, outcome)| check(n, 0, outcome.arrived));
+    let outcomes = lab.run(sample.map(|n| Flow::steady(address(n), 200.0, 0.0..SECONDS)));
+    sample.iter().zip(outcomes).for_each(|(&n, outcome)| check(n, 0, outcome.arrived));
 
-        let (socket, start) = (UdpSocket::bind("0.0.0.0:1").unwrap(), Instant::now());
-        while start.elapsed().as_secs_f64() < SECONDS {
-            sample.iter().for_each(|&n| drop(socket.send_to(&[0], (address(n), 1))));
-            sleep(0.001);
-        }
-        let sent = lab.sent();
-        for n in sample {
-            check(n, 1, sent.iter().filter(|it| it[30..34] == address(n).octets()).count() as u64);
-        }
-    });
+    let (socket, start) = (UdpSocket::bind("0.0.0.0:1").unwrap(), Instant::now());
+    while start.elapsed().as_secs_f64() < SECONDS {
+        sample.iter().for_each(|&n| drop(socket.send_to(&[0], (address(n), 1))));
+        sleep(0.001);
+    }
+    let sent = lab.sent();
+    for n in sample {
+        check(n, 1, sent.iter().filter(|it| it[30..34] == address(n).octets()).count() as u64);
+    }
 }
 
 #[test]
+#[ignore = "needs root"]
 fn serve_follows_a_table_and_a_bad_cell_changes_nothing() {
-    let (_lab, folder) = (lab!(), Folder::new());
+    let (_lab, folder) = (Lab::new(), Folder::new());
     folder.write("plans.csv", table(2));
     let policy = folder.write("policy.toml", "rule-files = ['plans.csv']");
     let _server = Background::quiet(&format!("shaper serve lab0 --config {policy}"));

@@ -90,8 +90,9 @@ fn attach_the_first_release(link: &Link) {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, a steady clock"]
 fn the_first_release_is_taken_over_with_rules_lists_and_timed_entries_and_no_gap() {
-    let lab = lab!();
+    let lab = Lab::new();
     attach_the_first_release(&lab.wire.tap.link);
     let check = |host: u8| {
         let passes = [

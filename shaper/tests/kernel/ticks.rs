@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use shaper::internals::Mode;
 
+use crate::support::Lab;
 use crate::support::frames::{plain, udp};
 use crate::support::rig::Rig;
 
@@ -19,8 +20,9 @@ fn passed(rig: &mut Rig, time: u64, frame: &[u8]) -> usize {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_tick_s_refill_comes_with_its_first_frame_and_a_commit_acts_within_it() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     for mut rig in rigs() {
         rig.apply("[rules.default]\nrate = '1000pps'\nburst = 200");
         let frame = plain("10.0.0.1");
@@ -51,8 +53,9 @@ fn a_tick_s_refill_comes_with_its_first_frame_and_a_commit_acts_within_it() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_trial_ends_with_the_first_tick_after_its_deadline() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     for mut rig in rigs() {
         rig.apply("deny = ['10.0.0.2']");
         rig.apply_for(Some(Duration::from_secs(3600)), "deny = ['10.0.0.1']");

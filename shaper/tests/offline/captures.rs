@@ -142,7 +142,7 @@ fn a_plot_has_both_series_and_keeps_a_file_s_name_as_text() {
 
 /// The captures are other projects', and so are not in the repository.
 #[test]
-#[ignore = "needs SHAPER_CAPTURES, a folder of captures with tshark's counts in expected.json"]
+#[ignore = "needs $SHAPER_CAPTURES"]
 fn public_captures_give_tshark_s_counts() {
     let folder = std::path::PathBuf::from(std::env::var("SHAPER_CAPTURES").unwrap());
     let expected = std::fs::read(folder.join("expected.json")).unwrap();

@@ -4,17 +4,22 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use fastrand::Rng;
 use ipnet::IpNet;
+use proptest::array::uniform2;
+use proptest::collection::{btree_set, vec};
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::{bool, option};
 use shaper::internals::{Engine, Record};
 use shaper_common::abi::Direction;
 use shaper_common::packet::Framing;
 
 use crate::policy;
-use crate::support::assert_says;
 use crate::support::frames::{SYN, TCP, UDP, tcp, udp};
+use crate::support::{assert_says, seeded};
 
 /// A rule as the contract describes it.
+#[derive(Debug)]
 struct Plain {
     name: String,
     /// Sources and destinations.
@@ -37,25 +42,22 @@ struct Probe {
     details: [u8; 2],
 }
 
-fn random_prefix(random: &mut Rng, is_ipv6: bool) -> IpNet {
-    let (address, shortest): (IpAddr, u8) = match is_ipv6 {
-        false => ([10, 0, 0, random.u8(..)].into(), 22),
-        true => ([0x2001, 0xdb8, 0, 0, 0, 0, 0, random.u16(..256)].into(), 118),
-    };
-    let length = if random.u8(..30) == 0 { 0 } else { shortest + random.u8(..=10) };
-    IpNet::new(address, length).unwrap().trunc()
+fn prefix(is_ipv6: bool) -> impl Strategy<Value = IpNet> {
+    (any::<u8>(), option::weighted(0.97, 0..=10u8)).prop_map(move |(host, length)| {
+        let (address, shortest): (IpAddr, u8) = match is_ipv6 {
+            false => ([10, 0, 0, host].into(), 22),
+            true => ([0x2001, 0xdb8, 0, 0, 0, 0, 0, host.into()].into(), 118),
+        };
+        IpNet::new(address, length.map_or(0, |it| shortest + it)).unwrap().trunc()
+    })
 }
 
-fn random_prefixes(random: &mut Rng, most: usize) -> Vec<IpNet> {
-    let one = |random: &mut Rng| {
-        let is_ipv6 = random.bool();
-        random_prefix(random, is_ipv6)
-    };
-    (0..random.usize(..most)).map(|_| one(random)).collect()
+fn prefixes(most: usize) -> impl Strategy<Value = Vec<IpNet>> {
+    vec(prop_oneof![prefix(false), prefix(true)], 0..most)
 }
 
-fn random_port(random: &mut Rng) -> u16 {
-    random.choice([0, 1, 2, 53, 4096, 65_535]).unwrap()
+fn port() -> impl Strategy<Value = u16> {
+    select(&[0, 1, 2, 53, 4096, 65_535])
 }
 
 fn quoted(prefixes: &[IpNet]) -> String {
@@ -63,31 +65,41 @@ fn quoted(prefixes: &[IpNet]) -> String {
 }
 
 impl Plain {
-    fn random(random: &mut Rng, number: usize, is_aimed: bool) -> Self {
-        let ports = [(); 2].map(|()| {
-            let count = random.usize(..6).saturating_sub(2);
-            Vec::from_iter((0..count).map(|_| random_port(random)).collect::<BTreeSet<_>>())
-        });
-        let protocol = random.choice([None, Some(TCP), Some(UDP)]).unwrap();
-        let syn = protocol != Some(UDP) && random.u8(..4) == 0;
-        let sources = random_prefixes(random, 4);
-        let mut destinations = Vec::new();
-        if is_aimed && random.bool() {
-            destinations = random_prefixes(random, 3);
-            let is_ipv6 = sources.first().is_some_and(|prefix| prefix.addr().is_ipv6());
-            destinations.push(random_prefix(random, is_ipv6));
-        }
-        let details = [(); 2].map(|()| (random.u8(..4) == 0).then(|| random.u8(30..33)));
-        let is_drop = !ports[0].is_empty() && random.u8(..6) == 0;
-        Self {
-            name: format!("r{number}"),
-            prefixes: [sources, destinations],
+    /// With no name yet.
+    fn any(is_aimed: bool) -> impl Strategy<Value = Self> {
+        let ports = uniform2(
+            prop_oneof![Just(BTreeSet::new()), btree_set(port(), 1..4)].prop_map(Vec::from_iter),
+        );
+        // A rule needs a destination of its sources' family.
+        let destinations = option::of((prefixes(3), prefix(false), prefix(true)));
+        let details = uniform2(option::weighted(0.25, 30..33u8));
+        let protocol = select(&[None, Some(TCP), Some(UDP)]);
+        (
+            prefixes(4),
+            destinations,
             protocol,
             ports,
-            syn,
+            bool::weighted(0.25),
             details,
-            is_drop,
-        }
+            bool::weighted(0.17),
+        )
+            .prop_map(
+                move |(sources, destinations, protocol, ports, syn, details, is_drop)| {
+                    let is_ipv6 = sources.first().is_some_and(|prefix| prefix.addr().is_ipv6());
+                    let destinations = destinations
+                        .filter(|_| is_aimed)
+                        .map(|(more, v4, v6)| [more, vec![if is_ipv6 { v6 } else { v4 }]].concat());
+                    Self {
+                        name: String::new(),
+                        prefixes: [sources, destinations.unwrap_or_default()],
+                        protocol,
+                        syn: syn && protocol != Some(UDP),
+                        is_drop: is_drop && !ports[0].is_empty(),
+                        ports,
+                        details,
+                    }
+                },
+            )
     }
 
     fn text(&self) -> String {
@@ -149,20 +161,21 @@ impl Plain {
 }
 
 impl Probe {
-    fn random(random: &mut Rng) -> Self {
-        let is_ipv6 = random.bool();
-        let addresses = [(); 2].map(|()| {
-            let end = random.choice([IpNet::network, IpNet::broadcast]).unwrap();
-            end(&random_prefix(random, is_ipv6))
-        });
-        let ports = [(); 2].map(|()| random_port(random));
-        Self {
-            addresses,
-            ports,
-            is_tcp: random.bool(),
-            is_syn: random.bool(),
-            details: [(); 2].map(|()| random.u8(30..33)),
-        }
+    fn any() -> impl Strategy<Value = Self> {
+        let end = |is_ipv6| {
+            (prefix(is_ipv6), bool::ANY)
+                .prop_map(|(it, is_last)| if is_last { it.broadcast() } else { it.network() })
+        };
+        let addresses = prop_oneof![uniform2(end(false)), uniform2(end(true))];
+        (addresses, uniform2(port()), bool::ANY, bool::ANY, uniform2(30..33u8)).prop_map(
+            |(addresses, ports, is_tcp, is_syn, details)| Self {
+                addresses,
+                ports,
+                is_tcp,
+                is_syn,
+                details,
+            },
+        )
     }
 
     fn frame(&self, direction: Direction) -> Vec<u8> {
@@ -182,15 +195,20 @@ impl Probe {
 
 #[test]
 fn the_choice_of_rule_matches_a_search_through_all() {
-    let mut random = Rng::with_seed(3);
-    for round in 0..200 {
-        let [allow, deny] = [2, 3].map(|most| random_prefixes(&mut random, most));
-        // Rules for a whole family go in the tables of bits; past 64, those give way to the trees.
-        let count = [40, 40, 20, 64, 90][round % 5];
-        let mut rules: Vec<_> =
-            (0..count).map(|number| Plain::random(&mut random, number, count == 20)).collect();
-        for (number, rule) in rules.iter_mut().enumerate().filter(|_| count > 40) {
-            rule.prefixes[0] = vec![["0.0.0.0/0", "::/0"][number % 2].parse().unwrap()];
+    // Rules for a whole family go in the tables of bits; past 64, those give way to the trees.
+    let rules = prop_oneof![
+        2 => vec(Plain::any(false), 0..=40),
+        1 => vec(Plain::any(true), 0..=20),
+        1 => vec(Plain::any(false), 64),
+        1 => vec(Plain::any(false), 65..=90),
+    ];
+    proptest!(seeded(200), |(allow in prefixes(2), deny in prefixes(3), mut rules in rules, probes in vec(Probe::any(), 1..1000))| {
+        let are_many = rules.len() > 40;
+        for (number, rule) in rules.iter_mut().enumerate() {
+            rule.name = format!("r{number}");
+            if are_many {
+                rule.prefixes[0] = vec![["0.0.0.0/0", "::/0"][number % 2].parse().unwrap()];
+            }
         }
         let text = format!(
             "allow = {}\ndeny = {}\n[rules.default]\nout-rate = '1Mpps'\n{}",
@@ -200,9 +218,7 @@ fn the_choice_of_rule_matches_a_search_through_all() {
         );
         let mut engine = Engine::with_capacity(&policy(&text).unwrap(), 1024).unwrap();
 
-        for direction in Direction::BOTH.into_iter().cycle().take(500) {
-            let probe = Probe::random(&mut random);
-
+        for (probe, direction) in probes.into_iter().zip(Direction::BOTH.into_iter().cycle()) {
             let holds = |list: &[IpNet]| list.iter().any(|it| it.contains(&probe.addresses[0]));
             let best = match rules.iter().filter_map(|rule| rule.rank(&probe, direction)).min() {
                 _ if holds(&allow) => "allow",
@@ -214,7 +230,7 @@ fn the_choice_of_rule_matches_a_search_through_all() {
             let judged = engine.judge_going(direction, &record);
             assert_eq!(judged.rule(), best, "{probe:?} {direction:?} under:\n{text}");
         }
-    }
+    });
 }
 
 #[test]

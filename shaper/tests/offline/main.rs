@@ -1,6 +1,5 @@
 //! Tests that need no root and no kernel: spellings, policy files, replay, models and simulations.
 
-#[macro_use]
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -19,6 +18,7 @@ mod sharing;
 mod simulations;
 mod tables;
 mod traffic;
+mod warming;
 
 use std::time::Duration;
 

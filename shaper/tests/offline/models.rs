@@ -1,17 +1,21 @@
-//! Every algorithm, and the choice of rule, against plain models that share nothing with them.
+//! Every algorithm, against plain models that share nothing with them.
 
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
-use fastrand::Rng;
+use proptest::prelude::*;
+use proptest::sample::select;
 use shaper::internals::Engine;
 
 use crate::support::frames::plain;
+use crate::support::seeded;
 use crate::{judge, policy};
 
 const SECOND: u64 = 1_000_000_000;
 const DAY: u64 = 86_400 * SECOND;
 
 /// `amount` packets or bytes in each `period` of nanoseconds.
+#[derive(Debug)]
 struct Rate {
     text: String,
     is_bytes: bool,
@@ -20,63 +24,44 @@ struct Rate {
 }
 
 /// From 1/day to 1000 Mpps and from 1 kbit/s to 1 Tbit/s, with both ends often.
-fn random_rate(random: &mut Rng) -> Rate {
-    let mut up_to = |power: u32| match random.u8(..6) {
-        0 => 1,
-        1 => 10u64.pow(power),
-        _ => 10f64.powf(random.f64() * f64::from(power)) as u64,
-    };
-    let (packets, kilobits) = (up_to(9), up_to(9));
-    match random.usize(..6) {
-        unit @ 0..4 => {
-            let (name, seconds) = [("s", 1), ("min", 60), ("hour", 3600), ("day", 86_400)][unit];
-            Rate {
-                text: format!("{packets}/{name}"),
-                is_bytes: false,
-                amount: packets,
-                period: seconds * SECOND,
-            }
-        }
-        _ => Rate {
-            text: format!("{kilobits}kbit"),
-            is_bytes: true,
-            amount: kilobits * 125,
-            period: SECOND,
-        },
-    }
+fn rates() -> impl Strategy<Value = Rate> {
+    let amount = || prop_oneof![1 => Just(1), 1 => Just(SECOND), 4 => (0.0..9.0).prop_map(|it| 10f64.powf(it) as u64)];
+    let unit = select(&[("s", 1), ("min", 60), ("hour", 3600), ("day", 86_400)]);
+    prop_oneof![
+        2 => (amount(), unit).prop_map(|(amount, (name, seconds))| {
+            Rate { text: format!("{amount}/{name}"), is_bytes: false, amount, period: seconds * SECOND }
+        }),
+        1 => amount().prop_map(|it| Rate { text: format!("{it}kbit"), is_bytes: true, amount: it * 125, period: SECOND }),
+    ]
 }
 
-/// Times, each with a frame's length and its cost: bursts, near the rate, and long idleness.
-fn random_frames(random: &mut Rng, rate: &Rate) -> Vec<(u64, u32, u64)> {
-    let mut time = 1_700_000_000 * SECOND + random.u64(..DAY);
-    let frame = |_| {
-        let length = random.u32(60..1515);
+/// The start within a day, and each frame's length and the gap before it, in times that the rate takes
+/// over the frame: bursts, near the rate, and long idleness.
+type Frames = (u64, Vec<(u32, f64)>);
+
+fn frames() -> impl Strategy<Value = Frames> {
+    let gap = prop_oneof![30 => Just(0.0), 16 => Just(1.0), 50 => 0.0..1.0, 3 => 0.0..40.0, 1 => Just(f64::INFINITY)];
+    (0..DAY, prop::collection::vec((60..1515u32, gap), 1..800))
+}
+
+/// Times, each with a frame's length and its cost.
+fn timed((start, frames): Frames, rate: &Rate) -> impl Iterator<Item = (u64, u32, u64)> {
+    frames.into_iter().scan(1_700_000_000 * SECOND + start, |time, (length, gap)| {
         let cost = if rate.is_bytes { length.into() } else { 1 };
-        let interval = cost * rate.period / rate.amount;
-        time += match random.u8(..100) {
-            0 => 30 * DAY,
-            1..4 => random.u64(..=interval.saturating_mul(40).min(10 * DAY)),
-            4..20 => interval,
-            20..50 => 0,
-            _ => random.u64(..=interval + 1),
-        };
-        (time, length, cost)
-    };
-    (0..400).map(frame).collect()
+        *time += (((cost * rate.period / rate.amount).max(1) as f64 * gap) as u64).min(30 * DAY);
+        Some((*time, length, cost))
+    })
 }
 
 #[test]
 fn buckets_and_queues_match_a_model_in_exact_arithmetic() {
-    let (mut random, frame) = (Rng::with_seed(1), plain("10.0.0.1"));
-    let mut outcomes = BTreeMap::new();
-    for _ in 0..900 {
-        let rate = random_rate(&mut random);
-        let (unit, scale) = if rate.is_bytes { ("B", 700) } else { ("", 1) };
-        let (burst, queue) = (random.u64(1..12 * scale), random.u64(1..12 * scale));
-        let (fields, burst, queue) = match random.u8(..3) {
-            0 => (format!("burst = '{burst}{unit}'"), burst, 0),
+    let (frame, outcomes) = (plain("10.0.0.1"), RefCell::new(BTreeMap::new()));
+    proptest!(seeded(900), |(rate in rates(), kind in 0..3, size in 0..7700u64, frames in frames())| {
+        let (unit, size) = if rate.is_bytes { ("B", size + 1) } else { ("", size / 700 + 1) };
+        let (fields, burst, queue) = match kind {
+            0 => (format!("burst = '{size}{unit}'"), size, 0),
             1 => ("algorithm = 'leaky-bucket'".into(), 0, 0),
-            _ => (format!("algorithm = 'leaky-bucket'\nqueue = '{queue}{unit}'"), 0, queue),
+            _ => (format!("algorithm = 'leaky-bucket'\nqueue = '{size}{unit}'"), 0, size),
         };
         let text = format!("[rules.default]\nrate = '{}'\n{fields}", rate.text);
         let mut engine = Engine::with_capacity(&policy(&text).unwrap(), 16).unwrap();
@@ -85,7 +70,7 @@ fn buckets_and_queues_match_a_model_in_exact_arithmetic() {
         let (mut level, mut last, period, leak) =
             (0u128, 0, u128::from(rate.period), u128::from(rate.amount));
         let resolution = period >> if rate.is_bytes { 15 } else { 27 };
-        for (time, length, cost) in random_frames(&mut random, &rate) {
+        for (time, length, cost) in timed(frames, &rate) {
             (level, last) = (level.saturating_sub(u128::from(time - last) * leak), time);
             let free = u128::from(burst.saturating_sub(cost)) * period;
             let most = free + u128::from(queue) * period;
@@ -103,22 +88,21 @@ fn buckets_and_queues_match_a_model_in_exact_arithmetic() {
                 );
                 level += u128::from(cost) * period;
             }
-            *outcomes.entry(verdict.name()).or_insert(0) += 1;
+            *outcomes.borrow_mut().entry(verdict.name()).or_insert(0) += 1;
         }
-    }
+    });
+    let outcomes = outcomes.into_inner();
     assert!(outcomes.len() == 4 && outcomes.values().all(|&count| count > 10_000), "{outcomes:?}");
 }
 
 #[test]
 fn windows_match_a_log_of_every_frame() {
-    let (mut random, frame, mut drops) = (Rng::with_seed(2), plain("10.0.0.1"), 0);
-    for _ in 0..900 {
-        let rate = random_rate(&mut random);
-        let wanted = if rate.is_bytes { random.u64(500..20_000) } else { random.u64(1..20) };
+    let (frame, drops) = (plain("10.0.0.1"), Cell::new(0));
+    proptest!(seeded(900), |(rate in rates(), size in 1000..20_000u64, slots in 1..=10u64, frames in frames())| {
+        let wanted = if rate.is_bytes { size - 500 } else { size / 1000 };
         let window = (wanted * rate.period).div_ceil(rate.amount).max(1_000_000);
         let allowance =
             (u128::from(window) * u128::from(rate.amount) / u128::from(rate.period)) as u64;
-        let slots = random.u64(1..=10);
         let algorithm = if slots == 1 {
             "'fixed-window'".into()
         } else {
@@ -131,7 +115,7 @@ fn windows_match_a_log_of_every_frame() {
         let mut engine = Engine::with_capacity(&policy(&text).unwrap(), 16).unwrap();
 
         let mut log = Vec::new();
-        for (time, length, cost) in random_frames(&mut random, &rate) {
+        for (time, length, cost) in timed(frames, &rate) {
             let slot = u128::from(time) * u128::from(slots) / u128::from(window);
             let spent: u64 = log
                 .iter()
@@ -145,10 +129,10 @@ fn windows_match_a_log_of_every_frame() {
                 "at {time} under {text}"
             );
             log.extend(fits.then_some((slot, cost)));
-            drops += usize::from(!fits);
+            drops.set(drops.get() + usize::from(!fits));
         }
-    }
-    assert!(drops > 10_000);
+    });
+    assert!(drops.get() > 10_000);
 }
 
 #[test]

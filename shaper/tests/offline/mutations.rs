@@ -3,24 +3,35 @@
 #[path = "../../fuzz/properties.rs"]
 mod properties;
 
-use crate::support::frames::*;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::TestRunner;
 
-fn mutate(seeds: &[Vec<u8>], rounds: usize, property: fn(&[u8])) {
-    let mut random = fastrand::Rng::with_seed(1);
-    for _ in 0..rounds {
-        let [mut input, other] = [(); 2].map(|()| seeds[random.usize(..seeds.len())].clone());
-        for _ in 0..random.usize(1..4) {
-            let (place, from) = (random.usize(..=input.len()), random.usize(..other.len()));
-            let end = (place + random.usize(..3)).min(input.len());
-            let piece = if random.bool() {
-                vec![random.u8(..); end - place]
-            } else {
-                other[from..].iter().copied().take(random.usize(..12)).collect()
-            };
-            input.splice(place..end, piece);
+use crate::support::frames::*;
+use crate::support::seeded;
+
+/// One of the seeds, in which a few bytes give way to any bytes, or to a piece of a seed.
+fn mutations(seeds: &[Vec<u8>]) -> impl Strategy<Value = Vec<u8>> {
+    let all = seeds.concat();
+    let piece = (0..all.len(), 0..12usize)
+        .prop_map(move |(from, most)| all[from..].iter().copied().take(most).collect());
+    let edit =
+        (any::<Index>(), 0..3usize, prop_oneof![prop::collection::vec(any::<u8>(), 0..3), piece]);
+    (select(seeds.to_vec()), prop::collection::vec(edit, 1..4)).prop_map(|(mut input, edits)| {
+        for (place, length, piece) in edits {
+            let place = place.index(input.len() + 1);
+            input.splice(place..(place + length).min(input.len()), piece);
         }
+        input
+    })
+}
+
+fn mutate(seeds: &[Vec<u8>], cases: u32, property: fn(&[u8])) {
+    let check = |input: Vec<u8>| {
         property(&input);
-    }
+        Ok(())
+    };
+    TestRunner::new(seeded(cases)).run(&mutations(seeds), check).unwrap();
 }
 
 fn frames() -> Vec<Vec<u8>> {

@@ -28,8 +28,9 @@ fn state() -> String {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn status_1_means_that_nothing_changed_however_few_descriptors_are_left() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     let folder = Folder::new();
     let policy = folder.write("policy.toml", "deny = ['10.0.0.1']");
     let attach = "attach lab0 --max-sources 1024 --mode native --rate 1pps";
@@ -57,8 +58,9 @@ fn status_1_means_that_nothing_changed_however_few_descriptors_are_left() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn a_change_whose_answer_cannot_be_written_has_not_failed() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     let folder = Folder::new();
     let policy = folder.write("policy.toml", "[rules.a]\nport = 1");
     for line in [
@@ -81,8 +83,9 @@ fn a_change_whose_answer_cannot_be_written_has_not_failed() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn a_command_whose_reader_has_stalled_holds_nobody_up() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     ok("shaper attach lab0");
     // A trial gives a note on standard error, before its answer on standard output.
     for (port, trial) in [(1, ""), (2, "--trial 1h")] {
@@ -99,8 +102,9 @@ fn a_command_whose_reader_has_stalled_holds_nobody_up() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn a_waiting_command_says_whom_it_waits_for() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     ok("shaper attach lab0");
     let namespace = std::fs::metadata("/proc/thread-self/ns/net").unwrap().ino();
     let index = nix::net::if_::if_nametoindex("lab0").unwrap();
@@ -118,8 +122,9 @@ fn a_waiting_command_says_whom_it_waits_for() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn an_address_that_stays_blocked_is_not_reported_free() {
-    let lab = lab!();
+    let lab = Lab::new();
     ok("shaper attach lab0");
     for (address, lifetime) in [("10.0.0.1", ""), ("10.0.0.2", "--for 1h")] {
         ok(&format!("shaper deny lab0 {address} --list feed {lifetime}"));
@@ -142,8 +147,9 @@ fn an_address_that_stays_blocked_is_not_reported_free() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn a_cut_download_keeps_the_old_list_and_an_empty_one_lifts_it_with_a_warning() {
-    let lab = lab!();
+    let lab = Lab::new();
     ok("shaper attach lab0");
     let replace = |list: &str| feed("shaper deny lab0 --list feed --replace --file -", list);
     let passing = || ["1.19.0.1", "8.8.8.8"].map(|source| lab.passes([plain(source)]));
@@ -155,8 +161,9 @@ fn a_cut_download_keeps_the_old_list_and_an_empty_one_lifts_it_with_a_warning() 
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn denying_the_gateway_or_the_ssh_client_draws_a_warning() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     ok("shaper attach lab0");
     ok("ip link add upper link lab0 up type macvlan");
     ok("ip route add default via 10.7.0.1 dev upper onlink");

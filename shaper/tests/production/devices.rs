@@ -6,7 +6,7 @@ use aya::programs::{SchedClassifier, TcAttachType, TestRunOptions};
 use nix::sys::socket::{setsockopt, sockopt};
 use shaper::internals::Mode;
 
-use crate::support::frames::{plain, udp};
+use crate::support::frames::udp;
 use crate::support::lab::on_new_host;
 use crate::support::rig::Rig;
 use crate::support::*;
@@ -20,13 +20,14 @@ fn attach(arguments: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, a steady clock"]
 fn auto_charges_merged_frames_as_their_segments_on_a_stacked_device() {
     let devices: [&[&str]; 2] = [
         &["ip link add upper type bridge", "ip link set veth1 master upper"],
         &["ip link add upper link veth1 type macvlan"],
     ];
     for commands in devices {
-        let _lab = lab!();
+        let _lab = Lab::new();
         let receiver = UdpSocket::bind("0.0.0.0:7000").unwrap();
         receiver.set_read_timeout(Some(std::time::Duration::from_millis(300))).unwrap();
         let prepare = || {
@@ -50,14 +51,15 @@ fn auto_charges_merged_frames_as_their_segments_on_a_stacked_device() {
         });
         assert_eq!(arrived, 10, "{commands:?}");
     }
-    let _lab = lab!();
+    let _lab = Lab::new();
     ok("ip link add tunnel type vxlan id 1 dstport 4789");
     assert_says(&ok("shaper attach tunnel"), &["in tc mode"]);
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn attach_and_doctor_say_what_a_device_lets_by() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     ok("ip link add br0 type bridge");
     ok("ip link add near type veth peer name far");
     ok("ip link add upper link far type macvlan");
@@ -76,11 +78,9 @@ fn attach_and_doctor_say_what_a_device_lets_by() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, Linux 6.6"]
 fn a_tcx_program_ahead_of_tc_mode_is_named() {
-    let _lab = lab!();
-    let release = nix::sys::utsname::uname().unwrap().release().to_string_lossy().into_owned();
-    let version: Vec<u32> = release.split('.').map_while(|part| part.parse().ok()).collect();
-    skip_unless!(version >= vec![6, 6], "needs tcx");
+    let _lab = Lab::new();
     let object = aya::include_bytes_aligned!("../../src/kernel/store/limiter.bpf.o");
     let mut ebpf = aya::Ebpf::load(object).unwrap();
     let other: &mut SchedClassifier = ebpf.program_mut("shaper_wait").unwrap().try_into().unwrap();
@@ -91,8 +91,9 @@ fn a_tcx_program_ahead_of_tc_mode_is_named() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, nft"]
 fn doctor_names_the_ingress_chains_of_this_device_alone() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     let chains = "table netdev wall {
             chain mine { type filter hook ingress devices = { lo, lab0 } priority 0; }
             chain elsewhere { type filter hook ingress device lo priority 0; }
@@ -109,8 +110,9 @@ fn doctor_names_the_ingress_chains_of_this_device_alone() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn a_program_comes_off_a_device_beneath_one_that_keeps_its_own() {
-    let lab = lab!();
+    let lab = Lab::new();
     attach("lab0 --mode native --rate 1/day");
     ok("ip link add br0 type bridge");
     ok("ip link set lab0 master br0");
@@ -125,8 +127,9 @@ fn a_program_comes_off_a_device_beneath_one_that_keeps_its_own() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn an_interface_answers_to_exactly_its_own_names() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     let long = "uplink:to-the-second-floor";
     ok(&format!("ip link property add dev lab0 altname {long}"));
     attach(long);
@@ -137,8 +140,9 @@ fn an_interface_answers_to_exactly_its_own_names() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn a_name_or_description_in_latin_1_stops_no_command() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     let script = b"link set lab0 alias caf\xe9\nlink add caf\xe9 type ifb\n";
     feed("ip -batch -", script).ok();
     assert_eq!(attach("lab0"), "");
@@ -148,14 +152,16 @@ fn a_name_or_description_in_latin_1_stops_no_command() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, setarch"]
 fn doctor_judges_a_kernel_by_what_it_accepts() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     assert_says(&ok("setarch --uname-2.6 shaper doctor"), &["Linux 2.6", "accepts shaper's"]);
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn devices_that_come_and_go_cost_no_live_queue() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     let batch = |line: fn(u32) -> String| (0..200).map(line).collect::<String>();
     // Enough of them for a list of devices to come in many parts.
     feed("ip -batch -", batch(|n| format!("link add s{n} index {} type ifb\n", 1000 + n))).ok();
@@ -177,8 +183,9 @@ fn devices_that_come_and_go_cost_no_live_queue() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, Linux 6.18"]
 fn headers_are_read_in_whichever_buffer_they_lie() {
-    let _lab = lab!();
+    let _lab = Lab::new();
     let mut rig = Rig::new(Mode::Native);
     rig.apply(
         "deny = ['10.0.0.1', '2001:db8::1']\n[rules.dns]\nport = 53\nrate = '1/day'\nburst = 1",
@@ -189,10 +196,6 @@ fn headers_are_read_in_whichever_buffer_they_lie() {
         let (data_in, ctx_in) = (Some(frame), Some(context.as_flattened()));
         rig.try_run(1 << 40, TestRunOptions { data_in, ctx_in, ..Default::default() })
     };
-    skip_unless!(
-        passes(14, &plain("10.0.0.9")).is_some(),
-        "needs test runs with a short first buffer"
-    );
     for (host, first_buffer) in (2..).zip([14, 18, 33, 36, 54, 57]) {
         for [denied, limited] in [
             ["10.0.0.1".into(), format!("10.0.0.{host}")],

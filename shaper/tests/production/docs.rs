@@ -21,10 +21,11 @@ fn pages() -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, script"]
 fn every_policy_and_command_in_the_docs_works() {
     let (mut policies, mut commands) = (0, 0);
     for path in pages() {
-        let (_lab, folder, page) = (lab!(), Folder::new(), read(&path));
+        let (_lab, folder, page) = (Lab::new(), Folder::new(), read(&path));
         ok("ip tuntap add eth0 mode tap");
         folder.write("drop.txt", "203.0.113.0/24\n");
         folder.write("traffic.pcap", pcap((0..100).map(|n| (n * 10_000_000, plain(OFFENDER)))));
@@ -86,8 +87,9 @@ fn every_policy_and_command_in_the_docs_works() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
 fn the_fail2ban_action_bans_and_unbans() {
-    let lab = lab!();
+    let lab = Lab::new();
     ok("shaper attach lab0");
     let action = read(&packaging("fail2ban/shaper.conf"));
     for (key, passes) in [

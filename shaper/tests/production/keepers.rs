@@ -6,15 +6,16 @@ use nix::sys::signal::SIGTERM;
 
 use crate::support::frames::plain;
 use crate::support::*;
-use crate::{packaging, read, tool};
+use crate::{packaging, read};
 
 fn shows(device: &str, text: &str) -> bool {
     run(&format!("shaper show {device}")).out.contains(text)
 }
 
 #[test]
+#[ignore = "needs root, iproute2, a steady clock"]
 fn serve_puts_entries_back_and_warns_of_an_emptied_list() {
-    let lab = lab!();
+    let lab = Lab::new();
     let folder = Folder::new();
     folder.write("drop.txt", "10.0.0.5\n");
     ok("ip tuntap add wan mode tap");
@@ -54,10 +55,10 @@ fn serve_puts_entries_back_and_warns_of_an_emptied_list() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, fail2ban-server"]
 fn fail2ban_bans_unbans_and_notices_that_its_entries_are_gone() {
-    let (lab, server) = (lab!(), tool("fail2ban-server"));
-    skip_unless!(server.is_some(), "needs fail2ban");
-    let (folder, server) = (Folder::new(), server.unwrap());
+    let (lab, folder) = (Lab::new(), Folder::new());
+    let server = ok("which fail2ban-server").trim().to_owned();
     let here = folder.path("");
     for name in ["action.d", "filter.d"] {
         std::fs::create_dir(folder.path(name)).unwrap();

@@ -1,45 +1,39 @@
 //! A real API server, with no nodes, judges the manifests.
 
+use crate::packaging;
 use crate::support::*;
-use crate::{packaging, tool};
 
 #[test]
+#[ignore = "needs root, iproute2, kube-apiserver, kubectl, etcd, openssl"]
 fn the_api_server_accepts_the_manifests_and_their_pod() {
-    skip_unless!(
-        tool("kube-apiserver").is_some() && tool("openssl").is_some(),
-        "needs kube-apiserver, kubectl, etcd and openssl"
-    );
-    let (_lab, folder) = (lab!(), Folder::new());
-    let [etcd, server, kubectl] =
-        ["etcd", "kube-apiserver", "kubectl"].map(|name| tool(name).unwrap());
+    let (_lab, folder) = (Lab::new(), Folder::new());
     let (key, tokens) =
         (folder.path("key"), folder.write("tokens", "test,admin,1,system:masters\n"));
     ok(&format!("openssl genrsa -out {key} 2048"));
     let _etcd =
-        Background::quiet(&format!("{etcd} --data-dir {} --unsafe-no-fsync", folder.path("etcd")));
+        Background::quiet(&format!("etcd --data-dir {} --unsafe-no-fsync", folder.path("etcd")));
     let _server = Background::quiet(&format!(
-        "{server} --etcd-servers http://127.0.0.1:2379 --cert-dir {} --bind-address 127.0.0.1 --advertise-address 192.0.2.254
+        "kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir {} --bind-address 127.0.0.1 --advertise-address 192.0.2.254
          --token-auth-file {tokens} --service-account-key-file {key} --service-account-signing-key-file {key}
          --service-account-issuer test --service-cluster-ip-range 10.96.0.0/24 --disable-admission-plugins ServiceAccount",
         folder.path("certificates")
     ));
     let kubectl = format!(
-        "{kubectl} --server https://127.0.0.1:6443 --insecure-skip-tls-verify --token test --cache-dir {} --namespace=shaper",
+        "kubectl --server https://127.0.0.1:6443 --insecure-skip-tls-verify --token test --cache-dir {} --namespace=shaper",
         folder.path("cache")
     );
     eventually("the API server is ready", || {
         run(&format!("{kubectl} get --raw /readyz")).code == Some(0)
     });
-    ok(&format!(
-        "{kubectl} apply --validate=strict --warnings-as-errors -f {}",
-        packaging("kubernetes/shaper.yaml")
-    ));
-
-    // No controller runs here, so we offer the pod that one would, for admission.
-    let template =
-        &run(&format!("{kubectl} get daemonset/shaper -o json")).json()["spec"]["template"];
-    let pod = serde_json::json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "one"}, "spec": template["spec"]});
-    feed(&format!("{kubectl} create -f -"), pod.to_string()).ok();
+    for (name, workload) in [("shaper", "daemonset"), ("valkey", "deployment")] {
+        let manifest = packaging(&format!("kubernetes/{name}.yaml"));
+        ok(&format!("{kubectl} apply --validate=strict --warnings-as-errors -f {manifest}"));
+        // No controller runs here, so we offer the pod that one would, for admission.
+        let template =
+            &run(&format!("{kubectl} get {workload}/{name} -o json")).json()["spec"]["template"];
+        let pod = serde_json::json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": template["spec"]});
+        feed(&format!("{kubectl} create -f -"), pod.to_string()).ok();
+    }
 
     let policy =
         run(&format!("{kubectl} get configmap/shaper -o json")).json()["data"]["policy.toml"]

@@ -2,33 +2,35 @@
 
 use serde_json::Value;
 use shaper::internals::Flow;
+use shaper::internals::fleet::Store;
 
 use crate::support::*;
-use crate::{packaging, read, tool};
+use crate::{packaging, read};
 
 #[test]
+#[ignore = "needs root, iproute2, promtool, prometheus, redis-server"]
 fn prometheus_scrapes_serve_and_every_query_has_data() {
-    skip_unless!(tool("promtool").is_some(), "needs Prometheus");
-    let (lab, folder, promtool) = (lab!(), Folder::new(), tool("promtool").unwrap());
+    let (lab, folder) = (Lab::new(), Folder::new());
+    let store = Store::start(folder.path("").as_ref(), &[""; 0]).unwrap();
     let policy = folder.write(
         "policy.toml",
-        "[rules.default]\nrate = '100pps'\ntotal-rate = '50pps'\nout-total-rate = '50pps'",
+        "[rules.default]\nrate = '100pps'\ntotal-rate = '50pps'\nout-total-rate = '50pps'\nfleet = true\nwarm-up = '9s'",
     );
-    let _server = Background::quiet(&format!("shaper serve lab0 --config {policy}"));
+    let _server =
+        Background::quiet(&format!("shaper serve lab0 --config {policy} --fleet {}", store.url()));
     eventually("shaper answers", || get(9469, "/healthz").is_some());
-    feed(&format!("{promtool} check metrics"), get(9469, "/metrics").unwrap().1).ok();
+    feed("promtool check metrics", get(9469, "/metrics").unwrap().1).ok();
     let alerts = packaging("monitoring/alerts.yaml");
-    ok(&format!("{promtool} check rules {alerts}"));
+    ok(&format!("promtool check rules {alerts}"));
 
     let scrape = "{job_name: shaper, static_configs: [{targets: ['127.0.0.1:9469']}]}";
     let config = folder.write("prometheus.yaml", format!("global: {{scrape_interval: 1s, evaluation_interval: 1s}}\nrule_files: [{alerts}]\nscrape_configs: [{scrape}]"));
     let _prometheus = Background::quiet(&format!(
-        "{} --config.file={config} --storage.tsdb.path={} --web.listen-address=127.0.0.1:9090",
-        tool("prometheus").unwrap(),
+        "prometheus --config.file={config} --storage.tsdb.path={} --web.listen-address=127.0.0.1:9090",
         folder.path("data")
     ));
     let has_data = |query: &str| {
-        let mut command = command(&format!("{promtool} query instant http://127.0.0.1:9090"));
+        let mut command = command("promtool query instant http://127.0.0.1:9090");
         command.arg(query);
         finish(command, b"").out.contains("=>")
     };

@@ -3,89 +3,48 @@
 use shaper::internals::Flow;
 
 use crate::support::frames::plain;
+use crate::support::terminal::Terminal;
 use crate::support::*;
-use crate::tool;
-
-/// A terminal of 80 by 24 that runs a shell script, and goes with its test.
-struct Terminal(Folder);
-
-impl Terminal {
-    fn open(script: &str) -> Self {
-        let terminal = Self(Folder::new());
-        let script = terminal.0.write(
-            "script",
-            format!("shaper() {{ {SHAPER} \"$@\"; }}\n{script}\necho finished; sleep 100"),
-        );
-        terminal.tmux(&format!("-u new-session -d -x 80 -y 24 sh {script}"));
-        terminal
-    }
-
-    fn tmux(&self, arguments: &str) -> String {
-        run(&format!("tmux -f /dev/null -S {} {arguments}", self.0.path("socket"))).out
-    }
-
-    /// Presses keys, and waits for a screen with all of `words`.
-    fn after(&self, keys: &str, words: &[&str]) -> String {
-        self.tmux(&format!("send-keys {keys}"));
-        let mut screen = String::new();
-        eventually(&format!("the screen says {words:?}"), || {
-            screen = self.tmux("capture-pane -p");
-            words.iter().all(|word| screen.contains(word))
-        });
-        println!("{screen}");
-        screen
-    }
-}
-
-impl Drop for Terminal {
-    fn drop(&mut self) {
-        self.tmux("kill-server");
-    }
-}
 
 #[test]
+#[ignore = "needs root, iproute2, tmux, a steady clock"]
 fn top_shows_filters_denies_resizes_and_restores_the_terminal() {
-    against_the_clock(|| {
-        skip_unless!(tool("tmux").is_some(), "needs tmux");
-        let lab = lab!();
-        ok("shaper attach lab0 --rate 1000pps");
-        let flows =
-            [Flow::steady(OFFENDER, 50_000.0, 0.0..1.0), Flow::steady(BYSTANDER, 100.0, 0.0..1.0)];
-        lab.during(flows, || {
-            let terminal = Terminal::open(
-                "before=$(stty -g); shaper top lab0; [ $(stty -g) = $before ] && echo restored",
-            );
-            let screen = terminal
-                .after("", &["passed", "dropped", "█", "default", "198.51.100.7", "q quit"]);
-            assert!(screen.find("198.51.100.66") < screen.find("198.51.100.7"));
-            terminal.after("s", &["▼DROPPED"]);
-            terminal.after("p", &["PAUSED"]);
-            assert!(
-                !terminal
-                    .after("/ 0.7 Enter", &["SOURCE /0.7", "q quit"])
-                    .contains("198.51.100.66")
-            );
-            terminal.after("a", &["allow 198.51.100.7", "y/n"]);
-            terminal.after("n", &["Nothing changed"]);
-            terminal.after("Escape", &["198.51.100.66"]);
-            terminal.after("p d y", &["Undo with"]);
-            assert!(ok("shaper show lab0").ends_with("# deny 198.51.100.66\n"));
-            for size in ["-x 10 -y 3", "-x 120 -y 40"] {
-                terminal.tmux(&format!("resize-window {size}"));
-                sleep(0.5);
-            }
-            assert!(
-                terminal.after("Down", &["q quit"]).lines().any(|line| line.chars().count() == 120)
-            );
-            assert!(!terminal.after("q", &["restored"]).contains("DROPPED"));
-        });
+    let lab = Lab::new();
+    ok("shaper attach lab0 --rate 1000pps");
+    let flows =
+        [Flow::steady(OFFENDER, 50_000.0, 0.0..1.0), Flow::steady(BYSTANDER, 100.0, 0.0..1.0)];
+    lab.during(flows, || {
+        let terminal = Terminal::open(
+            "before=$(stty -g); shaper top lab0; [ $(stty -g) = $before ] && echo restored",
+        );
+        let screen =
+            terminal.after("", &["passed", "dropped", "█", "default", "198.51.100.7", "q quit"]);
+        assert!(screen.find("198.51.100.66") < screen.find("198.51.100.7"));
+        terminal.after("s", &["▼DROPPED"]);
+        terminal.after("p", &["PAUSED"]);
+        assert!(
+            !terminal.after("/ 0.7 Enter", &["SOURCE /0.7", "q quit"]).contains("198.51.100.66")
+        );
+        terminal.after("a", &["allow 198.51.100.7", "y/n"]);
+        terminal.after("n", &["Nothing changed"]);
+        terminal.after("Escape", &["198.51.100.66"]);
+        terminal.after("p d y", &["Undo with"]);
+        assert!(ok("shaper show lab0").ends_with("# deny 198.51.100.66\n"));
+        for size in ["-x 10 -y 3", "-x 120 -y 40"] {
+            terminal.tmux(&format!("resize-window {size}"));
+            sleep(0.5);
+        }
+        assert!(
+            terminal.after("Down", &["q quit"]).lines().any(|line| line.chars().count() == 120)
+        );
+        assert!(!terminal.after("q", &["restored"]).contains("DROPPED"));
     });
 }
 
 #[test]
+#[ignore = "needs root, iproute2, tmux"]
 fn top_turns_to_what_goes_out() {
-    skip_unless!(tool("tmux").is_some(), "needs tmux");
-    let lab = lab!();
+    let lab = Lab::new();
     lab.open_the_way_out();
     ok("shaper attach lab0 --out-rate 1/day");
     let terminal = Terminal::open("shaper top lab0");
@@ -98,9 +57,9 @@ fn top_turns_to_what_goes_out() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, tmux"]
 fn two_hundred_subscribers_fit_a_screen_and_a_pipe_gets_them_all() {
-    skip_unless!(tool("tmux").is_some(), "needs tmux");
-    let (lab, folder) = (lab!(), Folder::new());
+    let (lab, folder) = (Lab::new(), Folder::new());
     let plans = |rate: &str| {
         let rows: String = (0..200).map(|n| format!("c-{n},100.64.0.{n},{rate}\n")).collect();
         folder.write("plans.csv", format!("rule,source,rate\n{rows}"))
@@ -119,57 +78,53 @@ fn two_hundred_subscribers_fit_a_screen_and_a_pipe_gets_them_all() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, tmux, a steady clock"]
 fn a_trial_is_undone_after_its_terminal_is_killed() {
-    against_the_clock(|| {
-        skip_unless!(tool("tmux").is_some(), "needs tmux");
-        let lab = lab!();
-        lab.passes([plain(OFFENDER)]);
-        let before = lab.traces();
-        Terminal::open("shaper attach lab0 --rate 1/day --trial 3s").after("", &["finished"]);
-        let left = lab.stats()["trial_ends_in"].as_f64().unwrap();
-        assert_eq!(lab.passes_of(9, plain(OFFENDER)), 5);
-        sleep(left + 0.02);
-        assert_eq!(lab.passes_of(9, plain(OFFENDER)), 9);
-        eventually("the program is gone", || lab.traces() == before);
-    });
+    let lab = Lab::new();
+    lab.passes([plain(OFFENDER)]);
+    let before = lab.traces();
+    Terminal::open("shaper attach lab0 --rate 1/day --trial 3s").after("", &["finished"]);
+    let left = lab.stats()["trial_ends_in"].as_f64().unwrap();
+    assert_eq!(lab.passes_of(9, plain(OFFENDER)), 5);
+    sleep(left + 0.02);
+    assert_eq!(lab.passes_of(9, plain(OFFENDER)), 9);
+    eventually("the program is gone", || lab.traces() == before);
 }
 
 #[test]
+#[ignore = "needs root, iproute2, tshark, a steady clock"]
 fn tshark_reads_each_captured_frame_s_rule_and_reason() {
-    against_the_clock(|| {
-        skip_unless!(tool("tshark").is_some(), "needs tshark");
-        for mode in lab::MODES {
-            let (lab, folder) = (lab!(), Folder::new());
-            ok(&format!("shaper attach lab0 --mode {mode} --rule web --rate 1/day --burst 1"));
-            ok("shaper deny lab0 2001:db8::/32");
-            let capture = Background::start(&format!(
-                "shaper capture lab0 -w {} --count 2",
-                folder.path("drops")
-            ))
-            .ready();
-            sleep(0.05);
-            lab.passes([
-                plain(OFFENDER),
-                plain(OFFENDER),
-                frames::udp(1, 9).padded(3000).from("2001:db8::1").ethernet(),
-            ]);
-            capture.wait().ok();
-            let fields = ok(&format!(
-                "tshark -n -r {} -T fields -e frame.len -e _ws.col.Source -e frame.comment",
-                folder.path("drops")
-            ));
-            assert_eq!(
-                fields,
-                "60\t198.51.100.66\trule=web reason=source_rate\n3054\t2001:db8::1\trule=deny reason=denied\n"
-            );
-        }
-    });
+    for mode in lab::MODES {
+        let (lab, folder) = (Lab::new(), Folder::new());
+        ok(&format!("shaper attach lab0 --mode {mode} --rule web --rate 1/day --burst 1"));
+        ok("shaper deny lab0 2001:db8::/32");
+        let capture = Background::start(&format!(
+            "shaper capture lab0 -w {} --count 2",
+            folder.path("drops")
+        ))
+        .ready();
+        sleep(0.05);
+        lab.passes([
+            plain(OFFENDER),
+            plain(OFFENDER),
+            frames::udp(1, 9).padded(3000).from("2001:db8::1").ethernet(),
+        ]);
+        capture.wait().ok();
+        let fields = ok(&format!(
+            "tshark -n -r {} -T fields -e frame.len -e _ws.col.Source -e frame.comment",
+            folder.path("drops")
+        ));
+        assert_eq!(
+            fields,
+            "60\t198.51.100.66\trule=web reason=source_rate\n3054\t2001:db8::1\trule=deny reason=denied\n"
+        );
+    }
 }
 
 #[test]
+#[ignore = "needs root, iproute2, tmux"]
 fn top_names_a_flood_and_ends_with_its_terminal() {
-    skip_unless!(tool("tmux").is_some(), "needs tmux");
-    let lab = lab!();
+    let lab = Lab::new();
     ok("ip link property add dev lab0 altname hung-up");
     ok("shaper attach lab0 --total-rate 100pps");
     let terminal = Terminal::open("shaper top hung-up");

@@ -17,7 +17,7 @@ pub const MODES: [&str; 3] = ["native", "generic", "tc"];
 /// What [`Lab::passes`] counts with.
 pub const TO_SINK: &str = "tc filter add dev lab0 ingress pref 100 protocol all u32 match u32 0 0 action mirred egress redirect dev sink";
 
-/// Tests that count frames against the clock would disturb each other.
+/// For `cargo test -- --ignored`, which would let tests that count against the clock disturb each other.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 /// The device `lab0`, in a namespace of the test's own.
@@ -33,7 +33,6 @@ impl Lab {
         let wire = Wire::new().unwrap();
         // Devices made from now on send nothing of their own.
         std::fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1").unwrap();
-        ok("ip link set lo up");
         Self { wire, sink: OnceLock::new(), _turn: turn }
     }
 

@@ -1,17 +1,15 @@
 //! What the tests and the benchmark share: running commands, building frames, and the lab.
 
-#![allow(
-    dead_code,
-    unused_imports,
-    unused_macros,
-    reason = "each test binary uses its own part of this"
-)]
+#![allow(dead_code, unused_imports, reason = "each test binary uses its own part of this")]
 
+pub mod crowd;
 pub mod frames;
 pub mod lab;
+pub mod objects;
 pub mod rig;
 pub mod router;
 pub mod tcp;
+pub mod terminal;
 pub mod web;
 
 use std::io::Write;
@@ -22,54 +20,43 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+pub use self::lab::Lab;
+
 pub const SHAPER: &str = env!("CARGO_BIN_EXE_shaper");
 
 pub const OFFENDER: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 66);
 pub const BYSTANDER: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 7);
 pub const CLIENTS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 
-/// Leaves a test that cannot run here. Under `cargo xtask test` and in CI that is a failure.
-macro_rules! skip_unless {
-    ($condition:expr, $why:expr) => {
-        if !$condition {
-            assert!(std::env::var_os("CI").is_none(), "cannot skip in CI: {}", $why);
-            // Written past the test harness, which would hide it.
-            let _ = std::io::Write::write_fmt(
-                &mut std::io::stderr(),
-                format_args!("SKIPPED: {} ... ", $why),
-            );
-            return;
-        }
-    };
-}
-
-/// A new [`lab::Lab`], or a skip.
-macro_rules! lab {
-    () => {{
-        skip_unless!(nix::unistd::geteuid().is_root(), "needs root");
-        $crate::support::lab::Lab::new()
-    }};
-}
-
-/// Whether this is one of the emulated machines, where everything is some ten times slower.
+/// Whether this is a test machine without KVM, where everything is some ten times slower.
 pub fn is_emulated() -> bool {
-    std::env::var_os("SHAPER_EMULATED").is_some()
+    std::env::var("SHAPER_TEST_MACHINE").is_ok_and(|kind| kind == "emulated")
 }
 
-/// Runs a test that counts frames against the clock. Such a test fails when the machine is held up
-/// for a moment, as shared ones are, so it gets three tries, and says when it needed more than one.
-pub fn against_the_clock(test: fn()) {
-    for attempt in 1..3 {
-        let Err(panic) = std::thread::spawn(test).join() else { return };
-        let why = panic.downcast_ref::<String>().map_or("", |why| why);
-        let _ = writeln!(std::io::stderr(), "\nTRY {attempt} FAILED: {why}");
-    }
-    test();
+/// Guards a test that would disturb any other machine.
+pub fn assert_test_machine() {
+    assert!(std::env::var_os("SHAPER_TEST_MACHINE").is_some(), "run this with `cargo xtask vm`");
 }
 
-/// How often to repeat something.
+/// How often to repeat something. Only `cargo xtask test --full` has the time for all, on the host.
 pub fn rounds(count: usize) -> usize {
-    if is_emulated() { count.div_ceil(25) } else { count }
+    if std::env::var_os("SHAPER_THOROUGH").is_some() { count } else { count.div_ceil(25) }
+}
+
+/// A figure that `cargo xtask test` shows even when the test passes.
+pub fn measured(figure: impl std::fmt::Display) {
+    println!("\nmeasured: {figure}");
+}
+
+/// For a property test: so many cases, and always the same ones.
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config {
+        rng_seed,
+        cases,
+        failure_persistence: None,
+        ..Default::default()
+    }
 }
 
 #[derive(Debug)]
@@ -220,9 +207,14 @@ pub fn repository() -> &'static Path {
 
 /// The policy under a heading of `docs/recipes.md`.
 pub fn recipe(heading: &str) -> &'static str {
+    manual_block(heading, "toml")
+}
+
+/// The first fenced block of a language under such a heading.
+pub fn manual_block(heading: &str, language: &str) -> &'static str {
     let section =
         include_str!("../../../docs/recipes.md").split_once(&format!("## {heading}\n")).unwrap().1;
-    section.split_once("```toml\n").unwrap().1.split_once("```").unwrap().0
+    section.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0
 }
 
 /// The entry of a report's list whose `key` is `name`.
@@ -246,4 +238,14 @@ pub fn get(port: u16, path: &str) -> Option<(u16, String)> {
     write!(stream, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
     let response = std::io::read_to_string(stream).ok()?;
     Some((response.get(9..12)?.parse().ok()?, response.split_once("\r\n\r\n")?.1.to_owned()))
+}
+
+/// The part of its rate that Guava's warming limiter passes in the second from `time` on, when it has
+/// been saturated from cold. It is the integral of `1 / √(9 − 8t/W)`, and of 1 after `W`.
+pub fn guava(time: f64, warm_up: f64) -> f64 {
+    let passed = |time: f64| {
+        warm_up / 4.0 * (3.0 - (9.0 - 8.0 * time.min(warm_up) / warm_up).sqrt())
+            + (time - warm_up).max(0.0)
+    };
+    passed(time + 1.0) - passed(time)
 }

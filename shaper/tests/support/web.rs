@@ -1,5 +1,5 @@
-//! The Internet as a web server sees it: one host behind `veth1`, which has every visitor's address and
-//! forges a flood of SYNs. The answers to forged addresses end there.
+//! The Internet as a server sees it: one host behind `veth1`, which has every visitor's address and
+//! forges floods. The answers to forged addresses end there.
 
 use std::io::{Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
@@ -29,6 +29,17 @@ pub fn syn(from: SocketAddr, to: SocketAddr, options: &[u8]) -> Vec<u8> {
     };
     let (tcp, mut packet) = (ip.tcp(from.port(), to.port(), u32::MAX, 64_240).syn(), Vec::new());
     tcp.options_raw(options).unwrap().write(&mut packet, &[]).unwrap();
+    packet
+}
+
+/// A UDP datagram over IPv4, from its IP header on.
+pub fn udp(from: SocketAddr, to: SocketAddr, payload: &[u8]) -> Vec<u8> {
+    let (IpAddr::V4(source), IpAddr::V4(destination)) = (from.ip(), to.ip()) else {
+        panic!("it is not IPv4")
+    };
+    let (ip, mut packet) =
+        (PacketBuilder::ipv4(source.octets(), destination.octets(), 64), Vec::new());
+    ip.udp(from.port(), to.port()).write(&mut packet, payload).unwrap();
     packet
 }
 
@@ -81,10 +92,22 @@ impl Internet {
             && start.ends_with(b" 200")
     }
 
-    /// Floods from so many addresses while `job` runs, for a minute at most. Gives the SYNs that were
-    /// sent, the seconds that it took, and the job's result.
+    /// Floods with SYNs from so many addresses while `job` runs, for a minute at most. Gives the packets
+    /// that were sent, the seconds that it took, and the job's result.
     pub fn flood<T>(
         &self,
+        server: SocketAddr,
+        sources: u32,
+        pps: f64,
+        job: impl FnOnce() -> T,
+    ) -> (f64, f64, T) {
+        self.flood_with(|from| syn(from, server, &SYN_OPTIONS), server, sources, pps, job)
+    }
+
+    /// The same with other packets, which `packet` makes for each forged sender.
+    pub fn flood_with<T>(
+        &self,
+        packet: impl Fn(SocketAddr) -> Vec<u8> + Sync,
         server: SocketAddr,
         sources: u32,
         pps: f64,
@@ -109,7 +132,7 @@ impl Internet {
                         Ipv6Addr::from_bits(0x3fff << 112 | u128::from(number) << 64 | 1).into()
                     }
                 };
-                let packet = syn((forged, random.u16(32_768..61_000)).into(), server, &SYN_OPTIONS);
+                let packet = packet((forged, random.u16(32_768..61_000)).into());
                 sent += f64::from(raw.send_to(&packet, (server.ip(), 0)).is_ok());
             }
             sent

@@ -1,13 +1,8 @@
-//! Boots Debian's kernels in QEMU and runs programs there, from an initramfs made for the run.
-//!
-//! Files keep the paths that they have here, so a test finds the shaper binary where cargo said.
-//! The machine's one network card is wired to its other one, and to nothing else.
+//! Makes the initramfs that a machine runs from.
 
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use xshell::{Shell, TempDir, cmd};
 
 use crate::setup;
@@ -43,43 +38,25 @@ const MODULES: [&str; 20] = [
     "virtio_net",
 ];
 const TOOLS: [&str; 7] = ["ethtool", "ip", "tc", "mount", "setpriv", "nft", "wg"];
-/// Ends a machine that hangs. On a slow host, all the kernel tests take some 45 minutes.
-const TIME_LIMIT: &str = "70m";
-const PASSED: &str = "the script passed";
+/// The last line of a script that has succeeded.
+pub const PASSED: &str = "the script passed";
+
+/// What a script finds around it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Guest {
+    /// BusyBox, and [`TOOLS`].
+    Bare,
+    /// A real Debian 12, in which systemd starts the script.
+    Debian,
+}
 
 /// A kernel and its initramfs, ready to boot.
-struct Machine {
-    release: String,
-    kernel: PathBuf,
-    initramfs: PathBuf,
+pub struct Image {
+    pub release: String,
+    pub kernel: PathBuf,
+    pub initramfs: PathBuf,
     /// Holds the initramfs, and removes it when dropped.
     _scratch: TempDir,
-}
-
-/// Runs each shell script as root in a machine of its own, all at once, and fails if any does. Returns
-/// what they printed.
-pub fn run(sh: &Shell, kernel: Kernel, programs: &[PathBuf], scripts: &[String]) -> Result<String> {
-    let machines = scripts.iter().map(|script| kernel.pack(sh, programs, script));
-    let machines = machines.collect::<Result<Vec<_>>>()?;
-    let qemu = emulator(sh)?;
-    std::thread::scope(|scope| {
-        let running: Vec<_> = machines
-            .iter()
-            .map(|machine| {
-                scope.spawn(|| {
-                    boot(&qemu, machine).with_context(|| format!("on Linux {}", machine.release))
-                })
-            })
-            .collect();
-        running.into_iter().map(|thread| thread.join().expect("booting does not panic")).collect()
-    })
-}
-
-/// Before 8.1, QEMU can run a stale copy of code that another CPU has patched. Attaching XDP patches
-/// the kernel, which then panics with `Oops: int3`. Debian 12's QEMU only lends libraries and firmware.
-fn emulator(sh: &Shell) -> Result<PathBuf> {
-    setup::packages(sh, &["qemu-system-x86"])?;
-    Ok(setup::unpacked_backport(sh, "qemu-system-x86")?.join("usr/bin/qemu-system-x86_64"))
 }
 
 impl Kernel {
@@ -98,8 +75,13 @@ impl Kernel {
         setup::unpacked(sh, package.with_context(|| format!("{metapackage} names no kernel"))?)
     }
 
-    /// Makes a machine that has `programs` and runs `script`.
-    fn pack(self, sh: &Shell, programs: &[PathBuf], script: &str) -> Result<Machine> {
+    pub(super) fn pack(
+        self,
+        sh: &Shell,
+        guest: Guest,
+        files: &[PathBuf],
+        script: &str,
+    ) -> Result<Image> {
         setup::packages(
             sh,
             &[
@@ -124,11 +106,9 @@ impl Kernel {
         let root = &scratch.path().join("root");
         add_modules(sh, root, &modules, &release)?;
         sh.copy_file("/bin/busybox", sh.create_dir(root.join("bin"))?)?;
-        let path = format!("{}:/usr/sbin:/sbin", sh.var("PATH")?);
+        let path = setup::path(sh)?;
         for tool in TOOLS {
-            let found = std::env::split_paths(&path)
-                .map(|folder| folder.join(tool))
-                .find(|path| path.exists());
+            let found = setup::find(&path, tool);
             add_program(
                 sh,
                 root,
@@ -136,11 +116,19 @@ impl Kernel {
                 &Path::new("/usr/bin").join(tool),
             )?;
         }
-        for program in programs {
-            add_program(sh, root, program, program)?;
+        for file in files {
+            add_program(sh, root, file, file)?;
         }
-        sh.write_file(root.join("script"), script)?;
-        sh.write_file(root.join("init"), include_str!("vm-init.sh").replace("$PASSED", PASSED))?;
+        if guest == Guest::Debian {
+            let debian = setup::debian(sh, &["systemd", "kmod", "iproute2", "redis-server"])?;
+            sh.copy_file(debian, root.join("debian.tar"))?;
+            sh.write_file(
+                root.join("files"),
+                String::from_iter(files.iter().map(|it| format!("{}\n", it.display()))),
+            )?;
+        }
+        sh.write_file(root.join("script"), format!("{script}\necho {PASSED}\n"))?;
+        sh.write_file(root.join("init"), include_str!("init.sh"))?;
         cmd!(sh, "chmod +x {root}/init").quiet().run()?;
         let _inside = sh.push_dir(root);
         let initramfs = scratch.path().join("initramfs");
@@ -149,7 +137,7 @@ impl Kernel {
             .quiet()
             .run()?;
         let kernel = kernel.join(format!("boot/vmlinuz-{release}"));
-        Ok(Machine { release, kernel, initramfs, _scratch: scratch })
+        Ok(Image { release, kernel, initramfs, _scratch: scratch })
     }
 }
 
@@ -192,28 +180,4 @@ fn add_program(sh: &Shell, root: &Path, program: &Path, to: &Path) -> Result<()>
         sh.copy_file(from, to)?;
     }
     Ok(())
-}
-
-fn boot(emulator: &Path, Machine { release, kernel, initramfs, .. }: &Machine) -> Result<String> {
-    let mut qemu = Command::new("timeout");
-    qemu.arg(TIME_LIMIT).arg(emulator).args(["-L", "/usr/share/qemu", "-L", "/usr/share/seabios"]);
-    qemu.args(["-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "3G"]);
-    qemu.args(["-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"]);
-    for card in ["near", "far"] {
-        qemu.args(["-netdev", &format!("hubport,id={card},hubid=0")]);
-        qemu.args(["-device", &format!("virtio-net-pci,netdev={card},romfile=")]);
-    }
-    qemu.arg("-kernel").arg(kernel).arg("-initrd").arg(initramfs);
-    qemu.args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable"]);
-    let mut machine = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
-    let mut printed = String::new();
-    for line in BufReader::new(machine.stdout.take().context("QEMU has no output")?).split(b'\n') {
-        let line = line?;
-        let line = String::from_utf8_lossy(line.trim_ascii_end());
-        printed += &format!("{line}\n");
-        println!("{release}: {line}");
-    }
-    ensure!(machine.wait()?.success(), "QEMU failed, or ran past {TIME_LIMIT}");
-    ensure!(printed.lines().any(|line| line == PASSED), "the tests failed");
-    Ok(printed)
 }

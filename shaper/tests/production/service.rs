@@ -1,0 +1,90 @@
+//! The `.deb`, on a real Debian under systemd. `cargo xtask systemd` boots one.
+
+use std::net::UdpSocket;
+
+use shaper::internals::{Flow, Tap, Wire};
+
+use crate::support::*;
+
+fn property(name: &str) -> String {
+    ok(&format!("systemctl show shaper --value -p {name}")).trim().to_owned()
+}
+
+fn save(file: &str, text: &str) {
+    std::fs::write(format!("/etc/shaper/{file}"), text).unwrap();
+}
+
+/// Prints the service's log, for a test that fails.
+struct Journal;
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        println!("{}", run("journalctl --no-pager -u shaper").out);
+    }
+}
+
+#[test]
+#[ignore = "needs root, a test machine, systemctl, $SHAPER_DEB"]
+fn the_package_installs_serves_in_its_sandbox_upgrades_and_goes() {
+    assert_test_machine();
+    let (_journal, deb) = (Journal, std::env::var("SHAPER_DEB").unwrap());
+    ok(&format!("dpkg -i {deb}"));
+    assert_says(
+        &ok("dpkg -L shaper"),
+        &["man1/shaper-attach.1.gz", "shaper.bash", "_shaper", "shaper.fish"],
+    );
+    assert_eq!(run("systemd-analyze verify --man=no shaper.service").err, "");
+    assert_eq!(
+        (property("ActiveState"), ok("stat -c %a /etc/shaper/fleet.env")),
+        ("inactive".into(), "600\n".into())
+    );
+
+    // It starts before its interface is there, with the policy that it came with.
+    save("service.env", "INTERFACES=lab0\nLISTEN=127.0.0.1:9469\n");
+    save("fleet.env", "SHAPER_FLEET=redis://localhost\n");
+    ok("systemctl enable --now shaper");
+    let tap = Tap::create("lab0", libc::IFF_TAP, 1).unwrap();
+    tap.link.add_address(Wire::HOST.into(), 24).unwrap();
+    let wire = Wire { tap, socket: UdpSocket::bind((Wire::HOST, Wire::PORT)).unwrap() };
+    wire.socket.set_nonblocking(true).unwrap();
+    let passes = |source| wire.run(&[&[Flow::steady(source, 20.0, 0.0..0.5)]]).unwrap()[0].arrived;
+    eventually("it is healthy", || get(9469, "/healthz").is_some_and(|(status, _)| status == 200));
+    let status = std::fs::read_to_string(format!("/proc/{}/status", property("MainPID"))).unwrap();
+    assert_says(&status, &["CapEff:\t0000000000201000", "NoNewPrivs:\t1", "Seccomp:\t2"]);
+
+    // A queue makes the kernel load modules, and a fleet has the service look a name up.
+    let policy = "[rules.default]\nrate = '1/day'\nburst = 3\nfleet = true
+        [rules.paced]\nport = 1\nrate = '1mbit'\nout-rate = '1mbit'\nqueue = 'auto'";
+    save("policy.toml", policy);
+    let stats = || run("/usr/bin/shaper stats lab0 --json").json();
+    eventually("it has the policy", || {
+        stats()["queue"].is_object() && stats()["fleet"]["connected"] == true
+    });
+    assert_eq!(passes(OFFENDER), 3);
+    ok(&format!("/usr/bin/shaper deny lab0 {CLIENTS}"));
+    ok("/usr/bin/shaper set lab0 --burst 9");
+    ok("systemctl reload shaper");
+    eventually("the file is back in force", || {
+        ok("/usr/bin/shaper show lab0").contains("burst = 3")
+    });
+
+    let before = property("MainPID");
+    ok(&format!("dpkg -i {deb}"));
+    eventually("it is upgraded", || {
+        property("MainPID") != before && get(9469, "/healthz").is_some_and(|it| it.0 == 200)
+    });
+    assert_eq!([OFFENDER, CLIENTS, BYSTANDER].map(passes), [0, 0, 3]);
+    ok("systemctl stop shaper");
+    assert_eq!(
+        (property("Result"), property("NRestarts"), passes(OFFENDER)),
+        ("success".into(), "0".into(), 0)
+    );
+
+    save("policy.toml", "rate = ");
+    run("systemctl start shaper");
+    eventually("a bad policy has stopped it for good", || property("ActiveState") == "failed");
+    ok("/usr/bin/shaper detach lab0");
+    assert_says(&ok("/usr/bin/shaper demo"), &["polite", "forged"]);
+    ok("dpkg --purge shaper");
+    assert!(!std::fs::exists("/etc/shaper").unwrap() && passes(OFFENDER) > 3);
+}

@@ -1,0 +1,34 @@
+#!/bin/busybox sh
+# The first process of a test machine: sets it up, runs /script, and powers off.
+/bin/busybox mkdir -p /proc /sys /dev /run /tmp /var /busybox
+/bin/busybox --install -s /busybox
+export PATH=/usr/bin:/sbin:/busybox
+ln -s /run /var/run
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+modprobe -a tun virtio_pci virtio_net
+if [ ! -e /debian.tar ]; then
+    sh -e /script
+    poweroff -f
+fi
+
+# With a Debian to run in, systemd takes over, and starts the script.
+mkdir /debian
+mount -t tmpfs -o mode=755 tmpfs /debian
+tar -xf /debian.tar -C /debian
+cp -r /lib/modules /debian/usr/lib/
+tar -cf - -T /files /script 2>/dev/null | tar -xf - -C /debian
+cat > /debian/etc/systemd/system/script.service <<UNIT
+[Unit]
+Requires=multi-user.target
+After=multi-user.target
+SuccessAction=poweroff-immediate
+FailureAction=poweroff-immediate
+
+[Service]
+Type=oneshot
+ExecStart=/bin/sh -e /script
+StandardOutput=file:/dev/console
+UNIT
+exec switch_root /debian /lib/systemd/systemd --unit=script.service
