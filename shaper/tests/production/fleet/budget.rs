@@ -180,9 +180,9 @@ fn a_fleet_warms_up_as_one() {
     let together = Vec::from_iter((0..11).map(|n| passed.iter().map(|[it]| it[n][1]).sum::<f64>()));
     let due = Vec::from_iter((0..11).map(|n| TOTAL * guava(f64::from(n), WARM_UP)));
     measured(format!("{together:?}, where Guava gives {due:.0?}"));
-    // In the first second the shares move, and in the ninth the curve is at its steepest.
-    assert!([1, 2, 3, 4, 5, 6, 10].iter().all(|&n| is_near(together[n], due[n], 0.1)));
-    assert!(together[0] < 0.5 * TOTAL && together[9] > 0.9 * TOTAL);
+    // Shares move in the first second and in the sixth, and what is on its way passes nothing.
+    assert!([1, 2, 3, 4, 6, 9, 10].iter().all(|&n| is_near(together[n], due[n], 0.1)));
+    assert!(together.iter().zip(due).all(|(got, due)| (0.7..1.05).contains(&(got / due))));
 }
 
 #[test]

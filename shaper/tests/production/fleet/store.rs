@@ -32,7 +32,7 @@ fn a_password_and_tls_work_and_the_password_never_shows() {
             true,
             "in the fleet shaper at 127.0.0.1:6380",
         ),
-        (format!("rediss://:{PASSWORD}3@127.0.0.1:6380"), false, "authentication failed"),
+        (format!("rediss://:{PASSWORD}3@127.0.0.1:6380"), false, "invalid username-password"),
         (format!("rediss://:{PASSWORD}@localhost:6380"), false, "certificate"),
         (format!("redis://:{PASSWORD}@127.0.0.1:6380"), false, "cannot use the fleet's store"),
     ] {
