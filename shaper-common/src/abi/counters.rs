@@ -104,6 +104,9 @@ pub struct Shares {
     /// When the total was last too low to leave undivided.
     pub contested: Latest,
     pub refusal: Latest,
+    /// The word of the busy source that has had least, and when that was last refused.
+    pub laggard: Word,
+    pub laggard_refusal: Latest,
 }
 
 impl Shares {

@@ -53,11 +53,17 @@ impl Lease {
 /// Raises a total's prices, so that only this portion of its rates and bursts passes.
 #[inline(never)]
 pub(crate) fn apportion(limits: &mut [CachedLimit; 2], portion: Portion) {
-    for (limit, least) in limits.iter_mut().zip(LEAST_BURST) {
-        let Some(burst) = limit.depth.checked_div(limit.price) else { continue };
-        limit.price = limit.price * u64::from(Portion::WHOLE.0) / u64::from(portion.0.max(1));
-        limit.depth = limit.depth.max(burst.min(least) * limit.price);
+    for (unit, limit) in limits.iter_mut().enumerate() {
+        (limit.price, limit.depth) = apportioned(limit, unit, portion);
     }
+}
+
+/// The price and the depth that [`apportion`] gives a limit.
+#[inline(always)]
+pub(crate) fn apportioned(limit: &CachedLimit, unit: usize, portion: Portion) -> (u64, u64) {
+    let Some(burst) = limit.depth.checked_div(limit.price) else { return (0, limit.depth) };
+    let price = limit.price * u64::from(Portion::WHOLE.0) / u64::from(portion.0.max(1));
+    (price, limit.depth.max(burst.min(LEAST_BURST[unit % 2]) * price))
 }
 
 impl Weight {

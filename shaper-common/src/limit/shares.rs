@@ -6,11 +6,17 @@
 //!
 //! Forged sources keep a total low too, and must not shrink the shares of established ones. So the
 //! floor follows [`Shares::load`], which in a flood they are not charged to.
+//!
+//! Where no frame can wait, TCP sends in bursts with a timeout after each, and the total lies idle in
+//! between. A floor that rose all that time would forget who had more. So it waits for the laggard:
+//! the one that has had least, of the sources that were just refused.
 
 use crate::abi::{CachedLimit, CachedRule, Scope, Shares, Stamp, Total, Unit, Word};
 
 /// How long the division goes on after the total was last low.
 const CONTEST_LASTS: u64 = Stamp::steps_in_ms(1_000);
+/// How long `due` waits for a laggard. TCP's shortest timeout is 200 ms.
+const LAGGARD_LASTS: u64 = Stamp::steps_in_ms(300);
 /// `due` rises this many times in a depth of the total's, which is a quarter of a second or more.
 const STEPS_IN_DEPTH: u64 = 256;
 /// With no load, `due` rises this many times faster than the total's floor.
@@ -37,6 +43,7 @@ impl Shares {
     pub(super) fn reset(&self) {
         self.contested.0.set(0);
         self.refusal.0.set(0);
+        self.laggard_refusal.0.set(0);
         self.share.set(0);
     }
 
@@ -52,7 +59,7 @@ impl Shares {
 
     /// Brings `due` up to the total's floor. One CPU takes each step.
     #[inline(never)]
-    pub(crate) fn advance(&self, total: &CachedLimit) {
+    pub(crate) fn advance(&self, total: &CachedLimit, now: Stamp) {
         const FULL: u64 = 1 << 10;
         let (then, depth) = (self.stepped.get(), total.depth | 1);
         let elapsed = total.floor.wrapping_sub(then);
@@ -74,7 +81,7 @@ impl Shares {
         let speed =
             (room * room * room * FASTEST * Self::WHOLE / FULL.pow(3)).max(Self::WHOLE / MOST_BUSY);
         let elapsed = elapsed.min(depth);
-        self.due.raise(elapsed / Self::WHOLE * speed);
+        self.due.raise((elapsed / Self::WHOLE * speed).min(self.laggard_debt(total, now)));
         let weight = (elapsed / ((depth / FULL) | 1)).min(FULL);
         let share = self.share.get() * (FULL - weight) + speed.min(Self::WHOLE) * weight;
         self.share.set(share.div_ceil(FULL));
@@ -85,18 +92,41 @@ impl Shares {
     pub(crate) fn debt(&self, word: u64, total: &CachedLimit) -> u64 {
         // Far ahead is left from an earlier rate. A merged frame can be five small depths.
         let debt = word.wrapping_sub(self.due.get());
-        if debt / 16 > total.depth { 0 } else { debt }
+        if debt / 8 > total.depth { 0 } else { debt }
     }
 
-    /// Whether a source with this debt may send, where no frame can wait.
-    ///
-    /// A lone TCP connection then sends in bursts, with a timeout after each. So a debt is remembered for
-    /// several depths, and the more a source owes, the sooner it yields to the load. That keeps the
-    /// total's burst free for the one that has been away.
+    /// Whether a source with this debt may send, where no frame can wait. The bound eases as the load
+    /// drains, so that TCP's first try after a timeout passes, and its next timeout is no longer.
     #[inline(always)]
     pub(crate) fn may_owe(&self, debt: u64, total: &CachedLimit) -> bool {
         let load = total.spent(self.load.get()).max(0) as u64;
-        debt == 0 || debt + 8 * self.part_of(load) <= 6 * self.part_of(total.depth)
+        debt == 0 || debt + 4 * self.part_of(load) <= 3 * self.part_of(total.depth)
+    }
+
+    /// The most there is, if there is no laggard.
+    #[inline(always)]
+    fn laggard_debt(&self, total: &CachedLimit, now: Stamp) -> u64 {
+        let is_there = self.laggard_refusal.is_within(LAGGARD_LASTS, now);
+        if is_there { self.debt(self.laggard.get(), total) } else { u64::MAX }
+    }
+
+    /// Takes note that a source with this word was refused, where no frame can wait.
+    #[inline(never)]
+    pub(crate) fn refuse(&self, word: u64, total: &CachedLimit, now: Stamp) {
+        if self.debt(word, total) <= self.laggard_debt(total, now) {
+            self.laggard.set(word);
+            self.laggard_refusal.note(now);
+        }
+    }
+
+    /// A source's word after a frame of this cost.
+    #[inline(always)]
+    pub(crate) fn charge(&self, word: u64, cost: u64, total: &CachedLimit) -> u64 {
+        let charged = self.due.get().wrapping_add(self.debt(word, total)).wrapping_add(cost);
+        if word == self.laggard.get() {
+            self.laggard.set(charged);
+        }
+        charged
     }
 
     /// A busy source's part of `tokens`.

@@ -4,6 +4,7 @@
 //! period's warmth on. Each frame adds its plain time to the warmth, and idle time takes as much
 //! away. A saturated total so has the rate `r / √(9 − 8t/W)`, and is warm after one period `W`.
 
+use super::portion::apportioned;
 use crate::abi::{
     CachedLimit, CachedRule, Conditions, Nanos, Portion, Rule, RuleState, Scope, Warmth,
 };
@@ -77,12 +78,13 @@ impl RuleState {
 
     /// Guava's limiter has no burst. Ours keeps one for ordinary traffic, and takes it back from those
     /// who saturate the total: their slice of the depth then lies around the floor, and not above it.
-    #[inline(always)]
-    pub(crate) fn take_back_burst(&self, cached: &mut CachedRule, now: Nanos) {
+    #[inline(never)]
+    pub(crate) fn take_back_burst(&self, cached: &mut CachedRule, portion: Portion, now: Nanos) {
         cached.conditions |= Conditions::RESERVING;
         if self.is_pressed(now.stamp()) {
-            for limit in &mut cached.limits[Scope::Total as usize] {
-                limit.floor = limit.floor.wrapping_sub(limit.depth / 16 * 3);
+            for (unit, limit) in cached.limits[Scope::Total as usize].iter_mut().enumerate() {
+                let (_, depth) = apportioned(limit, unit, portion);
+                limit.floor = limit.floor.wrapping_sub(depth / 16 * 3);
             }
         }
     }

@@ -37,16 +37,27 @@ fn an_automatic_queue_fills_the_rate_and_lets_a_ping_past_both_ways() {
     }
 }
 
+fn assert_equal_shares(flags: &str, seconds: f64, least: f64) {
+    let _lab = Lab::new();
+    let (subscribers, server) = (Host::behind(1), Host::behind(2));
+    ok(&format!("shaper attach veth1 --mode tc --out-total-rate 10mbit {flags}"));
+    let groups = [(SUBSCRIBER, 8), (NEIGHBOUR, 1)]
+        .map(|(address, count)| server.connect(&subscribers, address, count));
+    let ([eight, one], ()) = saturate(groups, seconds, || ());
+    measured(format!("{eight:.2} and {one:.2} Mbit/s"));
+    assert!((0.8..1.25).contains(&(eight / one)) && eight + one > least);
+}
+
 #[test]
 #[ignore = "needs root, a test machine, a steady clock"]
 fn eight_connections_get_no_more_of_a_total_than_one() {
-    let _lab = Lab::new();
-    let (subscribers, server) = (Host::behind(1), Host::behind(2));
-    ok("shaper attach veth1 --mode tc --out-total-rate 10mbit --queue auto");
-    let groups = [(SUBSCRIBER, 8), (NEIGHBOUR, 1)]
-        .map(|(address, count)| server.connect(&subscribers, address, count));
-    let ([eight, one], ()) = saturate(groups, 5.0, || ());
-    assert!((0.8..1.25).contains(&(eight / one)) && eight + one > 8.5, "{eight} and {one}");
+    assert_equal_shares("--queue auto", 5.0, 8.5);
+}
+
+#[test]
+#[ignore = "needs root, a test machine, a steady clock"]
+fn eight_connections_get_no_more_than_one_with_no_queue_either() {
+    assert_equal_shares("", 10.0, 7.0);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Equal shares of a total, and the queue that keeps itself short, with senders that never slow down.
+//! Equal shares of a total, and the queue that keeps itself short, with simulated senders.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -80,6 +80,42 @@ fn busy_sources_get_equal_shares_and_a_modest_one_all_that_it_sends() {
             assert_near(&outcomes[1..], share, 0.08);
         }
     }
+}
+
+#[test]
+fn connections_that_time_out_at_each_drop_get_equal_shares_by_source() {
+    const FRAME_NS: u64 = 50_000;
+    const TIMEOUT_NS: Range<u64> = 204_000_000..212_000_000;
+    for counts in [&[8, 1][..], &[32, 1], &[8, 8, 1, 1]] {
+        let rules = policy("[rules.default]\ntotal-rate = '15mbit'").unwrap();
+        let (mut engine, mut random) = (Engine::new(&rules).unwrap(), fastrand::Rng::with_seed(1));
+        let hosts = counts.iter().enumerate().flat_map(|(host, &count)| vec![host; count]);
+        let mut due = BinaryHeap::from_iter(hosts.map(|host| Reverse((0, host, 0))));
+        let (mut outcomes, mut now) = (vec![Outcome::default(); counts.len()], 0);
+        while let Some(Reverse((time, host, timeouts))) = due.pop().filter(|_| now < 12e9 as u64) {
+            now = time.max(now + FRAME_NS);
+            let frame = udp(1, 9).from(Ipv4Addr::new(10, 0, 0, host as u8)).ethernet();
+            due.push(Reverse(if judge(&mut engine, now, &frame, 1500).0.is_drop() {
+                (now + (random.u64(TIMEOUT_NS) << timeouts), host, (timeouts + 1).min(6))
+            } else {
+                outcomes[host].megabits += if now > 2e9 as u64 { 12_000.0 / 10e6 } else { 0.0 };
+                (now + random.u64(..FRAME_NS), host, 0)
+            }));
+        }
+        let sum: f64 = outcomes.iter().map(|outcome| outcome.megabits).sum();
+        assert!(sum > 12.0, "{outcomes:.2?}");
+        assert_near(&outcomes, sum / counts.len() as f64, 0.1);
+    }
+}
+
+#[test]
+fn a_source_that_is_refused_and_then_pauses_holds_nobody_back() {
+    let bursts = (8..16).map(|n| f64::from(n) / 2.0);
+    let bursts = bursts.map(|start| Sender { during: start..start + 0.05, ..sender(2, 200.0) });
+    let senders = Vec::from_iter([sender(1, 80.0)].into_iter().chain(bursts));
+    let outcomes = simulate("total-rate = '20mbit'", &senders);
+    let sum: f64 = outcomes.iter().map(|outcome| outcome.megabits).sum();
+    assert!(sum > 19.0 && outcomes[0].megabits > 10.0, "{outcomes:.2?}");
 }
 
 #[test]

@@ -33,7 +33,7 @@ fn a_saturated_total_follows_the_curve_in_every_second_and_cools_again() {
             let (length, rule) =
                 (f64::from(warm_up), format!("total-rate = '{total}'\nwarm-up = '{warm_up}s'"));
             let again = 2.0 * length + 3.0;
-            for sources in [1 << 30, 50] {
+            for sources in [1 << 30, 50, 2] {
                 let flows = [0.0, again]
                     .map(|start| flood(sources, 3.0 * rate, start..start + length + 2.0));
                 let seconds = passed(&rule, &flows);

@@ -121,9 +121,10 @@ fn take_portion(cached: &mut CachedRule, rule: &Rule, state: &RuleState, now: Na
         if rule.flags.contains(RuleFlags::FLEET) { state.lease.at(now) } else { Portion::WHOLE };
     let mut portion = leased;
     if rule.warm_up_ns != 0 {
-        state.take_back_burst(cached, now);
+        let warmed = || Warmth::part_of(leased, state.warmth.level_ns.get(), rule.warm_up_ns);
+        state.take_back_burst(cached, warmed(), now);
         state.warm(rule, cached, now);
-        portion = Warmth::part_of(leased, state.warmth.level_ns.get(), rule.warm_up_ns);
+        portion = warmed();
     }
     let limits = &mut cached.limits[Scope::Total as usize];
     apportion(limits, portion);

@@ -99,14 +99,21 @@ fn is_within_share<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) -> Op
     }
     let RuleState { total, shares, .. } = memory.rule_state(&cpu.tick, id)?;
     let (limit, word) = cached.divided(total);
-    shares.advance(limit);
-    let debt = shares.debt(memory.detail(index)?.share.get(), limit);
+    let now = cpu.tick.now.stamp();
+    shares.advance(limit, now);
+    let own = memory.detail(index)?.share.get();
+    let debt = shares.debt(own, limit);
     // Were a busy source to reach the total itself, that would pass for a flood.
-    if debt != 0 && limit.spent(word.get()) > (limit.depth / 8 * 5) as i64 {
-        return Some(false);
-    }
+    let has_room = debt == 0 || limit.spent(word.get()) <= (limit.depth / 8 * 5) as i64;
     if !cached.flags.contains(RuleFlags::SHORT_QUEUE) {
-        return Some(shares.may_owe(debt, limit));
+        let may_send = has_room && shares.may_owe(debt, limit);
+        if !may_send {
+            shares.refuse(own, limit, now);
+        }
+        return Some(may_send);
+    }
+    if !has_room {
+        return Some(false);
     }
     let waiting = debt.saturating_sub(shares.part_of(limit.depth / 8));
     let at_total_ns = memory.rule(&cpu.tick, id)?.total_ns_per_token.times(waiting);
@@ -124,7 +131,7 @@ fn charge_share<'m>(memory: impl Memory<'m>, cpu: &Cpu, state: &RuleState, index
     };
     let (shares, (limit, _)) = (&state.shares, rule.divided(&state.total));
     let cost = divided_cost(rule, size);
-    share.set(shares.due.get().wrapping_add(shares.debt(share.get(), limit)).wrapping_add(cost));
+    share.set(shares.charge(share.get(), cost, limit));
 
     let is_established = Status(entry.status.get()).is_established();
     if !is_established {
