@@ -33,6 +33,9 @@ impl Apply {
             compile::check(&policy.rules).with_context(|| crate::policy::name_of(&self.file))?;
         let mut attachment =
             if self.check { Attachment::open } else { Attachment::lock }(&self.interface.name)?;
+        if !self.check {
+            attachment.get_ready_for(&policy.rules)?;
+        }
         let running = attachment.current().policy(&attachment.current().lists()?);
         let changes = changes(&running, &policy, stdout().is_terminal());
         let before = Setup::of(&attachment);

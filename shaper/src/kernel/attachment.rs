@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use shaper_common::abi::Features;
 
-use super::hooks::presence::{Needs, Presence};
+use super::hooks::presence::{Needs, Presence, Verifying};
 use super::hooks::queue;
 use super::store::change::Change;
 use super::store::open::Store;
@@ -15,6 +15,7 @@ use super::sys::link::Link;
 use super::sys::lock::{ChangeLock, Lock};
 use super::sys::privilege;
 use crate::compile::features_for;
+use crate::policy::Rules;
 use crate::report::{QueueReport, Report};
 
 #[derive(Debug)]
@@ -43,6 +44,7 @@ pub struct Attachment {
     pub store: Store,
     pub program_id: u32,
     pub(super) lock: Option<ChangeLock>,
+    pub(super) verifying: Option<Verifying>,
 }
 
 impl Attachment {
@@ -79,7 +81,7 @@ impl Attachment {
         let store = Store::open(maps).map_err(|error| {
             anyhow!("{link} is held by another release of shaper ({error:#}): run `shaper attach {link}` to take it over with its policy")
         })?;
-        Ok(Some(Self { link: presence.link, store, program_id, lock: None }))
+        Ok(Some(Self { link: presence.link, store, program_id, lock: None, verifying: None }))
     }
 
     /// Opens it for changing, once no other command is.
@@ -104,6 +106,13 @@ impl Attachment {
         &self.store.state.current
     }
 
+    /// Lets the kernel verify the programs that these rules need, while they are compiled.
+    pub fn get_ready_for(&mut self, rules: &Rules) -> Result<()> {
+        self.verifying =
+            Presence::on(&self.link)?.verify_ahead(&self.store, features_for(rules))?;
+        Ok(())
+    }
+
     /// Makes the change that `edit` gives. During a trial it is asked about both policies.
     pub fn commit(
         &mut self,
@@ -125,7 +134,11 @@ impl Attachment {
         };
         let result = self.store.prepare(trial, edit).and_then(|prepared| {
             let features = prepared.as_ref().map_or(self.store.features(), |it| it.features);
-            Presence::on(&self.link)?.provide_filters(&self.store, features)?;
+            Presence::on(&self.link)?.provide_filters(
+                &self.store,
+                features,
+                self.verifying.take(),
+            )?;
             prepared.map_or(Ok(()), |prepared| self.store.switch_to(prepared))
         });
         self.tidy_after_change();

@@ -56,7 +56,8 @@ pub fn install(name: &str, request: &Request) -> Result<Installed> {
     let placed = put_in_place(&presence, &mut programs, &mut store, request, previous);
     let reason = placed.inspect_err(|_| warn_if_untidy(restore(&link, replaced)))?;
     // The new policy is in force, so nothing below may fail.
-    let mut attachment = Attachment { link: link.clone(), store, program_id: 0, lock: Some(lock) };
+    let mut attachment =
+        Attachment { link: link.clone(), store, program_id: 0, lock: Some(lock), verifying: None };
     drop(programs);
     warn_if_untidy(despite_uppers(&link, || attachment.tidy()));
     attachment.program_id =
@@ -71,7 +72,7 @@ fn restore(link: &Link, was_attached: bool) -> Result<()> {
         Some(Ok(mut store)) => {
             store.sweep()?;
             presence.remove_all_but(Needs::of(&store))?;
-            Presence::on(link)?.provide_filters(&store, store.features())
+            Presence::on(link)?.provide_filters(&store, store.features(), None)
         }
         Some(Err(_)) => Ok(()),
         None => presence.remove_all_but(Needs::default()),

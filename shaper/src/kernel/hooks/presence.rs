@@ -1,6 +1,8 @@
 //! What is on an interface's hooks, and adding or removing shaper's part of it.
 
 use std::os::fd::AsFd;
+use std::panic::resume_unwind;
+use std::thread::{self, JoinHandle};
 
 use anyhow::Result;
 use aya::programs::ProgramInfo;
@@ -110,13 +112,43 @@ impl Presence {
     }
 
     /// Builds those, if any is missing.
-    pub(crate) fn provide_filters(&self, store: &Store, features: Features) -> Result<()> {
+    pub(crate) fn provide_filters(
+        &self,
+        store: &Store,
+        features: Features,
+        verifying: Option<Verifying>,
+    ) -> Result<()> {
         if self.has_filters(store, features)? {
             return Ok(());
         }
-        add_filters(&self.link, &mut store.programs(self.link.has_ethernet_header)?, features)
+        let mut programs = match verifying {
+            Some(thread) => thread.join().unwrap_or_else(|panic| resume_unwind(panic))?,
+            None => store.programs(self.link.has_ethernet_header)?,
+        };
+        add_filters(&self.link, &mut programs, features)
+    }
+
+    /// Hands the programs that it would need to the verifier, which takes most of a second.
+    pub(crate) fn verify_ahead(
+        &self,
+        store: &Store,
+        features: Features,
+    ) -> Result<Option<Verifying>> {
+        if self.has_filters(store, features)? {
+            return Ok(None);
+        }
+        let mut programs = store.programs(self.link.has_ethernet_header)?;
+        let verify = move || {
+            Needs::for_features(features)
+                .programs()
+                .try_for_each(|it| programs.get(it).map(drop))?;
+            Ok(programs)
+        };
+        Ok(Some(thread::Builder::new().spawn(verify)?))
     }
 }
+
+pub(crate) type Verifying = JoinHandle<Result<Programs>>;
 
 fn runs_on(program_id: Option<u32>, store: &Store) -> Result<bool> {
     let Some(id) = program_id else { return Ok(false) };
