@@ -45,7 +45,7 @@ pub fn run() -> Result<()> {
     show("2. Most of it moves to the first:", &machines, [8000.0, 500.0, 100.0].map(forged))?;
     let spread = [1000.0; 3].map(|pps| Flow::steady(SPREAD, pps, 0.0..0.0));
     show("3. One source spreads itself over all three:", &machines, spread)?;
-    drop(store);
+    drop(store.process);
     out!("\nThe store is killed, and the leases lapse.\n")?;
     std::thread::sleep(Duration::from_secs_f64(SECONDS));
     show("4. Each falls back to an equal share:", &machines, [8000.0, 3000.0, 3000.0].map(forged))

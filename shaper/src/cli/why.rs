@@ -196,6 +196,8 @@ impl fmt::Display for Explanation<'_> {
                 )
             };
             let SourceReport { rule, incoming, out, .. } = counts;
+            // Standing gives a turn at a total, and the lists have none.
+            let standing = if ["allow", "deny"].contains(&&**rule) { "counted" } else { standing };
             write!(f, "{} is {standing} under {rule}: {}", owner(counts), outcome(incoming))?;
             match out.passed.packets + out.dropped.packets {
                 0 => writeln!(f)?,

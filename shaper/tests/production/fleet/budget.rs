@@ -43,12 +43,11 @@ fn a_total_of_what_goes_out_follows_the_load_too() {
     let send = |member: &Member, pps: f64| {
         member.inside(|| {
             ok("ip link set lab0 arp off");
+            // The interface's own qdisc sees just what shaper has let by.
+            ok("tc qdisc add dev lab0 root pfifo");
             let left = || {
-                let link = run("ip -j -s link show lab0").json();
-                ["packets", "dropped"]
-                    .map(|it| link[0]["stats64"]["tx"][it].as_f64().unwrap())
-                    .iter()
-                    .sum::<f64>()
+                let qdisc = run("tc -j -s qdisc show dev lab0 root").json();
+                sum(&["packets", "drops", "qlen"].map(|it| qdisc[0][it].as_f64().unwrap()))
             };
             let socket = UdpSocket::bind("0.0.0.0:0").unwrap();
             let [_, passed] = [(); 2].map(|()| {
