@@ -18,7 +18,11 @@ mkdir /debian
 mount -t tmpfs -o mode=755 tmpfs /debian
 tar -xf /debian.tar -C /debian
 cp -r /lib/modules /debian/usr/lib/
-tar -cf - -T /files /script 2>/dev/null | tar -xf - -C /debian
+for file in $(cat /files) /script; do
+    install -D "$file" "/debian$file"
+done
+# With no udev, this would wait a minute and a half for its device.
+ln -s /dev/null /debian/etc/systemd/system/serial-getty@ttyS0.service
 cat > /debian/etc/systemd/system/script.service <<UNIT
 [Unit]
 Requires=multi-user.target
