@@ -6,6 +6,7 @@ use clap::Args;
 
 use super::answer::Answer;
 use super::flags::Interface;
+use super::overlaps::still_allowed;
 use super::trial::Trial;
 use crate::compile;
 use crate::doctor::{self, Setup};
@@ -48,10 +49,14 @@ impl Apply {
         warnings.extend(doctor::new_gaps(&attachment, Some(before)));
         warnings.extend(doctor::policy_lockouts(&attachment, &policy));
         warnings.extend(doctor::without_fleet(&attachment));
+        let unlisted = running.allow.iter().filter(|prefix| !policy.allow.has(prefix));
+        warnings.extend(still_allowed(&attachment, unlisted).unwrap_or_default());
         warnings.retain(|_| !changes.is_empty());
         let answer = Answer { text: changes, warnings };
         if self.check {
-            return answer.print();
+            answer.print()?;
+            log::info!("this was only a check, and nothing has changed");
+            return Ok(());
         }
         answer.tell();
         Ok(())

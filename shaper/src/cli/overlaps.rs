@@ -127,3 +127,14 @@ pub fn still_denied(attachment: &Attachment, prefixes: &Prefixes) -> Result<Vec<
     let blocked = blocked.filter_map(|prefix| first(prefix, Action::Deny));
     Ok(blocked.map(|cover| cover.warning(&attachment.link, "blocked")).collect())
 }
+
+/// Warnings for those of `prefixes` that a command has allowed, which a policy file does nothing about.
+pub fn still_allowed<'a>(
+    attachment: &Attachment,
+    prefixes: impl Iterator<Item = &'a IpNet>,
+) -> Result<Vec<String>> {
+    let named: Prefixes = prefixes.take(MOST_NAMED).copied().collect();
+    let mut all = covers(attachment.current(), &named, Action::Allow)?;
+    all.retain(|cover| cover.list.is_some());
+    Ok(all.iter().map(|cover| cover.warning(&attachment.link, "allowed")).collect())
+}

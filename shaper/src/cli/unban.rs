@@ -53,7 +53,7 @@ impl Unban {
         let text = format!(
             "lifted {}, and refilled {}\n",
             counted(bans.len(), "ban", "bans"),
-            counted(refilled, "source", "sources")
+            counted(refilled, "allowance", "allowances")
         );
         Ok(Answer { text, warnings })
     }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use clap::Args;
 use ipnet::IpNet;
 use serde::Serialize;
+use shaper_common::abi::Direction;
 
 use super::flags::Interface;
 use super::overlaps::{Cover, covers};
@@ -13,9 +14,9 @@ use crate::compile::rules_for;
 use crate::kernel::{Attachment, clock};
 use crate::policy::lists::Action;
 use crate::policy::prefix::{Prefixes, Shown};
-use crate::policy::{Key, Rule, describe};
+use crate::policy::{Key, Rule, counted, describe};
 use crate::report::text::{owner, time_left};
-use crate::report::{BanReport, SourceCounts, SourceReport, seconds};
+use crate::report::{BanReport, Reasons, SourceCounts, SourceReport, seconds};
 
 const MOST_RULES: usize = 65;
 
@@ -79,6 +80,11 @@ struct Account {
     #[serde(flatten)]
     counts: SourceReport,
     standing: &'static str,
+    /// Those of its rule, for all sources together. The program keeps none for each.
+    #[serde(skip)]
+    reasons: [Reasons; 2],
+    #[serde(skip)]
+    is_total_reached: bool,
 }
 
 impl Why {
@@ -143,7 +149,17 @@ fn explain(attachment: &Attachment, address: IpAddr) -> Result<Explanation<'_>> 
         expires_in: cover.until.map(|until| seconds(until.0.saturating_sub(now.0))),
         list: cover.list,
     };
-    let account = |counts: SourceReport| Account { standing: counts.standing.name(), counts };
+    let account = |counts: SourceReport| {
+        let rule = report.rules.iter().find(|it| it.name == counts.rule);
+        Account {
+            standing: counts.standing.name(),
+            reasons: rule.map_or_else(Default::default, |it| {
+                [it.incoming.counts.drop_reasons, it.out.counts.drop_reasons]
+            }),
+            is_total_reached: rule.is_some_and(|it| it.incoming.total_reached == Some(true)),
+            counts,
+        }
+    };
     Ok(Explanation {
         interface: &link.name,
         address,
@@ -164,16 +180,85 @@ fn removal(cover: &Cover, link: impl fmt::Display) -> Option<String> {
         .then(|| format!("shaper deny {link} {}{flag} --remove", Shown(cover.entry)))
 }
 
+impl Account {
+    fn lost(&self) -> u64 {
+        self.counts.incoming.dropped.packets + self.counts.out.dropped.packets
+    }
+}
+
+impl fmt::Display for Account {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let outcome = |it: &SourceCounts| {
+            let spared = match it.would_drop.packets {
+                0 => String::new(),
+                spared => format!(", {spared} would have been"),
+            };
+            format!("{} packets passed, {} dropped{spared}", it.passed.packets, it.dropped.packets)
+        };
+        let SourceReport { rule, incoming, out, .. } = &self.counts;
+        write!(f, "{} under {rule}: {}", owner(&self.counts), outcome(incoming))?;
+        match out.passed.packets + out.dropped.packets {
+            0 => writeln!(f)?,
+            _ => writeln!(f, "; going out, {}", outcome(out))?,
+        }
+        for way in Direction::BOTH {
+            if way.pick([incoming, out]).dropped.packets > 0 {
+                let (going, reasons) = (way.pick(["", " going out"]), way.pick(self.reasons));
+                writeln!(f, "  from all sources, that rule has dropped{going} for: {reasons}")?;
+            }
+        }
+        if self.is_total_reached {
+            writeln!(f, "  its standing there is {}", self.standing)?;
+        }
+        Ok(())
+    }
+}
+
+impl Explanation<'_> {
+    /// Only what a rule that can still take its frames has dropped.
+    fn lost(&self) -> u64 {
+        let is_live = |it: &&Account| self.rules.iter().any(|rule| rule.name == it.counts.rule);
+        self.sources.iter().filter(is_live).map(Account::lost).sum()
+    }
+
+    fn headline(&self) -> String {
+        match self.state {
+            State::Allowed => "is allowed: no list, ban or limit holds it back".into(),
+            State::Denied => "is denied: all its frames are dropped".into(),
+            State::Banned => "is banned, but only from what the banning rule takes".into(),
+            State::Limited => format!(
+                "is under the limits below, and has lost {} to them",
+                counted(self.lost() as usize, "packet", "packets")
+            ),
+            State::Unlimited => "meets no limit".into(),
+        }
+    }
+
+    fn write_advice(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        // In a flood, it may be losing frames that are not on record.
+        let is_unharmed = self.state == State::Limited
+            && self.lost() == 0
+            && !self.rules.iter().any(|rule| rule.total_reached);
+        let Some(command) = self.free.as_ref().filter(|_| !is_unharmed) else {
+            return writeln!(f, "\nIt needs no freeing.");
+        };
+        let gentler = match self.state {
+            _ if !command.starts_with("shaper allow") => {
+                return writeln!(f, "\nTo free it:\n  {command}");
+            }
+            State::Limited => "raise the limit",
+            _ if self.lists.is_empty() => "change the rule",
+            _ if self.lists.iter().any(|it| it.list.is_none()) => "edit the policy file's deny",
+            _ => "remove the entries above",
+        };
+        writeln!(f, "\nTo free it, {gentler}. Or lift all of its limits for good:\n  {command}")
+    }
+}
+
 impl fmt::Display for Explanation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let state = match self.state {
-            State::Allowed => "is allowed: no list, ban or limit holds it back",
-            State::Denied => "is denied: all its frames are dropped",
-            State::Banned => "is banned",
-            State::Limited => "passes within the limits below",
-            State::Unlimited => "meets no limit",
-        };
-        writeln!(f, "On {}, {} {state}.\n", self.interface.escape_debug(), self.address)?;
+        let (interface, headline) = (self.interface.escape_debug(), self.headline());
+        writeln!(f, "On {interface}, {} {headline}.\n", self.address)?;
         for Listing { entry, place, expires_in, .. } in &self.lists {
             match expires_in {
                 Some(left) => writeln!(f, "{entry} is in {place} for {} more", time_left(*left))?,
@@ -184,30 +269,14 @@ impl fmt::Display for Explanation<'_> {
             let (source, left) = (Shown(*source), time_left(*expires_in));
             writeln!(f, "{source} is banned by rule {rule} for {left} more")?;
         }
-        for Account { counts, standing } in &self.sources {
-            let outcome = |it: &SourceCounts| {
-                let spared = match it.would_drop.packets {
-                    0 => String::new(),
-                    spared => format!(", {spared} would have been"),
-                };
-                format!(
-                    "{} packets passed, {} dropped{spared}",
-                    it.passed.packets, it.dropped.packets
-                )
-            };
-            let SourceReport { rule, incoming, out, .. } = counts;
-            // Standing gives a turn at a total, and the lists have none.
-            let standing = if ["allow", "deny"].contains(&&**rule) { "counted" } else { standing };
-            write!(f, "{} is {standing} under {rule}: {}", owner(counts), outcome(incoming))?;
-            match out.passed.packets + out.dropped.packets {
-                0 => writeln!(f)?,
-                _ => writeln!(f, "; going out, {}", outcome(out))?,
-            }
-        }
+        self.sources.iter().try_for_each(|account| account.fmt(f))?;
         if self.sources.is_empty() {
-            writeln!(f, "No frame from it is on record, so its standing is new")?;
+            writeln!(f, "No frame from it is on record")?;
         }
-        writeln!(f, "\nA frame that no list holds goes to the first of these that matches it:")?;
+        writeln!(
+            f,
+            "\nUnless it is on allow or deny, a frame goes to the first of these that matches:"
+        )?;
         // Thousands of rules may differ only by their destination.
         let (first, rest) = self.rules.split_at(self.rules.len().min(MOST_RULES));
         let (left_out, last) = rest.split_at(rest.len().saturating_sub(1));
@@ -221,9 +290,6 @@ impl fmt::Display for Explanation<'_> {
                 writeln!(f, "# its total is being reached: established sources come first")?;
             }
         }
-        match &self.free {
-            Some(command) => writeln!(f, "\nTo free it:\n  {command}"),
-            None => writeln!(f, "\nIt needs no freeing."),
-        }
+        self.write_advice(f)
     }
 }

@@ -6,7 +6,7 @@ use shaper_common::abi::{Direction, Unit};
 use shaper_common::packet::TcpFlags;
 
 use super::candidate::Candidate;
-use crate::policy::{DEFAULT, Key, Protocol, Rule};
+use crate::policy::{Algorithm, DEFAULT, Key, Protocol, Rule};
 
 /// Past this many of one kind, the rest are only counted.
 const MOST_SHOWN: usize = 5;
@@ -21,6 +21,8 @@ pub(super) struct Warnings<'a> {
     fragments: BTreeSet<(&'a str, &'a str)>,
     /// A rule that would ban a client for downloading.
     acknowledgements: BTreeSet<&'a str>,
+    /// A rule whose bit rate TCP would get next to nothing of.
+    starving: BTreeSet<&'a str>,
     /// A rule with `drop` and `monitor`.
     spared: BTreeSet<&'a str>,
 }
@@ -30,6 +32,7 @@ impl<'a> Warnings<'a> {
     pub fn inspect_each(&mut self, rules: &[Candidate<'a>]) {
         let banning = rules.iter().filter(|it| bans_for_acknowledging(it.rule));
         self.acknowledgements.extend(banning.map(|it| it.name));
+        self.starving.extend(rules.iter().filter(|it| starves_tcp(it.rule)).map(|it| it.name));
         if rules.iter().any(|it| it.rule.is_limited() && !it.rule.monitor) {
             let spared = rules.iter().filter(|it| it.rule.is_drop && it.rule.monitor);
             self.spared.extend(spared.map(|it| it.name));
@@ -110,7 +113,12 @@ impl<'a> Warnings<'a> {
                 "rule {rule} only counts what it would drop, and still takes that from all other rules, so it passes with no limit"
             )
         });
-        [shadows, escapes, fragments, acknowledgements, spared].concat()
+        let starving = spell_out(self.starving, |rule| {
+            format!(
+                "rule {rule} drops each frame that is early, so TCP gets a small part of its bit rate: give it a queue, or leave out its algorithm"
+            )
+        });
+        [shadows, escapes, fragments, acknowledgements, starving, spared].concat()
     }
 }
 
@@ -125,6 +133,17 @@ fn bans_for_acknowledging(rule: &Rule) -> bool {
         && rule.rate.iter().any(|rate| rate.nanoseconds_for(amount(rate.unit)) > APART_NS)
 }
 
+fn starves_tcp(rule: &Rule) -> bool {
+    let is_strict = |way: Direction| {
+        rule.rate(way).iter().any(|rate| rate.unit == Unit::Bytes)
+            && rule.burst(way).0.is_empty()
+            && !rule.has_queue(way)
+    };
+    rule.algorithm() == Algorithm::LeakyBucket
+        && rule.takes_tcp(TcpFlags::ACK)
+        && Direction::BOTH.into_iter().any(is_strict)
+}
+
 /// Whether two rules with the same matches draw the same warnings.
 pub(super) fn are_alike(a: &Rule, b: &Rule) -> bool {
     let traits = |rule: &Rule| {
@@ -132,6 +151,7 @@ pub(super) fn are_alike(a: &Rule, b: &Rule) -> bool {
             rule.is_drop,
             rule.monitor,
             bans_for_acknowledging(rule),
+            starves_tcp(rule),
             rule.is_limited(),
             Direction::BOTH.map(|way| rule.total_rate(way).is_empty()),
         )

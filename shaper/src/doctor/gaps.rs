@@ -64,7 +64,9 @@ pub fn on_moving(link: &Link, setup: Setup) -> Option<String> {
         [false, true] => "its out- limits",
         [false, false] => return None,
     };
-    Some(format!("moving {link} to another network namespace ends {lost}: attach it again there"))
+    Some(format!(
+        "should you move {link} to another network namespace, attach it again there: a move ends {lost}"
+    ))
 }
 
 /// With no `setup`, all that attaching could bring about.

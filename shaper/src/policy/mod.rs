@@ -37,7 +37,7 @@ pub use name::{BUILT_IN, DEFAULT, check_name, rule_name};
 pub use number::counted;
 pub use prefix::check_prefix_count;
 pub use rate::{Rate, Rates};
-pub use rule::{Queue, Rule};
+pub use rule::{Algorithm, Queue, Rule};
 pub use rules::{Policy, Rules};
 pub use span::Span;
 pub use text::name_of;

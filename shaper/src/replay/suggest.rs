@@ -6,6 +6,7 @@ use std::fmt::Write;
 use anyhow::{Result, ensure};
 use ipnet::IpNet;
 use shaper_common::abi::{RuleId, Size};
+use shaper_common::packet::TcpFlags;
 
 use super::engine::Judged;
 use crate::policy::prefix::Shown;
@@ -126,6 +127,14 @@ impl Peaks {
             ]);
             policy.rules.edit(name, &edits)?;
             explain(&mut notes, name, &peaks, floods)?;
+            let rule = &policy.rules[name];
+            if rule.takes_tcp(TcpFlags::ACK) && !rule.pass_replies {
+                writeln!(
+                    notes,
+                    "Rule {name} limits TCP transfers too, such as SSH and this machine's downloads.\n\
+                     Take it only if the capture had the fastest of those.\n"
+                )?;
+            }
         }
         let notes: String =
             notes.lines().map(|line| format!("# {line}").trim_end().to_owned() + "\n").collect();

@@ -1,5 +1,6 @@
 //! Numbers of frames, by what became of them.
 
+use indicatif::HumanCount;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use shaper_common::abi::{Counter, Counters, Fate, Unit, Verdict};
@@ -35,6 +36,15 @@ impl Reasons {
 
     pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
         Verdict::REASONS.into_iter().map(Verdict::name).zip(self.0)
+    }
+}
+
+/// Those that have dropped any.
+impl std::fmt::Display for Reasons {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let some = self.iter().filter(|(_, packets)| *packets > 0);
+        let some = some.map(|(name, packets)| format!("{name} {}", HumanCount(packets)));
+        f.write_str(&Vec::from_iter(some).join(", "))
     }
 }
 

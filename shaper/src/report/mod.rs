@@ -11,6 +11,6 @@ pub mod text;
 pub mod watch;
 
 pub use collect::{Snapshot, counters_of, source_name, states_of};
-pub use counts::{Counts, Tally, short};
+pub use counts::{Counts, Reasons, Tally, short};
 pub use fleet::FleetReport;
 pub use model::{BanReport, QueueReport, Report, RuleCounts, SourceCounts, SourceReport, seconds};

@@ -174,11 +174,9 @@ impl Report {
 
     fn write_causes(&self, f: &mut fmt::Formatter, way: Direction) -> fmt::Result {
         const MOST_TOTALS: usize = 5;
-        let reasons = self.going(way).drop_reasons.iter().filter(|(_, packets)| *packets > 0);
-        let reasons: Vec<_> =
-            reasons.map(|(name, packets)| format!("{name} {}", HumanCount(packets))).collect();
-        if !reasons.is_empty() {
-            writeln!(f, "Dropped{} for: {}", way.pick(["", " going out"]), reasons.join(", "))?;
+        let Counts { dropped, drop_reasons, .. } = self.going(way);
+        if dropped.packets > 0 {
+            writeln!(f, "Dropped{} for: {drop_reasons}", way.pick(["", " going out"]))?;
         }
         let total = way.pick(["total", "out-total"]);
         let mut reached = self.rules.iter().filter(|it| it.going(way).total_reached == Some(true));

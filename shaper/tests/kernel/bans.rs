@@ -108,10 +108,10 @@ fn why_names_what_holds_an_address_and_its_last_line_frees_it() {
     assert_eq!(run("shaper why lab0 172.16.0.1 --json").json()["rules"][0]["name"], "far");
 
     for (address, words) in [
-        ("10.0.0.1", ["is banned by rule dns for", "rate = \"7pps\"", "shaper unban"]),
+        ("10.0.0.1", ["is banned by rule dns for", "dropped for: source_rate", "shaper unban"]),
         ("10.1.0.1", ["is denied", "in deny list feed for", "--list feed --remove"]),
         ("10.2.0.1", ["is denied", "in deny until it is removed", "10.2.0.1 --remove"]),
-        ("10.3.0.1", ["is denied", "10.3.0.0/16 is in the policy's deny", "shaper allow"]),
+        ("10.3.0.1", ["is denied", "10.3.0.0/16 is in the policy's deny", "edit the policy file"]),
         ("2001:db8::1", ["is denied", "2001:db8::/32 is in deny", "shaper allow"]),
     ] {
         assert_eq!(lab.passes([query(address)]), 0);
@@ -121,5 +121,10 @@ fn why_names_what_holds_an_address_and_its_last_line_frees_it() {
         assert_eq!(lab.passes([query(address)]), 1, "{answer}");
     }
     assert_says(&ok("shaper why lab0 ::ffff:10.3.0.1"), &["is allowed", "needs no freeing"]);
+    assert_says(&ok("shaper why lab0 10.0.0.1"), &["has lost 5 packets", "rate = \"7pps\""]);
+    assert_says(&ok("shaper why lab0 10.0.0.2"), &["has lost 0 packets", "needs no freeing"]);
+    feed("shaper apply lab0 -", "allow = '10.3.0.1'").ok();
+    let applied = feed("shaper apply lab0 -", "[rules.default]");
+    assert_says(&applied.err, &["10.3.0.1 is still allowed"]);
     run("shaper why lab0 10.0.0.0/8").fails(2, &["invalid IP address"]);
 }

@@ -67,6 +67,22 @@ fn a_rule_that_would_ban_a_client_for_its_acks_draws_a_warning() {
 }
 
 #[test]
+fn a_bit_rate_with_a_burst_of_one_frame_draws_a_warning_where_tcp_cannot_wait() {
+    for (fields, is_warned) in [
+        ("rate = '3mbit'", true),
+        ("out-rate = '3mbit'", true),
+        ("rate = '3mbit'\nqueue = 'auto'", false),
+        ("rate = '3mbit'\nburst = '250ms'", false),
+        ("rate = '3mbit'\nprotocol = 'udp'", false),
+        ("rate = '300pps'", false),
+    ] {
+        let warnings =
+            engine(&format!("[rules.it]\nalgorithm = 'leaky-bucket'\n{fields}")).warnings;
+        assert_eq!(warnings.concat().contains("TCP gets a small part"), is_warned, "{fields}");
+    }
+}
+
+#[test]
 fn a_monitored_drop_draws_a_warning_since_it_lifts_the_limits() {
     let warnings =
         engine("[rules.default]\nrate = '5pps'\n[rules.it]\nttl = 1\ndrop = true\nmonitor = true")

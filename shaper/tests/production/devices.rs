@@ -72,7 +72,7 @@ fn attach_and_doctor_say_what_a_device_lets_by() {
         assert_says(&ok(&format!("shaper doctor {device}")), &[gap]);
     }
     let in_tc = attach("near --mode tc");
-    assert!(in_tc.contains("another network namespace ends") && !in_tc.contains("warning"));
+    assert!(in_tc.contains("a move ends its limits") && !in_tc.contains("warning"));
     assert!(!ok("shaper doctor near").contains("slows TCP"));
     assert_eq!(attach("lab0"), "");
 }

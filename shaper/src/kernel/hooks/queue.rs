@@ -24,7 +24,8 @@ const DRAIN: Duration = Duration::from_secs(2);
 
 const PREFIX: &str = "shaper";
 
-const WITHOUT_QUEUE: &str = "or leave out --queue, so that the leaky bucket drops the excess";
+const WITHOUT_QUEUE: &str =
+    "or leave out --queue, and `queue` in the policy and its tables, so that the excess is dropped";
 
 fn name_for(link: &Link) -> String {
     format!("{PREFIX}{}", link.index)
@@ -48,12 +49,14 @@ pub fn provide(link: &Link, stamper: BorrowedFd) -> Result<Link> {
     let ifb = match find(link)? {
         Some(ifb) => ifb,
         None => create_ifb(&name_for(link)).with_context(|| {
-            format!("a queue needs the kernel module ifb: install it, {WITHOUT_QUEUE}")
+            format!("a queue needs the kernel module ifb: load it with modprobe, {WITHOUT_QUEUE}")
         })?,
     };
     if report(&ifb)?.is_none() {
         add_fq(&ifb).with_context(|| {
-            format!("a queue needs the kernel module sch_fq: install it, {WITHOUT_QUEUE}")
+            format!(
+                "a queue needs the kernel module sch_fq: load it with modprobe, {WITHOUT_QUEUE}"
+            )
         })?;
     }
     tc::put_stamper(&ifb, stamper)?;
