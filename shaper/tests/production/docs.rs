@@ -27,6 +27,7 @@ fn every_policy_and_command_in_the_docs_works() {
     for path in pages() {
         let (_lab, folder, page) = (Lab::new(), Folder::new(), read(&path));
         ok("ip tuntap add eth0 mode tap");
+        ok("shaper attach eth0");
         folder.write("drop.txt", "203.0.113.0/24\n");
         folder.write("traffic.pcap", pcap((0..100).map(|n| (n * 10_000_000, plain(OFFENDER)))));
         folder.write("policy.toml", read(&packaging("policy.toml")));
@@ -116,16 +117,21 @@ fn the_fail2ban_action_bans_and_unbans() {
 fn every_link_between_the_docs_leads_somewhere() {
     for path in pages() {
         let page = read(&path);
-        for target in page
-            .split("](")
-            .skip(1)
-            .map(|rest| rest.split([')', '#']).next().unwrap())
-            .filter(|target| !target.starts_with("http"))
-        {
-            assert!(
-                std::path::Path::new(&path).with_file_name(target).exists(),
-                "{path} links to {target}"
-            );
+        let targets = page.split("](").skip(1).map(|rest| rest.split(')').next().unwrap());
+        for target in targets.filter(|target| !target.starts_with("http")) {
+            let (file, section) = target.split_once('#').unwrap_or((target, ""));
+            let other = std::path::Path::new(&path);
+            let other = if file.is_empty() { other.into() } else { other.with_file_name(file) };
+            let text = std::fs::read_to_string(other);
+            let is_there = |text: String| {
+                section.is_empty() || text.lines().filter_map(anchor).any(|it| it == section)
+            };
+            assert!(text.is_ok_and(is_there), "{path} links to {target}");
         }
     }
+}
+
+fn anchor(line: &str) -> Option<String> {
+    let heading = line.strip_prefix("##")?.trim_start_matches('#').trim().to_lowercase();
+    Some(heading.replace(' ', "-").replace(|it: char| !it.is_alphanumeric() && it != '-', ""))
 }
