@@ -52,10 +52,12 @@ fn a_stranger_connects_through_a_flood_and_is_established_at_once() {
     let rule = entry(&stats["rules"], "name", "main");
     assert!(
         rule["cookies"]["sent"].as_u64() > Some(100)
-            && rule["cookies"]["accepted"].as_u64() >= Some(6)
+            && rule["cookies"]["accepted"].as_u64() >= Some(6),
+        "{rule}"
     );
     assert_eq!(stats["cookies"], rule["cookies"]);
-    assert_says(&ok("shaper why veth1 198.18.0.6"), &["established under main"]);
+    let why = run("shaper why veth1 198.18.0.6 --json").json();
+    assert_eq!(entry(&why["sources"], "rule", "main")["standing"], "established");
 }
 
 #[test]

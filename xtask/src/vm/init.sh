@@ -19,7 +19,8 @@ mount -t tmpfs -o mode=755 tmpfs /debian
 tar -xf /debian.tar -C /debian
 cp -r /lib/modules /debian/usr/lib/
 for file in $(cat /files) /script; do
-    install -D "$file" "/debian$file"
+    mkdir -p "/debian${file%/*}"
+    cp "$file" "/debian$file"
 done
 # With no udev, this would wait a minute and a half for its device.
 ln -s /dev/null /debian/etc/systemd/system/serial-getty@ttyS0.service
