@@ -10,6 +10,7 @@ use crate::{cargo, ebpf, setup};
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Part {
     Cost,
+    Features,
     Live,
     Cookies,
     Control,

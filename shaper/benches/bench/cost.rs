@@ -23,7 +23,7 @@ pub const WORKLOADS: [(&str, u32, usize); 5] = [
 ];
 
 /// What a server runs in a flood: a blocklist, a rule for each service, and three limits in each.
-fn guarded(folder: &Folder, details: &str) -> String {
+pub fn guarded(folder: &Folder, more: &str) -> String {
     let listed =
         (0..1024u32).map(|n| format!("{}/24\n", Ipv4Addr::from_bits(0xc400_0000 + (n << 13))));
     let mut text =
@@ -38,8 +38,8 @@ fn guarded(folder: &Folder, details: &str) -> String {
     ] {
         let limits =
             "rate = '1000pps'\nburst = 100\nsubnet-rate = '20kpps'\ntotal-rate = '200kpps'";
-        let details = if matches.is_empty() { "" } else { details };
-        text += &format!("[rules.{name}]\n{matches}\n{details}\n{limits}\n");
+        let more = if matches.is_empty() { "" } else { more };
+        text += &format!("[rules.{name}]\n{matches}\n{more}\n{limits}\n");
     }
     text
 }
@@ -55,8 +55,6 @@ fn policies(folder: &Folder) -> Vec<(&'static str, String)> {
         .collect();
     vec![
         ("guarded", guarded(folder, "")),
-        ("guarded, with two details", guarded(folder, "ttl = '1-200'\nlength = '28-1500'")),
-        ("guarded, across a fleet", guarded(folder, "fleet = true")),
         ("token bucket", plain.clone()),
         ("token bucket, IPv6", plain.clone()),
         ("leaky bucket", rule("default", "algorithm = 'leaky-bucket'")),
@@ -89,9 +87,9 @@ fn check_verdicts(
     assert!(total.is_some() || sources < RANDOM || passed > frames / 100 * 99);
 }
 
-/// The program of lab0 that decides in this direction. Both have the same maps.
-fn decider(direction: Direction) -> ProgramFd {
-    let id = Attachment::open("lab0").unwrap().program_id;
+/// The program of a device that decides in this direction. Both have the same maps.
+pub fn decider(device: &str, direction: Direction) -> ProgramFd {
+    let id = Attachment::open(device).unwrap().program_id;
     let incoming = loaded_programs().flatten().find(|program| program.id() == id).unwrap();
     if direction == Direction::In {
         return incoming.fd().unwrap();
@@ -119,7 +117,7 @@ pub fn run() {
         let floor = rig.fd(way.pick(["bare_drop", "bare_drop_out"]));
         let costs = WORKLOADS.map(|(_, sources, cpus)| {
             feed("shaper attach lab0 --config -", &policy).ok();
-            let shaper = decider(way);
+            let shaper = decider("lab0", way);
             let (start, before) = (Instant::now(), rig.textbook_verdicts());
             let round = |_| {
                 let mut time = |target| rig.time((way, target), &frame, sources, cpus);
@@ -138,7 +136,7 @@ pub fn run() {
                 seconds,
                 [("total rate", 5e3), ("guarded", 2e5)]
                     .iter()
-                    .find(|it| name.starts_with(it.0))
+                    .find(|it| name == it.0)
                     .map(|it| it.1),
             );
             // On two CPUs the textbook's races let more through, so only its count is checked.

@@ -7,6 +7,7 @@ mod chart;
 mod control;
 mod cookies;
 mod cost;
+mod features;
 mod fleet;
 mod live;
 mod picture;
@@ -15,9 +16,10 @@ mod rig;
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 9] = [
+    let parts: [(&str, fn()); 10] = [
         ("cookies", cookies::run),
         ("cost", cost::run),
+        ("features", features::run),
         ("live", live::run),
         ("control", control::run),
         ("fleet", fleet::run),
