@@ -14,13 +14,15 @@ use crate::support::frames::udp;
 use crate::support::*;
 use crate::{heading, median};
 
-const ROUNDS: usize = 31;
+/// Each policy takes each place in a round equally often.
+const ROUNDS: usize = 3 * FEATURES.len();
 
 /// The keys that each adds to the named rules. The second shows how far equal policies differ.
-const FEATURES: [(&str, &str); 5] = [
+const FEATURES: [(&str, &str); 6] = [
     ("guarded", ""),
     ("the same again", ""),
     ("two details", "ttl = '1-200'\nlength = '28-1500'"),
+    ("a payload and a length", "payload = '00'\nlength = '28-1500'"),
     ("`fleet`", "fleet = true"),
     ("`pass-replies`", "pass-replies = true"),
 ];
@@ -61,10 +63,14 @@ fn compare(rig: &mut Rig, sources: u32, cpus: usize, all_pass: bool) -> [f64; FE
         Subject::new(format!("cost{place}"), &policy, &store)
     });
     let (floor, frame) = (rig.fd("bare_drop"), udp(1, 9).from("11.0.0.0").ethernet());
-    let round = |_| {
+    let round = |first: usize| {
         let mut time = |target| rig.time((Direction::In, target), &frame, sources, cpus);
         let bare = time(&floor);
-        subjects.each_ref().map(|subject| time(&subject.program) - bare)
+        let mut times = [0.0; FEATURES.len()];
+        for place in (first..).take(times.len()).map(|place| place % FEATURES.len()) {
+            times[place] = time(&subjects[place].program) - bare;
+        }
+        times
     };
     let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
     for Subject { name, .. } in &subjects {

@@ -1,8 +1,11 @@
 //! The eBPF programs of `shaper-ebpf`'s `bench-rig`.
 
+use std::time::Duration;
+
 use aya::Ebpf;
 use aya::maps::{Array, PerCpuArray, ProgramArray};
 use aya::programs::{Program, ProgramFd, SchedClassifier, TestRun, TestRunOptions, Xdp};
+use nix::time::ClockId;
 use shaper::internals::pin_to_cpu;
 use shaper_common::abi::Direction;
 
@@ -69,7 +72,7 @@ impl Rig {
         let driver = self.0.program(way.pick(["drive", "drive_out"])).unwrap();
         let run = |cpu| {
             pin_to_cpu(cpu).unwrap();
-            let start = std::time::Instant::now();
+            let start = busy();
             let options =
                 TestRunOptions { data_in: Some(frame), repeat: FRAMES_A_RUN, ..Default::default() };
             let result = match driver {
@@ -77,11 +80,16 @@ impl Rig {
                 driver => <&SchedClassifier>::try_from(driver).unwrap().test_run(options),
             };
             assert_ne!(result.unwrap().return_value, 0, "the program aborted");
-            start.elapsed().as_secs_f64() * 1e9 / f64::from(FRAMES_A_RUN)
+            (busy() - start).as_secs_f64() * 1e9 / f64::from(FRAMES_A_RUN)
         };
         std::thread::scope(|scope| {
             let threads: Vec<_> = (0..cpus).map(|cpu| scope.spawn(move || run(cpu))).collect();
             threads.into_iter().map(|thread| thread.join().unwrap()).sum::<f64>() / cpus as f64
         })
     }
+}
+
+/// This thread's CPU time. Around each run of XDP the kernel also sleeps, for a varying number of ticks.
+fn busy() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap().into()
 }
