@@ -1,7 +1,8 @@
 //! What a feature adds to a frame under the guarded policy.
 //!
 //! That is a few nanoseconds, and a shared machine drifts by more within seconds. So all the policies are
-//! attached at once, each to a device of its own, and only times from one round are compared.
+//! attached at once, each to a device of its own, and run in turn. Other tenants only ever add time, so
+//! the quickest runs are compared.
 
 use aya::programs::ProgramFd;
 use shaper::internals::Tap;
@@ -9,13 +10,13 @@ use shaper::internals::fleet::Store;
 use shaper_common::abi::Direction;
 
 use crate::cost::{WORKLOADS, decider, guarded};
+use crate::heading;
 use crate::rig::{FRAMES_A_RUN, Rig};
 use crate::support::frames::udp;
 use crate::support::*;
-use crate::{heading, median};
 
 /// Each policy takes each place in a round equally often.
-const ROUNDS: usize = 3 * FEATURES.len();
+const ROUNDS: usize = 6 * FEATURES.len();
 
 /// The keys that each adds to the named rules. The second shows how far equal policies differ.
 const FEATURES: [(&str, &str); 6] = [
@@ -48,7 +49,7 @@ impl Subject {
     }
 }
 
-/// For each feature, the median of what it adds to a round's first time. For the first, that time.
+/// For each feature, the nanoseconds of a frame above a bare drop.
 fn compare(rig: &mut Rig, sources: u32, cpus: usize, all_pass: bool) -> [f64; FEATURES.len()] {
     let folder = Folder::new();
     let store = Store::start(folder.path("").as_ref(), &[""; 0]).unwrap();
@@ -63,25 +64,21 @@ fn compare(rig: &mut Rig, sources: u32, cpus: usize, all_pass: bool) -> [f64; FE
         Subject::new(format!("cost{place}"), &policy, &store)
     });
     let (floor, frame) = (rig.fd("bare_drop"), udp(1, 9).from("11.0.0.0").ethernet());
-    let round = |first: usize| {
-        let mut time = |target| rig.time((Direction::In, target), &frame, sources, cpus);
-        let bare = time(&floor);
-        let mut times = [0.0; FEATURES.len()];
-        for place in (first..).take(times.len()).map(|place| place % FEATURES.len()) {
-            times[place] = time(&subjects[place].program) - bare;
+    let (mut bare, mut quickest) = (f64::MAX, [f64::MAX; FEATURES.len()]);
+    let mut time = |target| rig.time((Direction::In, target), &frame, sources, cpus);
+    for round in 0..ROUNDS {
+        bare = bare.min(time(&floor));
+        for place in (round..).take(FEATURES.len()).map(|place| place % FEATURES.len()) {
+            quickest[place] = quickest[place].min(time(&subjects[place].program));
         }
-        times
-    };
-    let rounds: Vec<_> = (0..ROUNDS).map(round).collect();
+    }
     for Subject { name, .. } in &subjects {
         let [passed, dropped] =
             packets(&crate::support::run(&format!("shaper stats {name} --json")).json());
         assert_eq!(passed + dropped, (ROUNDS * cpus) as u64 * u64::from(FRAMES_A_RUN));
         assert!(if all_pass { dropped == 0 } else { dropped > passed }, "{passed}, {dropped}");
     }
-    std::array::from_fn(|place| {
-        median(rounds.iter().map(|it| if place == 0 { it[0] } else { it[place] / it[0] - 1.0 }))
-    })
+    quickest.map(|time| time - bare)
 }
 
 pub fn run() {
@@ -92,8 +89,8 @@ pub fn run() {
     for ((name, sources, cpus), all_pass) in
         limited.chain([(("1,000, all passing", 1000, 1), true)])
     {
-        let [plain, added @ ..] = compare(&mut rig, sources, cpus, all_pass);
-        let added = added.map(|part| format!("{:+.0}%", 100.0 * part));
+        let [plain, others @ ..] = compare(&mut rig, sources, cpus, all_pass);
+        let added = others.map(|time| format!("{:+.0}%", 100.0 * (time / plain - 1.0)));
         println!("| {name} | {plain:.0} ns | {} |", added.join(" | "));
     }
 }
