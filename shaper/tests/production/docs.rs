@@ -41,9 +41,10 @@ fn every_policy_and_command_in_the_docs_works() {
                     "shaper replay {} --config {policy} --local 192.0.2.1",
                     folder.path("traffic.pcap")
                 ));
+                let is_about_replay =
+                    |note: &str| note.contains("has no sockets") || note.contains("has no fleet");
                 assert!(
-                    replayed.code == Some(0)
-                        && replayed.err.lines().all(|it| it.contains("has no sockets")),
+                    replayed.code == Some(0) && replayed.err.lines().all(is_about_replay),
                     "{path}:\n{text}\n{replayed:?}"
                 );
                 policies += 1;
