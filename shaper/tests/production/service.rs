@@ -1,4 +1,7 @@
 //! The `.deb`, on a real Debian under systemd. `cargo xtask systemd` boots one.
+//!
+//! The bare word `shaper` in a command means the binary under test, so the unit and the package go by
+//! their full names.
 
 use std::net::UdpSocket;
 
@@ -7,7 +10,7 @@ use shaper::internals::{Flow, Tap, Wire};
 use crate::support::*;
 
 fn property(name: &str) -> String {
-    ok(&format!("systemctl show shaper --value -p {name}")).trim().to_owned()
+    ok(&format!("systemctl show shaper.service --value -p {name}")).trim().to_owned()
 }
 
 fn save(file: &str, text: &str) {
@@ -19,7 +22,7 @@ struct Journal;
 
 impl Drop for Journal {
     fn drop(&mut self) {
-        println!("{}", run("journalctl --no-pager -u shaper").out);
+        println!("{}", run("journalctl --no-pager -u shaper.service").out);
     }
 }
 
@@ -30,7 +33,7 @@ fn the_package_installs_serves_in_its_sandbox_upgrades_and_goes() {
     let (_journal, deb) = (Journal, std::env::var("SHAPER_DEB").unwrap());
     ok(&format!("dpkg -i {deb}"));
     assert_says(
-        &ok("dpkg -L shaper"),
+        &ok("dpkg -L shaper:amd64"),
         &["man1/shaper-attach.1.gz", "shaper.bash", "_shaper", "shaper.fish"],
     );
     assert_eq!(run("systemd-analyze verify --man=no shaper.service").err, "");
@@ -42,7 +45,7 @@ fn the_package_installs_serves_in_its_sandbox_upgrades_and_goes() {
     // It starts before its interface is there, with the policy that it came with.
     save("service.env", "INTERFACES=lab0\nLISTEN=127.0.0.1:9469\n");
     save("fleet.env", "SHAPER_FLEET=redis://localhost\n");
-    ok("systemctl enable --now shaper");
+    ok("systemctl enable --now shaper.service");
     let tap = Tap::create("lab0", libc::IFF_TAP, 1).unwrap();
     tap.link.add_address(Wire::HOST.into(), 24).unwrap();
     let wire = Wire { tap, socket: UdpSocket::bind((Wire::HOST, Wire::PORT)).unwrap() };
@@ -63,7 +66,7 @@ fn the_package_installs_serves_in_its_sandbox_upgrades_and_goes() {
     assert_eq!(passes(OFFENDER), 3);
     ok(&format!("/usr/bin/shaper deny lab0 {CLIENTS}"));
     ok("/usr/bin/shaper set lab0 --burst 9");
-    ok("systemctl reload shaper");
+    ok("systemctl reload shaper.service");
     eventually("the file is back in force", || {
         ok("/usr/bin/shaper show lab0").contains("burst = 3")
     });
@@ -74,17 +77,17 @@ fn the_package_installs_serves_in_its_sandbox_upgrades_and_goes() {
         property("MainPID") != before && get(9469, "/healthz").is_some_and(|it| it.0 == 200)
     });
     assert_eq!([OFFENDER, CLIENTS, BYSTANDER].map(passes), [0, 0, 3]);
-    ok("systemctl stop shaper");
+    ok("systemctl stop shaper.service");
     assert_eq!(
         (property("Result"), property("NRestarts"), passes(OFFENDER)),
         ("success".into(), "0".into(), 0)
     );
 
     save("policy.toml", "rate = ");
-    run("systemctl start shaper");
+    run("systemctl start shaper.service");
     eventually("a bad policy has stopped it for good", || property("ActiveState") == "failed");
     ok("/usr/bin/shaper detach lab0");
     assert_says(&ok("/usr/bin/shaper demo"), &["polite", "forged"]);
-    ok("dpkg --purge shaper");
+    ok("dpkg --purge shaper:amd64");
     assert!(!std::fs::exists("/etc/shaper").unwrap() && passes(OFFENDER) > 3);
 }
