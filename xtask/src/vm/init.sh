@@ -22,6 +22,8 @@ for file in $(cat /files) /script; do
     mkdir -p "/debian${file%/*}"
     cp "$file" "/debian$file"
 done
+# Debian's installer writes this, and no package does.
+echo '127.0.0.1 localhost' > /debian/etc/hosts
 # With no udev, this would wait a minute and a half for its device.
 ln -s /dev/null /debian/etc/systemd/system/serial-getty@ttyS0.service
 cat > /debian/etc/systemd/system/script.service <<UNIT
