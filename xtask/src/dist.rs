@@ -1,6 +1,8 @@
 //! The `.deb`, which cargo-deb makes as `shaper/Cargo.toml` says, and a tarball of the same files.
 
+use std::env::current_exe;
 use std::path::PathBuf;
+use std::process::{Command, Stdio};
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
@@ -9,10 +11,11 @@ use crate::{cargo, setup};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const CARGO_DEB: &str = "3.8.0";
+const PACKAGES: [&str; 1] = ["dpkg-dev"];
 
 /// Returns the path of the `.deb`.
 pub fn package(sh: &Shell) -> Result<PathBuf> {
-    setup::packages(sh, &["dpkg-dev"])?;
+    setup::packages(sh, &PACKAGES)?;
     let binary = &cargo::build(sh, &["build", "--release"])?["shaper"];
     let dist = sh.current_dir().join("target/dist");
     sh.remove_path(&dist)?;
@@ -31,6 +34,18 @@ pub fn package(sh: &Shell) -> Result<PathBuf> {
     sh.write_file(&tarball, cmd!(sh, "gzip -n").stdin(files).output()?.stdout)?;
     eprintln!("wrote {} and {}", deb.display(), tarball.display());
     Ok(deb)
+}
+
+/// Compiles what [`package`] needs, in the CPU time that `work` leaves. If that fails, `package` says why.
+pub fn build_beside(sh: &Shell, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    // `work` may install packages too, and apt serves one at a time.
+    setup::packages(sh, &PACKAGES)?;
+    let xtask = current_exe()?;
+    let mut build = Command::from(cmd!(sh, "chrt --idle 0 {xtask} dist"));
+    let mut build = build.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    let result = work();
+    build.wait()?;
+    result
 }
 
 fn cargo_deb(sh: &Shell) -> Result<PathBuf> {

@@ -91,9 +91,10 @@ pub fn full(sh: &Shell, filters: &[String]) -> Result<()> {
     lint(sh)?;
     unit_tests(sh)?;
     thorough(sh, &[])?;
-    under_systemd(sh)?;
     in_machine(sh, Kernel::Floor, &[""; 0])?;
-    in_machine(sh, Kernel::Recent, &RECENT_TESTS)
+    // Most of these tests are timed. Emulated, they go one at a time and leave a CPU idle.
+    dist::build_beside(sh, || in_machine(sh, Kernel::Recent, &RECENT_TESTS))?;
+    under_systemd(sh)
 }
 
 /// Every test that this machine's kernel can run.

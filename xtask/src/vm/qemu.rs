@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 use xshell::Shell;
@@ -14,6 +15,9 @@ use crate::setup;
 const TIME_LIMIT: &str = "70m";
 const TIME_TO_BOOT: &str = "20s";
 
+/// A trial that fails takes all of [`TIME_TO_BOOT`], so there is only one.
+static HAS_KVM: OnceLock<bool> = OnceLock::new();
+
 pub struct Qemu {
     program: PathBuf,
     has_kvm: bool,
@@ -22,17 +26,20 @@ pub struct Qemu {
 impl Qemu {
     /// Within a virtual machine, KVM can be there and not work. So it has to boot `trial` first.
     /// `SHAPER_NO_KVM` turns it down.
-    pub fn find(sh: &Shell, trial: &Image) -> Result<Self> {
+    pub fn find(sh: &Shell, trial: impl FnOnce() -> Result<Image>) -> Result<Self> {
         // Before 8.1, QEMU can run a stale copy of code that another CPU has patched. Attaching XDP patches
         // the kernel, which then panics with `Oops: int3`. Debian 12's QEMU only lends libraries and firmware.
         setup::packages(sh, &["qemu-system-x86"])?;
         let program =
             setup::unpacked_backport(sh, "qemu-system-x86")?.join("usr/bin/qemu-system-x86_64");
+        if let Some(&has_kvm) = HAS_KVM.get() {
+            return Ok(Self { program, has_kvm });
+        }
         let with_kvm = Self { program, has_kvm: true };
         let has_kvm = sh.var_os("SHAPER_NO_KVM").is_none()
-            && String::from_utf8_lossy(&with_kvm.command(trial, TIME_TO_BOOT).output()?.stdout)
+            && String::from_utf8_lossy(&with_kvm.command(&trial()?, TIME_TO_BOOT).output()?.stdout)
                 .contains(PASSED);
-        Ok(Self { has_kvm, ..with_kvm })
+        Ok(Self { has_kvm: *HAS_KVM.get_or_init(|| has_kvm), ..with_kvm })
     }
 
     pub fn kind(&self) -> &'static str {
