@@ -50,7 +50,12 @@ impl Apply {
         warnings.extend(doctor::policy_lockouts(&attachment, &policy));
         warnings.extend(doctor::without_fleet(&attachment));
         let unlisted = running.allow.iter().filter(|prefix| !policy.allow.has(prefix));
-        warnings.extend(still_allowed(&attachment, unlisted).unwrap_or_default());
+        // The change is made, so nothing may fail the command now.
+        warnings.extend(still_allowed(&attachment, unlisted).unwrap_or_else(|error| {
+            vec![format!(
+                "cannot tell whether a command allows what the file no longer does: {error:#}"
+            )]
+        }));
         warnings.retain(|_| !changes.is_empty());
         let answer = Answer { text: changes, warnings };
         if self.check {
