@@ -73,8 +73,8 @@ fn compare(rig: &mut Rig, sources: u32, cpus: usize, all_pass: bool) -> [f64; FE
         }
     }
     for Subject { name, .. } in &subjects {
-        let [passed, dropped] =
-            packets(&crate::support::run(&format!("shaper stats {name} --json")).json());
+        let stats = crate::support::run(&format!("shaper stats {name} --json")).json();
+        let [passed, dropped] = packets(entry(&stats["rules"], "name", "game"));
         assert_eq!(passed + dropped, (ROUNDS * cpus) as u64 * u64::from(FRAMES_A_RUN));
         assert!(if all_pass { dropped == 0 } else { dropped > passed }, "{passed}, {dropped}");
     }
