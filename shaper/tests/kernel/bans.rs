@@ -121,7 +121,15 @@ fn why_names_what_holds_an_address_and_its_last_line_frees_it() {
         assert_eq!(lab.passes([query(address)]), 1, "{answer}");
     }
     assert_says(&ok("shaper why lab0 ::ffff:10.3.0.1"), &["is allowed", "needs no freeing"]);
-    assert_says(&ok("shaper why lab0 10.0.0.1"), &["has lost 5 packets", "rate = \"7pps\""]);
+    assert_says(
+        &ok("shaper why lab0 10.0.0.1"),
+        &["has lost 5 packets", "rate = \"7pps\"", "raise rate in rule dns."],
+    );
+    assert_says(&ok("shaper why lab0 10.2.0.1"), &["Earlier, 10.2.0.1 under deny", "no freeing"]);
+    ok("shaper set lab0 --rule ntp --port 123 --rate 1kpps --subnet-rate 1/day");
+    let neighbours = (1..=200).map(|n| udp(1, 123).from(format!("10.4.0.{n}")).ethernet());
+    assert!(lab.passes(neighbours) < 200);
+    assert_says(&ok("shaper why lab0 10.4.0.200"), &["raise subnet-rate in rule ntp."]);
     assert_says(&ok("shaper why lab0 10.0.0.2"), &["has lost 0 packets", "needs no freeing"]);
     feed("shaper apply lab0 -", "allow = '10.3.0.1'").ok();
     let applied = feed("shaper apply lab0 -", "[rules.default]");
