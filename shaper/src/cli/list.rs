@@ -82,9 +82,9 @@ impl List {
             warnings.extend(doctor::exposures(&attachment, &removed));
         }
         if self.replace && !(edit.prefixes.is_empty() && removed.is_empty()) {
-            let lifted = match removed.len() {
-                0 => "any entries that it gave".into(),
-                count => counted(count, "prefix", "prefixes"),
+            let lifted = match edit.prefixes.is_empty() {
+                true => counted(removed.len(), "prefix", "prefixes"),
+                false => "any entries that it gave".into(),
             };
             warnings.extend(empty_files.iter().map(|name| {
                 format!(

@@ -82,15 +82,17 @@ impl Cover {
 /// What an edit will come to.
 #[derive(Default)]
 pub struct Outlook {
-    /// The entries that it takes out, if it adds none.
+    /// The entries that it takes out. Left empty when a deny list is replaced by others.
     pub removed: Prefixes,
     pub warnings: Vec<String>,
 }
 
 pub fn of_edit(attachment: &Attachment, edit: &ListEdit) -> Result<Outlook> {
     let stored = attachment.current();
-    if edit.prefixes.is_empty() && edit.clear {
-        return Ok(Outlook { removed: contents(stored, edit)?, ..Outlook::default() });
+    if edit.clear && (edit.prefixes.is_empty() || edit.action == Action::Allow) {
+        let held = contents(stored, edit)?;
+        let removed = held.iter().filter(|prefix| !edit.prefixes.has(prefix)).copied().collect();
+        return Ok(Outlook { removed, ..Outlook::default() });
     }
     if edit.prefixes.len() > MOST_NAMED && edit.remove {
         let held = contents(stored, edit)?;

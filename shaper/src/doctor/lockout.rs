@@ -18,7 +18,15 @@ pub fn lockouts(attachment: &Attachment, denied: &Prefixes) -> Vec<String> {
 
 /// The same for a policy, which need not be in force yet.
 pub fn policy_lockouts(attachment: &Attachment, policy: &Policy) -> Vec<String> {
-    let mut warnings = or_excuse(find(attachment, &policy.deny, Some(&policy.allow)));
+    // The policy's `allow` may have been all that exempted an address from a `deny` command.
+    let denied = || {
+        let vital = Vec::from_iter(vital(attachment)?.into_iter().map(|it| IpNet::from(it.0)));
+        let lists = attachment.current().lists_around(&vital, Action::Deny)?;
+        let all = || [&policy.deny].into_iter().chain(lists.commands[Action::Deny].values());
+        anyhow::Ok(vital.iter().filter_map(|it| all().find_map(|list| list.covering(it))).collect())
+    };
+    let mut warnings =
+        or_excuse(denied().and_then(|denied| find(attachment, &denied, Some(&policy.allow))));
     let mut rules = policy.rules.iter();
     warnings.extend(
         rules.find_map(|(name, rule)| by_rule(attachment, name, rule, Some(&policy.allow))),
@@ -66,7 +74,12 @@ pub fn exposures(attachment: &Attachment, removed: &Prefixes) -> Vec<String> {
         };
         Ok(exposed.iter().filter_map(covering).collect())
     };
-    or_excuse(denied().and_then(|denied| find(attachment, &denied, None)))
+    let mut warnings = or_excuse(denied().and_then(|denied| find(attachment, &denied, None)));
+    if process::ssh_client().is_some_and(|client| removed.covering(&client.into()).is_some()) {
+        let mut rules = attachment.current().rules.iter();
+        warnings.extend(rules.find_map(|(name, rule)| by_rule(attachment, name, rule, None)));
+    }
+    warnings
 }
 
 /// The addresses that the operator depends on, and what each is.

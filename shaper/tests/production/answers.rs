@@ -192,3 +192,30 @@ fn denying_the_gateway_or_the_ssh_client_draws_a_warning() {
     assert_eq!(said("shaper deny lab0 10.9.0.0/16 10.6.0.0/16"), "");
     assert_says(&said("shaper allow lab0 10.9.0.5 --remove"), &["10.9.0.5, the client"]);
 }
+
+#[test]
+#[ignore = "needs root"]
+fn every_way_to_lose_the_ssh_client_s_exemption_draws_a_warning() {
+    let _lab = Lab::new();
+    ok("shaper attach lab0 --max-sources 1024");
+    let said = |line: &str| {
+        shell(&format!("export SSH_CONNECTION='10.9.0.5 5000 10.7.0.2 22'; {line}; :")).err
+    };
+    let warns = |line: &str| assert_says(&said(line), &["10.9.0.5, the client"]);
+    for (block, unblock) in [
+        ("deny lab0 10.9.0.0/16", "deny lab0 10.9.0.0/16 --remove"),
+        ("set lab0 --rule no --protocol tcp --drop", "unset lab0 no"),
+    ] {
+        ok(&format!("shaper {block}"));
+        for loss in ["--remove 10.9.0.5", "--remove", "--replace 192.0.2.1"] {
+            assert_eq!(said("shaper allow lab0 --list ops --replace 10.9.0.5 192.0.2.2"), "");
+            warns(&format!("shaper allow lab0 --list ops {loss}"));
+        }
+        ok(&format!("shaper {unblock}"));
+    }
+    ok("shaper deny lab0 10.9.0.0/16");
+    for command in ["apply lab0 - --check", "apply lab0 -", "attach lab0 --config -"] {
+        assert_eq!(said("echo \"allow = '10.9.0.5'\" | shaper apply lab0 -"), "");
+        warns(&format!("echo '[rules.default]' | shaper {command}"));
+    }
+}
