@@ -162,7 +162,7 @@ impl Profile {
         }
         let added = if is_own { self.recent.added.get() } else { 0 };
         let jitter = added.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - JITTER_BITS);
-        if !self.next.replace(next, now.0 + SHORTEST_GAP_NS + jitter) {
+        if !self.next.compare_and_swap(next, now.0 + SHORTEST_GAP_NS + jitter) {
             return false;
         }
         if !is_own {

@@ -13,7 +13,7 @@ use aya_ebpf::helpers::{
     bpf_skb_load_bytes_relative, bpf_skb_pull_data, bpf_skb_store_bytes,
 };
 use shaper_common::abi::{Cpu, Handshake, Packet, PacketFlags, Size};
-use shaper_common::packet::{Bytes, Depth, ETHERNET_LENGTH, EtherType, Framing, Kind};
+use shaper_common::packet::{Bytes, ETHERNET_LENGTH, EtherType, Framing, Kind, Walk};
 use shaper_common::pipeline::{Cookie, Hook, Input, parse_fully, read_traits, size_of_segments};
 
 use crate::frame::{Linear, Load, Scattered};
@@ -250,7 +250,7 @@ fn near_traits_tc(skb: *mut __sk_buff, cpu: *mut Cpu) -> bool {
     let (Some(cpu), Some((bytes, framing))) = (unsafe { cpu.as_mut() }, frame.start(0)) else {
         return false;
     };
-    read_traits(cpu, (&bytes, framing), Depth::Shallow, frame.field(|skb| skb.gso_size))
+    read_traits(cpu, (&bytes, framing), Walk::Shallow, frame.field(|skb| skb.gso_size))
 }
 
 #[unsafe(no_mangle)]
@@ -259,12 +259,7 @@ fn all_traits_tc(skb: *mut __sk_buff, cpu: *mut Cpu) -> bool {
     // SAFETY: the only caller passes a reference.
     let (Some(cpu), skb) = (unsafe { cpu.as_mut() }, Skb(skb)) else { return false };
     let framing = Framing::Known { ether_type: skb.ether_type(), length: 0 };
-    read_traits(
-        cpu,
-        (&Scattered(Network(skb)), framing),
-        Depth::Full,
-        skb.field(|skb| skb.gso_size),
-    )
+    read_traits(cpu, (&Scattered(Network(skb)), framing), Walk::Full, skb.field(|skb| skb.gso_size))
 }
 
 /// Sends the frame back as the answer to its SYN, and gives the filter's verdict.

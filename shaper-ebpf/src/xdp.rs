@@ -8,7 +8,7 @@ use aya_ebpf::helpers::{
 use aya_ebpf::macros::xdp;
 use aya_ebpf::programs::XdpContext;
 use shaper_common::abi::{Cpu, Direction, Packet, Size, Verdict};
-use shaper_common::packet::{Bytes, Depth, ETHERNET_LENGTH, EtherType, Family, Framing, Kind};
+use shaper_common::packet::{Bytes, ETHERNET_LENGTH, EtherType, Family, Framing, Kind, Walk};
 use shaper_common::pipeline::{Attempt, Cookie, Hook, Input, decide, parse_fully, read_traits};
 
 use crate::frame::{Linear, Load, Scattered};
@@ -163,7 +163,7 @@ sockets!(
 fn near_traits_xdp(context: *mut xdp_md, cpu: *mut Cpu) -> bool {
     // SAFETY: the only caller passes a reference.
     let Some(cpu) = (unsafe { cpu.as_mut() }) else { return false };
-    read_traits(cpu, (&Buffer(context).linear(), Framing::Ethernet), Depth::Shallow, 0)
+    read_traits(cpu, (&Buffer(context).linear(), Framing::Ethernet), Walk::Shallow, 0)
 }
 
 #[unsafe(no_mangle)]
@@ -171,7 +171,7 @@ fn near_traits_xdp(context: *mut xdp_md, cpu: *mut Cpu) -> bool {
 fn all_traits_xdp(context: *mut xdp_md, cpu: *mut Cpu) -> bool {
     // SAFETY: the only caller passes a reference.
     let Some(cpu) = (unsafe { cpu.as_mut() }) else { return false };
-    read_traits(cpu, (&Scattered(Buffer(context)), Framing::Ethernet), Depth::Full, 0)
+    read_traits(cpu, (&Scattered(Buffer(context)), Framing::Ethernet), Walk::Full, 0)
 }
 
 #[unsafe(no_mangle)]

@@ -3,29 +3,29 @@
 use bytemuck::Zeroable;
 use shaper::internals::{Engine, Included, Key, ListReader, Rule, parse_policy, read_capture};
 use shaper_common::abi::{Packet, PacketFlags, Traits};
-use shaper_common::packet::{Depth, Extent, Framing, Kind, Parser};
+use shaper_common::packet::{Extent, Framing, Kind, Parser, Walk};
 
 /// An IP frame has the source in its header, or is ICMPv6 that no router can have forwarded.
 pub fn frame(bytes: &[u8]) {
-    let parse = |depth, wants_ports| {
+    let parse = |walk, wants_ports| {
         let mut packet = Packet::zeroed();
-        let mut parser = Parser::new(&bytes, &mut packet, depth, wants_ports);
+        let mut parser = Parser::new(&bytes, &mut packet, walk, wants_ports);
         parser.parse(Framing::Ethernet).map(|(kind, _)| (kind == Kind::Ip).then_some(packet))
     };
-    let full = parse(Depth::Full, true).expect("the full walk always ends");
+    let full = parse(Walk::Full, true).expect("the full walk always ends");
     let source = full.map(|packet| packet.source);
     // A shallow walk may give up, but never gives another answer.
-    assert!(parse(Depth::Shallow, true).is_none_or(|shallow| shallow == full));
-    let traits = |depth| {
+    assert!(parse(Walk::Shallow, true).is_none_or(|shallow| shallow == full));
+    let traits = |walk| {
         let (mut packet, mut traits) = (Packet::zeroed(), Traits::zeroed());
         let extent = Extent { has_payload: true, has_options: true, segment_size: 0 };
-        let parser = Parser::new(&bytes, &mut packet, depth, true);
+        let parser = Parser::new(&bytes, &mut packet, walk, true);
         parser.read_traits(Framing::Ethernet, extent, &mut traits, None).map(|()| traits)
     };
-    let all = traits(Depth::Full).expect("the full walk always ends");
-    assert!(traits(Depth::Shallow).is_none_or(|shallow| shallow == all));
+    let all = traits(Walk::Full).expect("the full walk always ends");
+    assert!(traits(Walk::Shallow).is_none_or(|shallow| shallow == all));
     let sourced = |packet: Packet| (packet.source, packet.flags & PacketFlags::IPV6);
-    assert!(parse(Depth::Shallow, false).is_none_or(|it| it.map(sourced) == full.map(sourced)));
+    assert!(parse(Walk::Shallow, false).is_none_or(|it| it.map(sourced) == full.map(sourced)));
     let tags = bytes
         .chunks_exact(4)
         .skip(3)

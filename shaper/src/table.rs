@@ -96,11 +96,11 @@ impl Tracked<'_> {
     }
 
     /// Has its frames charged so many times over; once, if none.
-    pub fn weigh(&self, weight: Option<Weight>) {
+    pub fn set_weight(&self, weight: Option<Weight>) {
         weight.inspect(|&weight| self.detail.weight.set(weight));
         // A frame may change the status meanwhile, and the caller's next round then mends this.
         let status = self.status();
-        self.entry.status.replace(status.0, status.spread(weight.is_some()).0);
+        self.entry.status.compare_and_swap(status.0, status.spread(weight.is_some()).0);
     }
 
     pub fn ban(&self, until: Nanos) {

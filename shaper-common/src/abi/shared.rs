@@ -43,7 +43,7 @@ impl Word {
 
     /// Stores `new` if the word still holds `old`, and says whether it did.
     #[inline(always)]
-    pub fn replace(&self, old: u64, new: u64) -> bool {
+    pub fn compare_and_swap(&self, old: u64, new: u64) -> bool {
         // SAFETY: the pointer comes from a live, aligned cell.
         unsafe { atomic::compare_and_swap(self.0.get(), old, new) }
     }

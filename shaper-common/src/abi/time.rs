@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// A moment, in nanoseconds since boot or, in a replay, since shortly before the first frame.
+/// A moment, in nanoseconds since boot or, in a replay, since the first frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Nanos(pub u64);

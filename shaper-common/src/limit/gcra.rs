@@ -68,7 +68,9 @@ impl CachedLimit {
         let spent = self.spent(seen);
         // Allowance beyond the depth is not saved up. If the swap fails, another CPU has just
         // lifted the word to the floor, and adding is right.
-        if spent < 0 && word.replace(seen, seen.wrapping_sub(spent as u64).wrapping_add(cost)) {
+        if spent < 0
+            && word.compare_and_swap(seen, seen.wrapping_sub(spent as u64).wrapping_add(cost))
+        {
             return 0;
         }
         self.spent(word.add(cost))

@@ -73,7 +73,7 @@ impl Pace {
 
     /// The share of a source that has lately taken `usage`, for a frame under this suspicion.
     #[inline(always)]
-    pub(crate) fn ration(&self, usage: u32, suspicion: Suspicion) -> Share {
+    pub(crate) fn depth_share(&self, usage: u32, suspicion: Suspicion) -> Share {
         let (packets, stamps) =
             (u64::from(self.usual_packets.get()), u64::from(self.usual_stamps.get()));
         let mut fall = steps_above(u64::from(usage) + USAGE_OF_A_PACKET, USAGE_OF_A_PACKET) / 4
@@ -110,9 +110,9 @@ mod tests {
 
         #[test]
         fn a_heavier_source_never_has_the_larger_ration(usage: u32, shift in 0..32u32, more: u16) {
-            let ration = |usage| pace(2, 2).ration(usage, Suspicion::NONE);
+            let share = |usage| pace(2, 2).depth_share(usage, Suspicion::NONE);
             let usage = usage >> shift;
-            let (lighter, heavier) = (ration(usage), ration(usage.saturating_add(more.into())));
+            let (lighter, heavier) = (share(usage), share(usage.saturating_add(more.into())));
             prop_assert!(Share::eighths(2) < heavier && heavier <= lighter && lighter < Share::WHOLE);
         }
 
@@ -120,8 +120,8 @@ mod tests {
         fn a_source_that_keeps_its_pace_comes_before_one_that_has_jumped(
             steady in 1..2000u64, gap in 1..8u64, jump in 8..200u64,
         ) {
-            let ration = |pace: Pace| pace.ration(0, Suspicion::NONE);
-            prop_assert!(ration(pace(steady, steady)) > ration(pace(gap * jump, gap)));
+            let share = |pace: Pace| pace.depth_share(0, Suspicion::NONE);
+            prop_assert!(share(pace(steady, steady)) > share(pace(gap * jump, gap)));
         }
     }
 }

@@ -38,7 +38,7 @@ impl Lease {
     #[inline(never)]
     pub(crate) fn reprice(&self, portion: Portion, limits: &[CachedLimit; 2], total: &Total) {
         let (before, now) = (self.priced.get(), u64::from(portion.0));
-        if before == now || !self.priced.replace(before, now) || before > now || now == 0 {
+        if before == now || !self.priced.compare_and_swap(before, now) || before > now || now == 0 {
             return;
         }
         for (limit, word) in limits.iter().zip(&total.words) {

@@ -66,7 +66,7 @@ impl Shares {
         let is_first = self.share.get() == 0;
         // Another CPU's clock may be ahead of this one's.
         let is_early = elapsed.wrapping_add(depth) < depth + depth / STEPS_IN_DEPTH;
-        if (is_early && !is_first) || !self.stepped.replace(then, total.floor) {
+        if (is_early && !is_first) || !self.stepped.compare_and_swap(then, total.floor) {
             return;
         }
         let elapsed = if is_first { u64::MAX } else { elapsed };
@@ -145,7 +145,9 @@ impl Shares {
     #[inline(always)]
     pub(crate) fn add_load(&self, tokens: u64, total: &CachedLimit) {
         let seen = self.load.get();
-        if total.spent(seen) >= 0 || !self.load.replace(seen, total.floor.wrapping_add(tokens)) {
+        if total.spent(seen) >= 0
+            || !self.load.compare_and_swap(seen, total.floor.wrapping_add(tokens))
+        {
             self.load.raise(tokens);
         }
     }

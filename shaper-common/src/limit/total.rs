@@ -224,7 +224,7 @@ impl Account for Opening<'_> {
     }
 }
 
-/// A source's usage with the frame added. It stops at the top, far beyond where a ration falls.
+/// A source's usage with the frame added. It stops at the top, far beyond where a share falls.
 #[inline(always)]
 pub(crate) fn with_frame(usage: u32, rule: &CachedRule, [packets, bytes]: Size) -> u32 {
     usage.saturating_add(

@@ -65,7 +65,7 @@ impl RuleState {
                     .max(busy);
             }
         }
-        if !stepped.replace(then, now.0 + 1) {
+        if !stepped.compare_and_swap(then, now.0 + 1) {
             return;
         }
         if then == 0 || elapsed_ns / 2 >= period_ns {

@@ -102,7 +102,7 @@ pub(crate) fn advance(window: &Window, word: &Word, history: &History, subwindow
     }
     // One CPU wins, and has a whole subwindow in which to write the history. If a charge gets in
     // between, the next frame does this instead.
-    if word.replace(seen, SUBWINDOW.of(subwindow) | HEIGHT.of(FLOOR + kept)) && count > 1 {
+    if word.compare_and_swap(seen, SUBWINDOW.of(subwindow) | HEIGHT.of(FLOOR + kept)) && count > 1 {
         history.push(if steps < count { steps } else { MAX_SUBWINDOWS }, latest);
     }
 }

@@ -9,7 +9,7 @@ mod traits;
 
 pub use bytes::Bytes;
 pub use numbers::{EtherType, IpProtocol, TcpFlags};
-pub use parse::{Depth, ETHERNET_LENGTH, Family, Framing, Kind, Parser};
+pub use parse::{ETHERNET_LENGTH, Family, Framing, Kind, Parser, Walk};
 pub use traits::Extent;
 
 /// Of a frame that fills an Ethernet's usual MTU.

@@ -67,7 +67,7 @@ impl Family {
 
 /// How far to go. A frame that needs more than the shallow walk is walked again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Depth {
+pub enum Walk {
     /// As `Shallow`, for one family, with nothing between Ethernet and IP.
     Untagged(Family),
     /// No loops, and only bytes that are one load away.
@@ -113,7 +113,7 @@ pub(super) struct Landmarks {
 pub struct Parser<'a, B> {
     pub(super) bytes: &'a B,
     pub(super) packet: &'a mut Packet,
-    depth: Depth,
+    walk: Walk,
     wants_ports: bool,
     pub(super) seen: Landmarks,
 }
@@ -121,8 +121,8 @@ pub struct Parser<'a, B> {
 impl<'a, B: Bytes> Parser<'a, B> {
     /// Unless it `wants_ports`, the protocol and the ports may be left out.
     #[inline(always)]
-    pub fn new(bytes: &'a B, packet: &'a mut Packet, depth: Depth, wants_ports: bool) -> Self {
-        Self { bytes, packet, depth, wants_ports, seen: Landmarks::default() }
+    pub fn new(bytes: &'a B, packet: &'a mut Packet, walk: Walk, wants_ports: bool) -> Self {
+        Self { bytes, packet, walk, wants_ports, seen: Landmarks::default() }
     }
 
     /// The frame's kind, and the length that its IP header says it has at least.
@@ -135,17 +135,17 @@ impl<'a, B: Bytes> Parser<'a, B> {
             },
             Framing::Known { ether_type, length } => (ether_type, length),
         };
-        match self.depth {
-            Depth::Untagged(Family::Ipv4) if kind == EtherType::IPV4 => return self.ipv4(start),
-            Depth::Untagged(Family::Ipv6) if kind == EtherType::IPV6 => return self.ipv6(start),
-            Depth::Untagged(_) => return None,
+        match self.walk {
+            Walk::Untagged(Family::Ipv4) if kind == EtherType::IPV4 => return self.ipv4(start),
+            Walk::Untagged(Family::Ipv6) if kind == EtherType::IPV6 => return self.ipv6(start),
+            Walk::Untagged(_) => return None,
             _ => {}
         }
         let Some((kind, start)) = self.step_over_tags(kind, start) else { return self.cut_short() };
         match kind {
             EtherType::IPV6 => self.ipv6(start),
             EtherType::IPV4 => self.ipv4(start),
-            _ if self.depth == Depth::Full && kind.is_vlan() => {
+            _ if self.walk == Walk::Full && kind.is_vlan() => {
                 (self.packet.source[0], self.packet.flags) = (0, PacketFlags::empty());
                 (self.packet.destination[0], self.packet.ecn) = (0, 0);
                 self.packet.protocol = IpProtocol::UNKNOWN.0;
@@ -165,7 +165,7 @@ impl<'a, B: Bytes> Parser<'a, B> {
     #[inline(always)]
     pub(super) fn give_up(&self) -> Option<()> {
         cold_path();
-        (self.depth == Depth::Full).then_some(())
+        (self.walk == Walk::Full).then_some(())
     }
 
     /// The type and offset of what follows VLAN tags and a PPPoE session header.
@@ -177,7 +177,7 @@ impl<'a, B: Bytes> Parser<'a, B> {
         if kind == EtherType::IPV4 || kind == EtherType::IPV6 {
             return Some((kind, start));
         }
-        for _ in if self.depth == Depth::Full { rolled(MAX_VLAN_TAGS) } else { 0..2 } {
+        for _ in if self.walk == Walk::Full { rolled(MAX_VLAN_TAGS) } else { 0..2 } {
             if !kind.is_vlan() {
                 break;
             }
@@ -208,7 +208,7 @@ impl<'a, B: Bytes> Parser<'a, B> {
         let Some(header) = self.bytes.read::<Ipv4Start>(start) else { return self.cut_short() };
         (self.packet.source[0], self.packet.flags) =
             (u32::from_be(header.source), PacketFlags::empty());
-        if !matches!(self.depth, Depth::Untagged(_)) {
+        if !matches!(self.walk, Walk::Untagged(_)) {
             let destination = self.read_or_zero::<u32>(start + size_of::<Ipv4Start>())?;
             self.packet.destination[0] = u32::from_be(destination);
             self.packet.ecn = header.service & ECN_BITS;
@@ -235,7 +235,7 @@ impl<'a, B: Bytes> Parser<'a, B> {
         let [a, b, c, d] = header.source;
         self.packet.source = [u32::from_be(a), u32::from_be(b), u32::from_be(c), u32::from_be(d)];
         (self.packet.protocol, self.packet.flags) = (header.next.0, PacketFlags::IPV6);
-        if !matches!(self.depth, Depth::Untagged(_)) {
+        if !matches!(self.walk, Walk::Untagged(_)) {
             self.packet.ecn = (u32::from_be(header.flow) >> FLOW_LABEL_BITS) as u8 & ECN_BITS;
             let [a, b, c, d] = self.read_or_zero::<[u32; 4]>(start + size_of::<Ipv6Start>())?;
             self.packet.destination =

@@ -8,7 +8,7 @@ use super::subprograms::Subprograms;
 use crate::abi::bits::rolled;
 use crate::abi::{Control, Cpu, Features, FieldTables, Fork, Packet, RuleId, RuleSet, Traits};
 use crate::classify::{is_rule, may_be_listed};
-use crate::packet::{Depth, Extent, Kind, Parser};
+use crate::packet::{Extent, Kind, Parser, Walk};
 
 #[inline(always)]
 pub(super) fn classify<'m>(
@@ -65,7 +65,7 @@ fn by_traits(
         Attempt::First(family) => {
             let (bytes, framing) = input.start(family.shortest_frame())?;
             let extent = Extent { has_payload, has_options: false, segment_size: 0 };
-            Parser::new(&bytes, &mut Packet::zeroed(), Depth::Untagged(family), true)
+            Parser::new(&bytes, &mut Packet::zeroed(), Walk::Untagged(family), true)
                 .read_traits(framing, extent, &mut own, None)?;
             &own
         }

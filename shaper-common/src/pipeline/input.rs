@@ -4,7 +4,7 @@ use core::num::NonZeroU32;
 
 use crate::abi::bits::opaque;
 use crate::abi::{Cpu, Direction, Packet, PacketFlags, Size};
-use crate::packet::{Bytes, Depth, Extent, Framing, Kind, Parser};
+use crate::packet::{Bytes, Extent, Framing, Kind, Parser, Walk};
 
 /// Where the frame was caught.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,23 +78,23 @@ pub trait Input: Sockets {
 #[inline(always)]
 pub fn parse_fully(bytes: &impl Bytes, framing: Framing, packet: &mut Packet) -> Kind {
     packet.flags = PacketFlags::empty();
-    Parser::new(bytes, packet, Depth::Full, true)
+    Parser::new(bytes, packet, Walk::Full, true)
         .parse(framing)
         .map_or(Kind::NotIp, |(kind, _)| kind)
 }
 
-/// Says whether a walk of this depth was enough. See [`Extent::segment_size`].
+/// Says whether this kind of walk was enough. See [`Extent::segment_size`].
 #[inline(always)]
 pub fn read_traits(
     cpu: &mut Cpu,
     (bytes, framing): (&impl Bytes, Framing),
-    depth: Depth,
+    walk: Walk,
     segment_size: u32,
 ) -> bool {
     // Hidden, or the compiler would call `memset`.
     cpu.traits = bytemuck::must_cast([opaque(0); 3]);
     let extent = Extent { has_payload: true, has_options: true, segment_size };
-    Parser::new(bytes, &mut cpu.scratch, depth, true)
+    Parser::new(bytes, &mut cpu.scratch, walk, true)
         .read_traits(framing, extent, &mut cpu.traits, Some(&mut cpu.offsets))
         .is_some()
 }

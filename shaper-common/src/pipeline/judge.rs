@@ -157,7 +157,7 @@ fn refuse_total<M>(case: Case<M>) -> Option<Verdict> {
         && status != status.crowded_out()
     {
         case.attempt.rarely()?;
-        found.entry.status.replace(status.0, status.crowded_out().0);
+        found.entry.status.compare_and_swap(status.0, status.crowded_out().0);
     }
     Some(Verdict::TotalRate)
 }
@@ -178,7 +178,7 @@ fn room_in_total<'m, M: Subprograms<'m>>(
         if case.hook != Hook::Egress && rule.conditions.contains(Conditions::SIFTING) {
             input.read_traits(cpu);
         }
-        let own = memory.share_of(cpu, case.index(), status.0);
+        let own = memory.depth_share_of(cpu, case.index(), status.0);
         let weighing = memory.weigh(cpu, own, status.0);
         if weighing == Weighing::RefusedAnew {
             memory.note_refusal(cpu, own, status.0);
@@ -234,7 +234,7 @@ fn charge<'m, M: Subprograms<'m>>(
             && source.status.is_established()
             && let Some(detail) = source.found.detail()
         {
-            // Two CPUs may lose one of their updates; a ration need not be exact.
+            // Two CPUs may lose one of their updates; a share need not be exact.
             detail.usage.set(total::with_frame(detail.usage.get(), rule, case.size(cpu)));
         }
         // While the opening has room, such a frame is weighed, and so is in its final attempt.

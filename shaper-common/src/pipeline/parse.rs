@@ -5,7 +5,7 @@ use bytemuck::Zeroable;
 use super::attempt::Attempt;
 use super::input::{Hook, Input};
 use crate::abi::{Cpu, Packet, Size};
-use crate::packet::{Depth, Kind, Parser};
+use crate::packet::{Kind, Parser, Walk};
 
 /// The packet is for [`Attempt::packet`].
 #[inline(always)]
@@ -17,12 +17,12 @@ pub(super) fn parse(
 ) -> Option<(Kind, Packet, Size)> {
     // Rare work finds the frame in the CPU's state. Without any, it can stay in registers.
     let mut own = Packet::zeroed();
-    let (packet, depth, shortest) = match attempt {
-        Attempt::First(family) => (&mut own, Depth::Untagged(family), family.shortest_frame()),
-        Attempt::Final => (&mut cpu.frame.packet, Depth::Shallow, 0),
+    let (packet, walk, shortest) = match attempt {
+        Attempt::First(family) => (&mut own, Walk::Untagged(family), family.shortest_frame()),
+        Attempt::Final => (&mut cpu.frame.packet, Walk::Shallow, 0),
     };
     let in_place = match input.start(shortest) {
-        Some((bytes, framing)) => Parser::new(&bytes, packet, depth, wants_ports).parse(framing),
+        Some((bytes, framing)) => Parser::new(&bytes, packet, walk, wants_ports).parse(framing),
         None => None,
     };
     let (kind, announced) = match in_place {

@@ -25,7 +25,7 @@ macro_rules! with_subprograms {
             fn surcharge(cpu; index: u32) -> u32 = 0;
             fn note_offence(cpu; index: u32) -> u32 = 0;
             fn note_refusal(cpu; share: u32, status: u64) -> u32 = 0;
-            fn share_of(cpu; index: u32, status: u64) -> u32 = 0;
+            fn depth_share_of(cpu; index: u32, status: u64) -> u32 = 0;
             fn weigh(cpu; share: u32, status: u64) -> Weighing = Weighing::Refused;
             fn charge_opening(cpu;) -> u32 = 0;
             fn note_cookie(cpu; index: u32) -> u32 = 0;

@@ -72,7 +72,7 @@ pub fn admit<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, key: Key) -> u32 {
     };
     if evicts {
         let id = entry.id.get();
-        if id == Entry::CHANGING_HANDS || !entry.id.replace(id, Entry::CHANGING_HANDS) {
+        if id == Entry::CHANGING_HANDS || !entry.id.compare_and_swap(id, Entry::CHANGING_HANDS) {
             return NO_ENTRY;
         }
         cpu.admission.evictions += 1;
@@ -109,8 +109,9 @@ fn claim_own_or_free<'m>(
     id: u64,
 ) -> u32 {
     let key = Key { hash, id };
-    let claims =
-        |entry: &Entry| (entry.id.get() == 0 && entry.id.replace(0, id)) || entry.id.get() == id;
+    let claims = |entry: &Entry| {
+        (entry.id.get() == 0 && entry.id.compare_and_swap(0, id)) || entry.id.get() == id
+    };
     let is_candidate = candidates(tags, key);
     let mut indexes = rolled(WAYS).map(|step| index_of(set, key.home_way() + step));
     indexes

@@ -86,7 +86,7 @@ pub(super) fn is_in_force<'m>(memory: impl Memory<'m>, tick: &Tick, index: u32) 
 pub(crate) fn mark(entry: &Entry, banned: bool) {
     let status = Status(entry.status.get());
     if status.is_banned() != banned {
-        entry.status.replace(status.0, status.banned(banned).0);
+        entry.status.compare_and_swap(status.0, status.banned(banned).0);
     }
 }
 
@@ -108,7 +108,7 @@ pub(crate) fn strike<'m, M: Memory<'m>>(
     let earlier = if Status(entry.status.get()).is_clean() { Penalty::NONE } else { seen };
     let aged = earlier.aged(tick.now.0 >> STEP_SHIFT);
     if aged.offences() + offences < rule.ban_after.into() {
-        if aged == seen || !detail.penalty.replace(seen.0, aged.0 + offences) {
+        if aged == seen || !detail.penalty.compare_and_swap(seen.0, aged.0 + offences) {
             detail.penalty.add(offences);
         }
         return Events::empty();
@@ -116,7 +116,7 @@ pub(crate) fn strike<'m, M: Memory<'m>>(
     if bans_in_set(memory, tick, index / WAYS) >= MAX_BANS_IN_SET {
         return Events::NO_ROOM_FOR_BAN;
     }
-    if !detail.penalty.replace(seen.0, Penalty::ban(tick.now.plus(rule.ban_for_ns)).0) {
+    if !detail.penalty.compare_and_swap(seen.0, Penalty::ban(tick.now.plus(rule.ban_for_ns)).0) {
         return Events::empty();
     }
     mark(entry, true);

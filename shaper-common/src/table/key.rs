@@ -62,7 +62,8 @@ impl Grouping {
     }
 }
 
-/// A source under a rule. With the set, 54 bits of a secretly keyed hash tell sources apart.
+/// A source under a rule. Sources are told apart by 40 bits of a secretly keyed hash, and by those
+/// that choose the set: 14 more at the default size.
 #[derive(Clone, Copy)]
 pub struct Key {
     pub hash: u64,

@@ -48,10 +48,10 @@ pub(crate) fn refresh(
         if settled != words[unit]
             && let Some(word) = account.word(unit)
         {
-            word.replace(words[unit], settled);
+            word.compare_and_swap(words[unit], settled);
         }
     }
 
     let visited = status.visited(rule.revision, rule.refill_log2, now, calm);
-    if account.status().replace(status.0, visited.0) { idle } else { 0 }
+    if account.status().compare_and_swap(status.0, visited.0) { idle } else { 0 }
 }

@@ -215,6 +215,8 @@ impl Entry {
     pub(crate) fn note_offence(&self) -> bool {
         let status = Status(self.status.get());
         let offended = status.0 & !(STANDING.mask() | CALM.mask() | CLEAN.mask());
-        !status.is_offending() && self.status.replace(status.0, offended) && status.is_clean()
+        !status.is_offending()
+            && self.status.compare_and_swap(status.0, offended)
+            && status.is_clean()
     }
 }

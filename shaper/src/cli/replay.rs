@@ -46,7 +46,7 @@ impl Replay {
         let local = Prefixes::parse(&self.local).context("--local")?;
         let mut engine = Engine::new(&policy)?;
         engine.warnings.iter().for_each(|warning| log::warn!("{warning}"));
-        let has_outgoing = policy.rules.limit_outgoing() && !self.suggest;
+        let has_outgoing = policy.rules.has_outgoing_limit() && !self.suggest;
         if has_outgoing && local.is_empty() {
             log::info!(
                 "without --local every frame counts as incoming, and none meets an out- limit"

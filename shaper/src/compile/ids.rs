@@ -88,7 +88,7 @@ impl RuleIds {
         let named = rules
             .iter()
             .map(|(name, rule)| identify(name, (name == DEFAULT).then_some(RuleId::DEFAULT), rule));
-        let has_outgoing = earlier().any(|ids| ids.has_outgoing) || rules.limit_outgoing();
+        let has_outgoing = earlier().any(|ids| ids.has_outgoing) || rules.has_outgoing_limit();
         Self { rules: Arc::new(named.chain(built_in).collect()), used, last_owner, has_outgoing }
     }
 

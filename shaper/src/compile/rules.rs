@@ -107,7 +107,7 @@ pub fn features_for(rules: &Rules) -> Features {
             // These two need the ports.
             (rule.syn_cookies, Features::COOKIES | Features::CLASSIFY),
             (rule.pass_replies, Features::CLASSIFY),
-            (rule.limits(Direction::Out), Features::OUT),
+            (rule.has_limit(Direction::Out), Features::OUT),
             (rule.is_queued(Direction::Out), Features::OUT_QUEUE),
         ];
         features.extend(uses.into_iter().filter(|(used, _)| *used).map(|(_, feature)| feature));

@@ -68,7 +68,13 @@ impl Heavy {
     }
 
     /// Gives weights to the sources that are over their rate, and takes them from all others.
-    pub fn weigh(&mut self, table: &Table, findings: &Findings, offers: &[Offer], answer: &Answer) {
+    pub fn set_weights(
+        &mut self,
+        table: &Table,
+        findings: &Findings,
+        offers: &[Offer],
+        answer: &Answer,
+    ) {
         let (mut spread, most) = (HashSet::new(), answer.members.max(1) as f64 / LEAST_OF_EQUAL);
         for (offer, &sum_us) in offers.iter().zip(&answer.sums_us) {
             let Some(Reported { entry: (index, id), slices }) = self.0.get_mut(&offer.name) else {
@@ -83,7 +89,8 @@ impl Heavy {
                 && (1..sum_us).contains(&own_us)
                 && sum_us > SUMMED_US
             {
-                tracked.weigh(Some(Weight::nearest((sum_us as f64 / own_us as f64).min(most))));
+                tracked
+                    .set_weight(Some(Weight::nearest((sum_us as f64 / own_us as f64).min(most))));
                 spread.insert(*index);
             }
         }
@@ -91,6 +98,6 @@ impl Heavy {
             .weighted
             .iter()
             .filter(|it| !spread.contains(&it.index))
-            .for_each(|it| it.weigh(None));
+            .for_each(|it| it.set_weight(None));
     }
 }

@@ -145,7 +145,7 @@ impl Member {
         };
         let now = clock::now();
         self.totals.enter(charter, &snapshot, &report.claims, &answer.grants, now);
-        self.heavy.weigh(&store.table, &findings, &report.sources, &answer);
+        self.heavy.set_weights(&store.table, &findings, &report.sources, &answer);
         let roomless =
             self.bans.enter(charter, store.admitter(&charter.compiled), &report.bans, &answer);
         status.answered_until.set(sent.plus(LEASE.as_nanos() as u64));

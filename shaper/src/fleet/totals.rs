@@ -36,7 +36,7 @@ impl Demand {
 }
 
 #[derive(Default)]
-struct Account {
+struct Demands {
     counts: Counts,
     established: Demand,
     other: Demand,
@@ -45,7 +45,7 @@ struct Account {
 }
 
 #[derive(Default)]
-pub struct Totals(HashMap<(RuleId, Direction), Account>);
+pub struct Totals(HashMap<(RuleId, Direction), Demands>);
 
 /// Each total of the charter, with its article's place and its state.
 fn each<'a>(
@@ -83,9 +83,9 @@ impl Totals {
         let (mut earlier, now) = (std::mem::take(&mut self.0), snapshot.now);
         let claim = |(place, article, way, state): (usize, &Article, Direction, &RuleState)| {
             let (key, counts) = ((article.identity.id(), way), snapshot.counts(&article.name, way));
-            let known = earlier.remove(&key).unwrap_or(Account { counts, ..Account::default() });
-            let account = self.0.entry(key).or_insert(known);
-            let before = std::mem::replace(&mut account.counts, counts);
+            let known = earlier.remove(&key).unwrap_or(Demands { counts, ..Demands::default() });
+            let demands = self.0.entry(key).or_insert(known);
+            let before = std::mem::replace(&mut demands.counts, counts);
 
             let (held, warmth_ns) = (state.lease.at(now), state.warmth.level_at(now));
             let warm_up_ns = article.rule.warm_up_ns(way);
@@ -102,11 +102,11 @@ impl Totals {
                 || [&state.total.established_refusal, &state.shares.refusal]
                     .iter()
                     .any(|it| it.is_pressing(now.stamp()));
-            let warmed_ns = warmth_ns as f64 - account.warmth_ns.unwrap_or(warmth_ns) as f64;
+            let warmed_ns = warmth_ns as f64 - demands.warmth_ns.unwrap_or(warmth_ns) as f64;
             Claim {
                 total: format!("{}:{}", way.name(), article.name),
-                established: account.established.note(established, are_established_held),
-                other: account
+                established: demands.established.note(established, are_established_held),
+                other: demands
                     .other
                     .note(all - established, have_waited || state.is_pressed(now.stamp())),
                 held: held.0,
@@ -131,7 +131,7 @@ impl Totals {
             each(charter, snapshot).zip(claims.iter().zip(grants))
         {
             grant.enter(&state.lease, snapshot.now);
-            if let Some(account) =
+            if let Some(demands) =
                 self.0.get_mut(&(article.identity.id(), way)).filter(|_| claim.warm_up_us != 0)
             {
                 let (own, fleet) =
@@ -141,7 +141,7 @@ impl Totals {
                 if level != own {
                     state.warmth.set_level(level, now);
                 }
-                account.warmth_ns = Some(level);
+                demands.warmth_ns = Some(level);
             }
         }
     }

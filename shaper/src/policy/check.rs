@@ -54,7 +54,7 @@ impl Rule {
                 "the rule has no total-rate or subnet-rate".into()
             }
             Key::SynCookies if !self.takes_tcp(TcpFlags::SYN) => "the rule takes no SYN".into(),
-            Key::PassReplies if !self.limits(Direction::In) => {
+            Key::PassReplies if !self.has_limit(Direction::In) => {
                 "the rule has no limit on what comes in".into()
             }
             Key::PassReplies
@@ -205,8 +205,8 @@ impl Rule {
         let limit = self.limit(direction, unit)?;
         let (rate, window, (most, range)) =
             (limit.rate, self.window_length(direction), Size::most(unit));
-        let too_large = |key, units: u128| {
-            (units >> unit.fraction_bits() > most.into()).then(|| {
+        let too_large = |key, tokens: u128| {
+            (tokens >> unit.fraction_bits() > most.into()).then(|| {
                 (key, invalid!("the {key} is out of range at {rate}: sizes run from {range}"))
             })
         };

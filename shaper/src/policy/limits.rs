@@ -21,7 +21,7 @@ pub struct Limit {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Allowance {
-    /// Both are in the units of [`Unit::fraction_bits`].
+    /// Both are in the tokens of [`Unit::fraction_bits`].
     Bucket { burst: u128, queue: u128 },
     /// Packets or bytes in a window.
     Window(u128),
@@ -32,7 +32,7 @@ impl Limit {
     pub fn standard(rate: Rate) -> Self {
         Self {
             rate,
-            allowance: Allowance::Bucket { burst: default_burst(rate).units(rate), queue: 0 },
+            allowance: Allowance::Bucket { burst: default_burst(rate).tokens(rate), queue: 0 },
         }
     }
 
@@ -45,7 +45,7 @@ impl Limit {
 
 fn default_burst(rate: Rate) -> Size {
     let least = if rate.unit == Unit::Packets { 5 } else { 16 << 10 };
-    Size::Amount(rate.unit, (rate.units_in(DEFAULT_BURST.nanoseconds(), 0) as u64).max(least))
+    Size::Amount(rate.unit, (rate.tokens_in(DEFAULT_BURST.nanoseconds(), 0) as u64).max(least))
 }
 
 /// Twice what heavy flows may fill, and the largest merged frame, so that light flows always find room.
@@ -58,7 +58,7 @@ fn automatic_queue(rate: Rate) -> u128 {
         )
     };
     let wait_ns = (frames(16.0).max(SHORTEST_NS) + frames(45.0)).min(LONGEST_NS);
-    rate.units_in(wait_ns as u64, rate.unit.fraction_bits())
+    rate.tokens_in(wait_ns as u64, rate.unit.fraction_bits())
 }
 
 impl Rule {
@@ -101,14 +101,14 @@ impl Rule {
     pub fn limit(&self, direction: Direction, unit: Unit) -> Option<Limit> {
         let rate = self.rate(direction).get(unit)?;
         let allowance = if self.algorithm.is_window() {
-            Allowance::Window(rate.units_in(self.window_length(direction).nanoseconds(), 0))
+            Allowance::Window(rate.tokens_in(self.window_length(direction).nanoseconds(), 0))
         } else {
             let queue = match &self.queue {
                 Queue::None => 0,
                 Queue::Auto => automatic_queue(rate),
                 Queue::Sized(sizes) => self.queue_for(direction, sizes, rate),
             };
-            Allowance::Bucket { burst: self.burst_for(direction, rate).units(rate), queue }
+            Allowance::Bucket { burst: self.burst_for(direction, rate).tokens(rate), queue }
         };
         Some(Limit { rate, allowance })
     }
@@ -116,13 +116,13 @@ impl Rule {
     /// A rate with no queue of its own kind lets frames wait as long as another does.
     fn queue_for(&self, direction: Direction, sizes: &Sizes, rate: Rate) -> u128 {
         if let Some(size) = sizes.get(rate.unit) {
-            return size.units(rate);
+            return size.tokens(rate);
         }
         let mut others = self.rate(direction).iter().chain(self.own_rates());
         let wait_ns = others.find_map(|other| match sizes.get(other.unit)? {
             Size::Amount(_, amount) => Some(other.nanoseconds_for(amount as f64) as u64),
             Size::Time(span) => Some(span.nanoseconds()),
         });
-        wait_ns.map_or(0, |wait_ns| rate.units_in(wait_ns, rate.unit.fraction_bits()))
+        wait_ns.map_or(0, |wait_ns| rate.tokens_in(wait_ns, rate.unit.fraction_bits()))
     }
 }

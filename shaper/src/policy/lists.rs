@@ -55,6 +55,7 @@ pub struct Lists {
 }
 
 /// The entries made with `--for`: by list, and then the monotonic nanosecond at which each lapses.
+/// Beside long lists it also holds the latest lasting ones, whose deadline never comes.
 pub type Timed = ByAction<BTreeMap<String, BTreeMap<IpNet, u64>>>;
 
 impl Lists {

@@ -33,8 +33,8 @@ impl Rate {
         (self.amount, u128::from(self.period_seconds) * bits * ONE * ONE)
     }
 
-    /// How many units of 2⁻ⁿ packets or bytes the rate allows in so many nanoseconds.
-    pub fn units_in(self, nanoseconds: u64, fraction_bits: u8) -> u128 {
+    /// How many tokens of 2⁻ⁿ packets or bytes the rate allows in so many nanoseconds.
+    pub fn tokens_in(self, nanoseconds: u64, fraction_bits: u8) -> u128 {
         let (numerator, denominator) = self.per_nanosecond();
         let Some(product) = numerator.checked_mul(nanoseconds.into()) else {
             return u64::MAX.into();

@@ -238,14 +238,14 @@ impl Rule {
         self.warm_up.filter(|_| direction == Direction::In).map(Span::nanoseconds)
     }
 
-    pub fn limits(&self, direction: Direction) -> bool {
+    pub fn has_limit(&self, direction: Direction) -> bool {
         !self.rate(direction).is_empty()
             || !self.total_rate(direction).is_empty()
             || (direction == Direction::In && (self.is_drop || !self.subnet_rate.is_empty()))
     }
 
     pub fn is_limited(&self) -> bool {
-        self.limits(Direction::In) || self.limits(Direction::Out)
+        self.has_limit(Direction::In) || self.has_limit(Direction::Out)
     }
 
     /// Whether a limit in this direction has room for frames to wait.
@@ -264,7 +264,7 @@ impl Rule {
     }
 
     /// The prefixes of the addresses that own its allowances.
-    pub fn owners(&self) -> &Prefixes {
+    pub fn counted_prefixes(&self) -> &Prefixes {
         if self.is_per_destination { &self.destination } else { &self.source }
     }
 

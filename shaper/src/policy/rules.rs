@@ -102,8 +102,8 @@ impl Rules {
         Ok(())
     }
 
-    pub fn limit_outgoing(&self) -> bool {
-        self.0.values().any(|rule| rule.limits(Direction::Out))
+    pub fn has_outgoing_limit(&self) -> bool {
+        self.0.values().any(|rule| rule.has_limit(Direction::Out))
     }
 }
 

@@ -39,11 +39,11 @@ impl Size {
         }
     }
 
-    /// The size in the units of a bucket with this rate.
-    pub fn units(self, rate: Rate) -> u128 {
+    /// The size in the tokens of a bucket with this rate.
+    pub fn tokens(self, rate: Rate) -> u128 {
         match self {
             Self::Amount(_, amount) => u128::from(amount) << rate.unit.fraction_bits(),
-            Self::Time(span) => rate.units_in(span.nanoseconds(), rate.unit.fraction_bits()),
+            Self::Time(span) => rate.tokens_in(span.nanoseconds(), rate.unit.fraction_bits()),
         }
     }
 }

@@ -3,7 +3,7 @@
 use shaper_common::abi::{Events, Nanos};
 
 use crate::report::Snapshot;
-use crate::report::flood::Account;
+use crate::report::flood::FloodReport;
 use crate::report::watch::{News, Watch};
 
 const APART_NS: u64 = 250_000_000;
@@ -16,7 +16,7 @@ const MOST_BEGUN: u64 = 1000;
 #[derive(Clone)]
 pub(super) struct Floods {
     watch: Watch,
-    over: Vec<Account>,
+    over: Vec<FloodReport>,
     /// None until a total is reached. If it is again within ten seconds, no event says so.
     next_look: Option<Nanos>,
     frames_to_skip: usize,
@@ -49,7 +49,7 @@ impl Floods {
     }
 
     /// Every flood so far, in the order of their ends.
-    pub fn all(&self, snapshot: &Snapshot) -> Vec<Account> {
+    pub fn all(&self, snapshot: &Snapshot) -> Vec<FloodReport> {
         let mut floods = self.clone();
         if self.next_look != Some(Nanos::NEVER) {
             floods.look(snapshot);

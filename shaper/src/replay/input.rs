@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use bytemuck::Zeroable;
 use shaper_common::abi::{Cpu, Direction, Packet, PacketFlags, Size};
 use shaper_common::packet::FULL_FRAME_LENGTH;
-use shaper_common::packet::{Bytes, Depth, Framing, Kind};
+use shaper_common::packet::{Bytes, Framing, Kind, Walk};
 use shaper_common::pipeline::{Hook, Input, Sockets, parse_fully, read_traits, size_of_segments};
 
 use super::capture::Record;
@@ -50,7 +50,7 @@ impl Input for Going<'_> {
     }
 
     fn read_traits(&self, cpu: &mut Cpu) {
-        read_traits(cpu, (&self.0.data, self.0.framing), Depth::Full, 0);
+        read_traits(cpu, (&self.0.data, self.0.framing), Walk::Full, 0);
     }
 
     fn is_merged(&self) -> bool {

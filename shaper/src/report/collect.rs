@@ -52,7 +52,7 @@ pub fn counters_of(id: RuleId, states: &[Region<RuleStates>], cpus: &Cpus) -> [C
 /// A shared rule's one source goes by the rule's first prefix.
 pub fn source_name(rule: Option<&Rule>, prefix: IpNet) -> IpNet {
     match rule.filter(|rule| rule.shared && prefix.prefix_len() == 0) {
-        Some(rule) => rule.owners().first().copied().unwrap_or_default(),
+        Some(rule) => rule.counted_prefixes().first().copied().unwrap_or_default(),
         None => prefix,
     }
 }

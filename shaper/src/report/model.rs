@@ -6,7 +6,7 @@ use shaper_common::abi::{Direction, RuleId, Standing};
 
 use super::counts::{Cookies, Counts, Tally};
 use super::fleet::FleetReport;
-use super::flood::{Account, Signature};
+use super::flood::{FloodReport, Signature};
 use crate::policy::prefix::Shown;
 
 /// A rule's frames in one direction.
@@ -129,7 +129,7 @@ pub struct Report {
     pub cookies: Cookies,
     /// Those of a whole replay, or those going on, where the command has watched for them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub floods: Vec<Account>,
+    pub floods: Vec<FloodReport>,
     /// Whether outgoing frames are decided, or ever were.
     #[serde(skip)]
     pub has_outgoing: bool,

@@ -6,7 +6,7 @@ use shaper_common::abi::{Direction, Nanos, Owner, RuleState, Stamp, Standing};
 
 use super::collect::{Snapshot, states_of};
 use super::counts::Counts;
-use super::flood::{Account, Established, Frames, Signature};
+use super::flood::{Established, FloodReport, Frames, Signature};
 use super::model::seconds;
 
 /// A flood is on while its total has refused a frame so lately, and over after a pause so long.
@@ -37,15 +37,15 @@ struct Episode {
     /// Each kind of flood so far, and the packets that were offered while it was on.
     kinds: Vec<(Signature, u64)>,
     /// From the first reading to the latest, and between the last two thorough ones.
-    whole: Account,
-    lately: Option<Account>,
+    whole: FloodReport,
+    lately: Option<FloodReport>,
     is_told: bool,
 }
 
 pub enum News {
     /// With the rates of its first moments, or of the first in which it was watched.
-    Began(Account),
-    Ended(Account),
+    Began(FloodReport),
+    Ended(FloodReport),
 }
 
 #[derive(Clone, Default)]
@@ -96,12 +96,12 @@ impl Watch {
     }
 
     /// The floods that went on between the last two looks.
-    pub fn lately(&self) -> Vec<Account> {
+    pub fn lately(&self) -> Vec<FloodReport> {
         self.episodes.values().filter_map(|episode| episode.lately.clone()).collect()
     }
 
     /// The floods that are not yet over, each from its start.
-    pub fn so_far(&self) -> impl Iterator<Item = Account> {
+    pub fn so_far(&self) -> impl Iterator<Item = FloodReport> {
         self.episodes
             .values()
             .filter(|episode| episode.is_told)
@@ -111,8 +111,10 @@ impl Watch {
 
 impl Episode {
     fn begin(snapshot: &Snapshot, name: &str, refusal: Nanos) -> Self {
-        let (first, whole) =
-            (snapshot.reading(name, refusal), Account { rule: name.into(), ..Account::default() });
+        let (first, whole) = (
+            snapshot.reading(name, refusal),
+            FloodReport { rule: name.into(), ..FloodReport::default() },
+        );
         let thorough = (first, snapshot.census(name));
         Self {
             first,
@@ -130,8 +132,10 @@ impl Episode {
         if !is_sparing || 8 * age(&self.thorough.0) >= age(&self.first) {
             self.look_thoroughly(snapshot, reading);
         }
-        let peak_pps =
-            self.whole.peak_pps.max(between(&self.latest, &reading, Account::default()).peak_pps);
+        let peak_pps = self
+            .whole
+            .peak_pps
+            .max(between(&self.latest, &reading, FloodReport::default()).peak_pps);
         self.whole = between(&self.first, &reading, std::mem::take(&mut self.whole));
         (self.whole.peak_pps, self.latest) = (self.whole.peak_pps.max(peak_pps), reading);
     }
@@ -152,7 +156,7 @@ impl Episode {
         let lately = between(
             before,
             &reading,
-            Account { rule: name, limits, signature, established, ..Account::default() },
+            FloodReport { rule: name, limits, signature, established, ..FloodReport::default() },
         );
 
         let alike = self.kinds.extract_if(.., |(kind, _)| kind.is_like(&lately.signature));
@@ -172,13 +176,13 @@ impl Episode {
     }
 }
 
-fn between(before: &Reading, after: &Reading, described: Account) -> Account {
+fn between(before: &Reading, after: &Reading, described: FloodReport) -> FloodReport {
     // The look may come long after the flood's end.
     let end = after.time.min(after.latest_refusal.plus(1 << Stamp::SHIFT));
     let length = seconds(end.0.saturating_sub(before.time.0).max(1));
     let frames = Frames::of(&after.counts).since(Frames::of(&before.counts));
     let bytes = |it: &Counts| (it.passed + it.dropped).bytes;
-    Account {
+    FloodReport {
         start: seconds(before.time.0),
         seconds: length,
         frames,

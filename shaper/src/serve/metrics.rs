@@ -115,7 +115,7 @@ impl Page {
         self.add_counts("", "that the interface", labels, &report.counts);
         self.add_counts("out_", "going out that the interface", labels, &report.out);
         self.add("rules", "Rules, the built-in ones included.", labels, report.rules.len() as u64);
-        // The oldest first, so that a new rule does not push out one that has series.
+        // A new rule gets the lowest free id: that of a removed rule, or else one after all others.
         report.rules.sort_by_key(|rule| rule.id);
         self.add(
             "rules_without_series",

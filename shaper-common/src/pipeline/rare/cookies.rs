@@ -79,7 +79,7 @@ pub fn fills_queue<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32) -> u3
     let Some(cookies) = memory.cookies() else { return 0 };
     let (seen, now) = (cookies.spent_until.get(), cpu.tick.now.0);
     let until = seen.max(now) + COST_NS;
-    if until > now + FILLING_BURST * COST_NS || !cookies.spent_until.replace(seen, until) {
+    if until > now + FILLING_BURST * COST_NS || !cookies.spent_until.compare_and_swap(seen, until) {
         return 0;
     }
     charge_source(memory, cpu, index);

@@ -19,4 +19,4 @@ pub use regulate::{Ruling, regulate};
 pub use sources::{
     admit, establish, note_offence, refresh_source, refresh_subnet, refund, surcharge,
 };
-pub use total::{Weighing, charge_opening, note_refusal, share_of, weigh};
+pub use total::{Weighing, charge_opening, depth_share_of, note_refusal, weigh};

@@ -12,9 +12,9 @@ use crate::table::{Found, mix};
 
 const FULL_FRAME: Size = [1, FULL_FRAME_LENGTH as u64];
 /// A heavy flow may wait this long, or as long as so many full frames take, but never over the most.
-const LONGEST_WAIT_NS: u64 = 100_000_000;
-const LONGEST_WAIT_FRAMES: u64 = 8;
-const MOST_WAIT_NS: u64 = 30_000_000_000;
+const LEAST_ALLOWED_WAIT_NS: u64 = 100_000_000;
+const ALLOWED_WAIT_FRAMES: u64 = 8;
+const MOST_ALLOWED_WAIT_NS: u64 = 30_000_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -64,7 +64,8 @@ fn rule_on<'m>(
     let own_wait_ns = own_wait_ns(memory, cpu, index);
     let wait_ns = own_wait_ns.max(cpu.frame.passage.delay_ns);
     let full_frame_ns = sending_ns(memory, cpu, FULL_FRAME[0], FULL_FRAME[1]);
-    let longest_ns = (LONGEST_WAIT_FRAMES * full_frame_ns).clamp(LONGEST_WAIT_NS, MOST_WAIT_NS);
+    let longest_ns =
+        (ALLOWED_WAIT_FRAMES * full_frame_ns).clamp(LEAST_ALLOWED_WAIT_NS, MOST_ALLOWED_WAIT_NS);
     let is_own_queue = own_wait_ns == wait_ns;
     if !is_light && wait_ns > longest_ns {
         return Some(if is_own_queue { Ruling::Overflow } else { Ruling::OverShare });

@@ -96,7 +96,7 @@ pub fn establish<'m>(memory: impl Memory<'m>, cpu: &mut Cpu) -> u32 {
     let key = rule.grouping.key(&cpu.tick.table, &cpu.frame.packet);
     if let Some(entry) = memory.entry(table::admit::admit(memory, cpu, key)) {
         let status = Status(entry.status.get());
-        entry.status.replace(status.0, status.proved(now).0);
+        entry.status.compare_and_swap(status.0, status.proved(now).0);
     }
     if let Some(state) = memory.rule_state(&cpu.tick, id) {
         state.total.established_frame.note(now);

@@ -14,7 +14,7 @@ pub enum Weighing {
     RefusedAnew,
 }
 
-/// Says whether the total has room for a frame with the share that [`share_of`] has given it.
+/// Says whether the total has room for a frame with the share that [`depth_share_of`] has given it.
 #[inline(always)]
 pub fn weigh<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, share: u32, status: u64) -> Weighing {
     let (id, share, status) = (cpu.frame.rule, Share(share), Status(status));
@@ -40,7 +40,7 @@ pub fn weigh<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, share: u32, status: u64
 /// The share of a frame whose standing has no one share. Where the rule is sifting, the caller has
 /// read the frame's traits.
 #[inline(always)]
-pub fn share_of<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32, status: u64) -> u32 {
+pub fn depth_share_of<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32, status: u64) -> u32 {
     let (rule, status) = (cpu.rule(cpu.frame.rule), Status(status));
     let mut suspicion = Suspicion::NONE;
     if rule.conditions.contains(Conditions::SIFTING)
@@ -51,7 +51,7 @@ pub fn share_of<'m>(memory: impl Memory<'m>, cpu: &mut Cpu, index: u32, status: 
     if status.is_established()
         && let Some(detail) = memory.detail(index)
     {
-        return detail.pace.ration(detail.usage.get(), suspicion).0;
+        return detail.pace.depth_share(detail.usage.get(), suspicion).0;
     }
     rule.newcomer_share(status.rank() == Standing::Returning as usize, suspicion).0
 }

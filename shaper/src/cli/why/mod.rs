@@ -48,7 +48,7 @@ struct Explanation<'a> {
     lists: Vec<Listing>,
     bans: Vec<BanReport>,
     rules: Vec<Taker<'a>>,
-    sources: Vec<Account>,
+    sources: Vec<Record>,
     free: Option<Release>,
 }
 
@@ -83,7 +83,7 @@ struct Taker<'a> {
 }
 
 #[derive(Serialize)]
-struct Account {
+struct Record {
     #[serde(flatten)]
     counts: SourceReport,
     standing: &'static str,
@@ -156,9 +156,9 @@ fn explain(attachment: &Attachment, address: IpAddr) -> Result<Explanation<'_>> 
         expires_in: cover.until.map(|until| seconds(until.0.saturating_sub(now.0))),
         list: cover.list,
     };
-    let account = |counts: SourceReport| {
+    let record = |counts: SourceReport| {
         let rule = report.rules.iter().find(|it| it.name == counts.rule);
-        Account {
+        Record {
             standing: counts.standing.name(),
             reasons: rule.map_or_else(Default::default, |it| {
                 [it.incoming.counts.drop_reasons, it.out.counts.drop_reasons]
@@ -174,7 +174,7 @@ fn explain(attachment: &Attachment, address: IpAddr) -> Result<Explanation<'_>> 
         lists: allowing.into_iter().chain(denying).map(listing).collect(),
         bans: report.bans,
         rules,
-        sources: report.sources.into_iter().map(account).collect(),
+        sources: report.sources.into_iter().map(record).collect(),
         free,
     })
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use shaper_common::abi::{Direction, Verdict};
 
-use super::{Account, Explanation, Listing, Release, State, Taker};
+use super::{Explanation, Listing, Record, Release, State, Taker};
 use crate::policy::prefix::Shown;
 use crate::policy::{Key, counted, describe};
 use crate::report::text::{owner, time_left};
@@ -12,7 +12,7 @@ use crate::report::{BanReport, SourceCounts, SourceReport};
 
 const MOST_RULES: usize = 65;
 
-impl Account {
+impl Record {
     fn lost(&self) -> u64 {
         self.counts.incoming.dropped.packets + self.counts.out.dropped.packets
     }
@@ -35,7 +35,7 @@ impl Account {
     }
 }
 
-impl fmt::Display for Account {
+impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let outcome = |it: &SourceCounts| {
             let spared = match it.would_drop.packets {
@@ -65,12 +65,12 @@ impl fmt::Display for Account {
 
 impl Explanation<'_> {
     /// Those under a rule that can still take its frames.
-    fn live_accounts(&self) -> impl Iterator<Item = &Account> {
+    fn live_records(&self) -> impl Iterator<Item = &Record> {
         self.sources.iter().filter(|it| self.rules.iter().any(|rule| rule.name == it.counts.rule))
     }
 
     fn lost(&self) -> u64 {
-        self.live_accounts().map(Account::lost).sum()
+        self.live_records().map(Record::lost).sum()
     }
 
     /// Whether the list or rule of this name still has a hold on the address.
@@ -108,9 +108,9 @@ impl Explanation<'_> {
     }
 
     fn gentler_mend(&self) -> String {
-        let limits = Vec::from_iter(self.live_accounts().flat_map(|account| {
-            let name = |key: Key| format!("{} in rule {}", key.name(), account.counts.rule);
-            account.suspects().into_iter().map(name)
+        let limits = Vec::from_iter(self.live_records().flat_map(|record| {
+            let name = |key: Key| format!("{} in rule {}", key.name(), record.counts.rule);
+            record.suspects().into_iter().map(name)
         }));
         match self.state {
             State::Limited if !limits.is_empty() => format!("raise {}", limits.join(", or ")),
@@ -137,9 +137,9 @@ impl fmt::Display for Explanation<'_> {
             let (source, left) = (Shown(*source), time_left(*expires_in));
             writeln!(f, "{source} is banned by rule {rule} for {left} more")?;
         }
-        for account in &self.sources {
-            let when = if self.still_meets(&account.counts.rule) { "" } else { "Earlier, " };
-            write!(f, "{when}{account}")?;
+        for record in &self.sources {
+            let when = if self.still_meets(&record.counts.rule) { "" } else { "Earlier, " };
+            write!(f, "{when}{record}")?;
         }
         if self.sources.is_empty() {
             writeln!(f, "No frame from it is on record")?;

@@ -32,7 +32,7 @@ impl<'a> Earlier<'a> {
     }
 
     /// Whether this is the latest of them.
-    pub fn ends_with(&self, stored: &StoredPolicy) -> bool {
+    pub fn latest_is(&self, stored: &StoredPolicy) -> bool {
         self.policies.first().is_some_and(|(latest, _)| latest.slot == stored.slot)
     }
 

@@ -240,7 +240,10 @@ impl Store {
                 _ if tracked.is_subnet() => overlaps(
                     &tracked.prefix(Grouping::SUBNET_LENGTHS[usize::from(tracked.is_ipv6())]),
                 ),
-                Some(shared) => shared.owners().is_empty() || shared.owners().iter().any(overlaps),
+                Some(shared) => {
+                    shared.counted_prefixes().is_empty()
+                        || shared.counted_prefixes().iter().any(overlaps)
+                }
                 None => overlaps(&tracked.prefix(identity.prefix_length(tracked.is_ipv6()))),
             }
         };

@@ -43,7 +43,7 @@ impl Store {
         if let Some(rules) = &change.rules {
             let (document, compiled) = write_rules_while(rules, || {
                 self.identify(rules, runtime, suspended)?;
-                let can_copy = earlier.ends_with(base)
+                let can_copy = earlier.latest_is(base)
                     && base.blocks(Part::Rules).is_some()
                     && base.runtime.ids.has_outgoing == runtime.ids.has_outgoing;
                 retuned = compile::retuned(&base.rules, rules).filter(|_| can_copy);

@@ -44,7 +44,7 @@ pub struct Established {
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Account {
+pub struct FloodReport {
     pub rule: String,
     #[serde(skip)]
     pub limits: String,
@@ -62,7 +62,7 @@ pub struct Account {
     pub signature: Signature,
 }
 
-impl Account {
+impl FloodReport {
     /// A flood that is going on: a headline, and then the details.
     pub fn as_rates(&self, interface: &str) -> Vec<String> {
         let rate = |count: u64| short(count as f64 / self.seconds);

@@ -4,5 +4,5 @@ mod account;
 mod conditions;
 mod signature;
 
-pub use account::{Account, Established, Frames};
+pub use account::{Established, FloodReport, Frames};
 pub use signature::Signature;
