@@ -123,7 +123,7 @@ fn why_names_what_holds_an_address_and_its_last_line_frees_it() {
     assert_says(&ok("shaper why lab0 ::ffff:10.3.0.1"), &["is allowed", "needs no freeing"]);
     assert_says(
         &ok("shaper why lab0 10.0.0.1"),
-        &["has lost 5 packets", "rate = \"7pps\"", "raise rate in rule dns."],
+        &["has lost 5 packets", "rate = \"7pps\"", "ask again, raise rate in rule dns."],
     );
     assert_says(&ok("shaper why lab0 10.2.0.1"), &["Earlier, 10.2.0.1 under deny", "no freeing"]);
     ok("shaper set lab0 --rule ntp --port 123 --rate 1kpps --subnet-rate 1/day");

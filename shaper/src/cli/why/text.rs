@@ -99,11 +99,15 @@ impl Explanation<'_> {
         match self.free.as_ref().filter(|_| !is_unharmed) {
             None => writeln!(f, "\nIt needs no freeing."),
             Some(Release::Undoing(command)) => writeln!(f, "\nTo free it:\n  {command}"),
-            Some(Release::Exempting(command)) => writeln!(
-                f,
-                "\nTo free it, {}. Or lift all of its limits for good:\n  {command}",
-                self.gentler_mend()
-            ),
+            Some(Release::Exempting(command)) => {
+                let lead = match self.state {
+                    // A mend does not reset the counts.
+                    State::Limited => "If its drops have grown when you ask again",
+                    _ => "To free it",
+                };
+                let mend = self.gentler_mend();
+                writeln!(f, "\n{lead}, {mend}.\nOr lift all of its limits for good:\n  {command}")
+            }
         }
     }
 
