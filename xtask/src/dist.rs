@@ -11,20 +11,19 @@ use crate::{cargo, setup};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const CARGO_DEB: &str = "3.8.0";
+const FOLDER: &str = "target/dist";
 const PACKAGES: [&str; 1] = ["dpkg-dev"];
 
 /// Returns the path of the `.deb`.
 pub fn package(sh: &Shell) -> Result<PathBuf> {
     setup::packages(sh, &PACKAGES)?;
     let binary = &cargo::build(sh, &["build", "--release"])?["shaper"];
-    let dist = sh.current_dir().join("target/dist");
+    let dist = sh.current_dir().join(FOLDER);
     sh.remove_path(&dist)?;
     let generated = sh.create_dir(dist.join("generated"))?;
     cmd!(sh, "{binary} generate {generated}").quiet().run()?;
 
-    let architecture = cmd!(sh, "dpkg --print-architecture").read()?;
-    let (cargo_deb, deb) =
-        (cargo_deb(sh)?, dist.join(format!("shaper_{VERSION}_{architecture}.deb")));
+    let (cargo_deb, deb, architecture) = (cargo_deb(sh)?, deb_path(sh)?, architecture(sh)?);
     cmd!(sh, "{cargo_deb} --quiet --package shaper --no-build --no-strip --output {deb}")
         .quiet()
         .ignore_stdout()
@@ -36,16 +35,26 @@ pub fn package(sh: &Shell) -> Result<PathBuf> {
     Ok(deb)
 }
 
-/// Compiles what [`package`] needs, in the CPU time that `work` leaves. If that fails, `package` says why.
-pub fn build_beside(sh: &Shell, work: impl FnOnce() -> Result<()>) -> Result<()> {
+/// As [`package`], in the CPU time that `work` leaves.
+pub fn package_beside(sh: &Shell, work: impl FnOnce() -> Result<()>) -> Result<PathBuf> {
     // `work` may install packages too, and apt serves one at a time.
     setup::packages(sh, &PACKAGES)?;
     let xtask = current_exe()?;
     let mut build = Command::from(cmd!(sh, "chrt --idle 0 {xtask} dist"));
     let mut build = build.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-    let result = work();
-    build.wait()?;
-    result
+    let worked = work();
+    let is_built = build.wait()?.success();
+    worked?;
+    // A second try shows what is wrong.
+    if is_built { deb_path(sh) } else { package(sh) }
+}
+
+fn architecture(sh: &Shell) -> Result<String> {
+    Ok(cmd!(sh, "dpkg --print-architecture").read()?)
+}
+
+fn deb_path(sh: &Shell) -> Result<PathBuf> {
+    Ok(sh.current_dir().join(FOLDER).join(format!("shaper_{VERSION}_{}.deb", architecture(sh)?)))
 }
 
 fn cargo_deb(sh: &Shell) -> Result<PathBuf> {

@@ -130,7 +130,8 @@ fn linker(sh: &Shell) -> Result<PathBuf> {
     let root = setup::cache(sh)?.join(format!("bpf-linker-{LINKER}"));
     let linker = root.join("bin/bpf-linker");
     if !linker.exists() {
-        cmd!(sh, "cargo install bpf-linker --version {LINKER} --locked --root {root} --no-default-features --features llvm-{LLVM}")
+        // LLVM does the work, so a quick build costs little.
+        cmd!(sh, "cargo install bpf-linker --version {LINKER} --locked --debug --root {root} --no-default-features --features llvm-{LLVM}")
             .env("PATH", format!("/usr/lib/llvm-{LLVM}/bin:{}", sh.var("PATH")?))
             .run()?;
     }

@@ -80,7 +80,7 @@ fn main() -> Result<()> {
         Task::Lint => test::lint(sh),
         Task::Test { full: false, filters, .. } => test::quick(sh, &filters),
         Task::Test { full: true, filters, .. } => test::full(sh, &filters),
-        Task::Systemd => test::under_systemd(sh),
+        Task::Systemd => test::under_systemd(sh, dist::package(sh)?),
         Task::Vm { kernel, filters } => {
             kernel.into_iter().try_for_each(|kernel| test::in_machine(sh, kernel, &filters))
         }

@@ -1,6 +1,7 @@
 //! The lints and the tests: those that any Linux can run in a few minutes, and all.
 
 use std::env::current_exe;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
@@ -91,10 +92,12 @@ pub fn full(sh: &Shell, filters: &[String]) -> Result<()> {
     lint(sh)?;
     unit_tests(sh)?;
     thorough(sh, &[])?;
-    in_machine(sh, Kernel::Floor, &[""; 0])?;
-    // Most of these tests are timed. Emulated, they go one at a time and leave a CPU idle.
-    dist::build_beside(sh, || in_machine(sh, Kernel::Recent, &RECENT_TESTS))?;
-    under_systemd(sh)
+    // Emulated, the timed tests go one at a time and leave a CPU idle. On 6.12 most are timed.
+    let deb = dist::package_beside(sh, || {
+        in_machine(sh, Kernel::Recent, &RECENT_TESTS)?;
+        in_machine(sh, Kernel::Floor, &[""; 0])
+    })?;
+    under_systemd(sh, deb)
 }
 
 /// Every test that this machine's kernel can run.
@@ -118,8 +121,8 @@ fn thorough(sh: &Shell, filters: &[String]) -> Result<()> {
         .run()?)
 }
 
-pub fn under_systemd(sh: &Shell) -> Result<()> {
-    let (deb, built) = (dist::package(sh)?, build_tests(sh)?);
+pub fn under_systemd(sh: &Shell, deb: PathBuf) -> Result<()> {
+    let built = build_tests(sh)?;
     let files = [current_exe()?, built["production"].clone(), built["shaper"].clone(), deb];
     let [xtask, tests, _, deb] = files.each_ref().map(|file| file.display());
     let script = format!("SHAPER_DEB={deb} {xtask} suite --strict {tests} --only service::");

@@ -13,7 +13,7 @@ use crate::setup;
 
 /// These end a machine that hangs.
 const TIME_LIMIT: &str = "70m";
-const TIME_TO_BOOT: &str = "20s";
+const TIME_TO_BOOT: &str = "10s";
 
 /// A trial that fails takes all of [`TIME_TO_BOOT`], so there is only one.
 static HAS_KVM: OnceLock<bool> = OnceLock::new();
