@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use xshell::{Shell, cmd};
 
-use crate::cargo::{Built, build};
+use crate::cargo::{self, Built, build};
 use crate::vm::{Guest, Kernel};
 use crate::{dist, ebpf, layout, setup};
 
@@ -49,22 +49,26 @@ fn only(filters: &[impl AsRef<str>]) -> Vec<String> {
     filters.iter().map(|filter| format!("--only={}", filter.as_ref())).collect()
 }
 
+fn clippy(sh: &Shell, scope: &[&str]) -> Result<()> {
+    Ok(cargo::command(sh)
+        .args(["clippy", "--locked"])
+        .args(scope)
+        .args(["--", "-Dwarnings"])
+        .run()?)
+}
+
 /// Those that need only Rust.
 fn plain_lints(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     cmd!(sh, "cargo fmt --check --manifest-path shaper/fuzz/Cargo.toml").run()?;
-    cmd!(sh, "cargo clippy --locked --workspace --all-targets -- -Dwarnings").run()?;
+    clippy(sh, &["--workspace", "--all-targets"])?;
     layout::check(sh)?;
     ebpf::check_stack(sh)
 }
 
 pub fn lint(sh: &Shell) -> Result<()> {
     plain_lints(sh)?;
-    cmd!(
-        sh,
-        "cargo clippy --locked --manifest-path shaper/fuzz/Cargo.toml --target-dir target -- -Dwarnings"
-    )
-    .run()?;
+    clippy(sh, &["--manifest-path", "shaper/fuzz/Cargo.toml", "--target-dir", "target"])?;
     ebpf::clippy(sh)?;
     ebpf::check(sh)
 }
