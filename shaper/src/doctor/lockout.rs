@@ -8,35 +8,43 @@ use ipnet::IpNet;
 use crate::kernel::{Attachment, process, route};
 use crate::policy::lists::Action;
 use crate::policy::prefix::{Prefixes, Shown};
-use crate::policy::{Policy, Rule};
+use crate::policy::{Policy, Rule, Rules};
 use shaper_common::packet::TcpFlags;
 
 /// The warnings for prefixes that a command denies.
 pub fn lockouts(attachment: &Attachment, denied: &Prefixes) -> Vec<String> {
-    or_excuse(find(attachment, denied, None))
+    if denied.is_empty() {
+        return Vec::new();
+    }
+    or_excuse(vital(attachment).and_then(|vital| find(attachment, &vital, denied, None)))
 }
 
 /// The same for a policy, which need not be in force yet.
 pub fn policy_lockouts(attachment: &Attachment, policy: &Policy) -> Vec<String> {
     // The policy's `allow` may have been all that exempted an address from a `deny` command.
-    let denied = || {
-        let vital = Vec::from_iter(vital(attachment)?.into_iter().map(|it| IpNet::from(it.0)));
-        let lists = attachment.current().lists_around(&vital, Action::Deny)?;
+    let by_lists = vital(attachment).and_then(|vital| {
+        let hosts = Vec::from_iter(vital.iter().map(|it| IpNet::from(it.0)));
+        let lists = attachment.current().lists_around(&hosts, Action::Deny)?;
         let all = || [&policy.deny].into_iter().chain(lists.commands[Action::Deny].values());
-        anyhow::Ok(vital.iter().filter_map(|it| all().find_map(|list| list.covering(it))).collect())
-    };
-    let mut warnings =
-        or_excuse(denied().and_then(|denied| find(attachment, &denied, Some(&policy.allow))));
-    let mut rules = policy.rules.iter();
-    warnings.extend(
-        rules.find_map(|(name, rule)| by_rule(attachment, name, rule, Some(&policy.allow))),
-    );
+        let denied = hosts.iter().filter_map(|it| all().find_map(|list| list.covering(it)));
+        find(attachment, &vital, &denied.collect(), Some(&policy.allow))
+    });
+    let mut warnings = or_excuse(by_lists);
+    warnings.extend(by_any_rule(attachment, &policy.rules, Some(&policy.allow)));
     warnings
 }
 
 /// The same for one rule of the policy in force.
 pub fn rule_lockout(attachment: &Attachment, name: &str) -> Option<String> {
     by_rule(attachment, name, attachment.current().rules.get(name)?, None)
+}
+
+fn by_any_rule(
+    attachment: &Attachment,
+    rules: &Rules,
+    allowed: Option<&Prefixes>,
+) -> Option<String> {
+    rules.iter().find_map(|(name, rule)| by_rule(attachment, name, rule, allowed))
 }
 
 fn by_rule(
@@ -62,22 +70,19 @@ fn by_rule(
 
 /// The same for `allow` entries that were removed, and may have been all that exempted an address.
 pub fn exposures(attachment: &Attachment, removed: &Prefixes) -> Vec<String> {
-    let denied = || {
-        let mut exposed = vital(attachment)?;
-        exposed.retain(|(address, _)| removed.covering(&(*address).into()).is_some());
+    let by_lists = vital(attachment).and_then(|vital| {
+        let mut exposed = Vec::from_iter(vital.iter().map(|it| IpNet::from(it.0)));
+        exposed.retain(|host| removed.covering(host).is_some());
         if exposed.is_empty() {
-            return anyhow::Ok(Prefixes::default());
+            return Ok(Vec::new());
         }
         let lists = attachment.current().lists()?;
-        let covering = |(address, _): &(IpAddr, _)| {
-            lists.of(Action::Deny).find_map(|(_, list)| list.covering(&(*address).into()))
-        };
-        Ok(exposed.iter().filter_map(covering).collect())
-    };
-    let mut warnings = or_excuse(denied().and_then(|denied| find(attachment, &denied, None)));
+        let covering = |host| lists.of(Action::Deny).find_map(|(_, list)| list.covering(host));
+        find(attachment, &vital, &exposed.iter().filter_map(covering).collect(), None)
+    });
+    let mut warnings = or_excuse(by_lists);
     if process::ssh_client().is_some_and(|client| removed.covering(&client.into()).is_some()) {
-        let mut rules = attachment.current().rules.iter();
-        warnings.extend(rules.find_map(|(name, rule)| by_rule(attachment, name, rule, None)));
+        warnings.extend(by_any_rule(attachment, &attachment.current().rules, None));
     }
     warnings
 }
@@ -99,14 +104,12 @@ fn or_excuse(warnings: Result<Vec<String>>) -> Vec<String> {
 /// `allowed` stands in for the allow list of the policy in force.
 fn find(
     attachment: &Attachment,
+    vital: &[(IpAddr, &str)],
     denied: &Prefixes,
     allowed: Option<&Prefixes>,
 ) -> Result<Vec<String>> {
-    if denied.is_empty() {
-        return Ok(Vec::new());
-    }
     let (link, mut warnings) = (&attachment.link, Vec::new());
-    for (address, role) in vital(attachment)? {
+    for &(address, role) in vital {
         if let Some(prefix) = denied.covering(&address.into())
             && !is_allowed(attachment, address, allowed)?
         {

@@ -160,6 +160,11 @@ fn a_cut_download_keeps_the_old_list_and_an_empty_one_lifts_it_with_a_warning() 
     assert_eq!((passing(), replace("").err), ([1, 1], String::new()));
 }
 
+/// What a line prints on stderr, in an SSH session from 10.9.0.5.
+fn said(line: &str) -> String {
+    shell(&format!("export SSH_CONNECTION='10.9.0.5 5000 10.7.0.2 22'; {line}; :")).err
+}
+
 #[test]
 #[ignore = "needs root, iproute2"]
 fn denying_the_gateway_or_the_ssh_client_draws_a_warning() {
@@ -168,9 +173,6 @@ fn denying_the_gateway_or_the_ssh_client_draws_a_warning() {
     ok("ip link add upper link lab0 up type macvlan");
     ok("ip route add default via 10.7.0.1 dev upper onlink");
     ok("ip route add default via 10.8.0.1 dev lab0 onlink metric 9");
-    let said = |line: &str| {
-        shell(&format!("export SSH_CONNECTION='10.9.0.5 5000 10.7.0.2 22'; {line}; :")).err
-    };
     assert_says(
         &said("shaper deny lab0 10.7.0.0/16"),
         &["warning", "10.7.0.1, the default gateway"],
@@ -198,9 +200,6 @@ fn denying_the_gateway_or_the_ssh_client_draws_a_warning() {
 fn every_way_to_lose_the_ssh_client_s_exemption_draws_a_warning() {
     let _lab = Lab::new();
     ok("shaper attach lab0 --max-sources 1024");
-    let said = |line: &str| {
-        shell(&format!("export SSH_CONNECTION='10.9.0.5 5000 10.7.0.2 22'; {line}; :")).err
-    };
     let warns = |line: &str| assert_says(&said(line), &["10.9.0.5, the client"]);
     for (block, unblock) in [
         ("deny lab0 10.9.0.0/16", "deny lab0 10.9.0.0/16 --remove"),

@@ -19,10 +19,9 @@ impl Record {
 
     /// The limits of its rule that may have dropped its frames.
     fn suspects(&self) -> Vec<Key> {
-        let SourceReport { incoming, out, .. } = &self.counts;
         let mut keys = Vec::new();
         for way in Direction::BOTH {
-            let (own, reasons) = (way.pick([incoming, out]), way.pick(self.reasons));
+            let (own, reasons) = (self.counts.going(way), way.pick(self.reasons));
             let limits = [
                 (Verdict::SourceRate, way.pick([Key::Rate, Key::OutRate])),
                 (Verdict::SubnetRate, Key::SubnetRate),
@@ -51,7 +50,7 @@ impl fmt::Display for Record {
             _ => writeln!(f, "; going out, {}", outcome(out))?,
         }
         for way in Direction::BOTH {
-            if way.pick([incoming, out]).dropped.packets > 0 {
+            if self.counts.going(way).dropped.packets > 0 {
                 let (going, reasons) = (way.pick(["", " going out"]), way.pick(self.reasons));
                 writeln!(f, "  from all sources, that rule has dropped{going} for: {reasons}")?;
             }
