@@ -41,19 +41,23 @@ fn assert_within(arrived: f64, least: f64, most: f64) {
     );
 }
 
+/// For a token bucket that holds `burst` frames of this length, and passes a thousand a second.
+#[track_caller]
+fn assert_bucket_holds(lab: &Lab, length: usize, burst: f64) {
+    // The burst makes up for a stall, except at the very end. So the flood is long enough for its 1%
+    // to cover a tick, and any stall that is too short for another try.
+    let (arrived, seconds, _) = flood(lab, 4.0, length, 100.0);
+    let due = burst + 1000.0 * seconds;
+    assert_within(arrived, 0.99 * due, due + 1000.0 * tick_seconds());
+}
+
 #[test]
 #[ignore = "needs root, the machine to itself"]
 fn a_packet_rate_holds_from_two_cpus_in_every_mode() {
     for mode in MODES {
         let lab = Lab::new();
         ok(&format!("shaper attach lab0 --mode {mode} --rate 1000pps --burst 100"));
-        let (arrived, seconds, stalled) = flood(&lab, 2.0, 64, 100.0);
-        // The burst makes up for all but long stalls of the sender.
-        assert_within(
-            arrived,
-            0.99 * (100.0 + 1000.0 * (seconds - (stalled - 0.1).max(0.0))),
-            100.0 + 1000.0 * (seconds + tick_seconds()),
-        );
+        assert_bucket_holds(&lab, 64, 100.0);
     }
 }
 
@@ -62,12 +66,7 @@ fn a_packet_rate_holds_from_two_cpus_in_every_mode() {
 fn a_bit_rate_holds_and_its_default_burst_is_printed() {
     let lab = Lab::new();
     assert_says(&ok("shaper attach lab0 --rate 10mbit"), &["burst = \"312500B\"  # default"]);
-    let (arrived, seconds, _) = flood(&lab, 1.0, 1250, 100.0);
-    assert_within(
-        arrived,
-        0.99 * (250.0 + 1000.0 * seconds),
-        250.0 + 1000.0 * (seconds + tick_seconds()),
-    );
+    assert_bucket_holds(&lab, 1250, 250.0);
 }
 
 #[test]
