@@ -101,7 +101,8 @@ fn stats_and_log_name_a_flood_and_their_command_stops_it() {
     ok("shaper attach lab0 --rate 100pps --total-rate 400pps");
     let clients = Flow::clients(CLIENTS, 20, 10.0, 0.0..2.0);
     lab.run([clients.clone()]);
-    let flows = [clients, Flow { pps: 3000.0, length: 1200, ..Flow::forged(0.0..2.0) }];
+    // Only a tick's first frame is observed, and after any pause the sender starts with its first flow.
+    let flows = [Flow { pps: 3000.0, length: 1200, ..Flow::forged(0.0..2.0) }, clients];
     let (mut stats, mut log) = (String::new(), None);
     lab.during(flows.clone(), || {
         sleep(0.5);
@@ -119,7 +120,7 @@ fn stats_and_log_name_a_flood_and_their_command_stops_it() {
     assert!(stats.lines().nth(2).unwrap().starts_with("Rule default is"), "{stats}");
     assert_says(&stats, &["No source has 1% of the drops"]);
     ok(stats.lines().find_map(|line| line.strip_prefix("  to drop it: ")).unwrap());
-    let [clients, flood] = lab.run(flows);
+    let [flood, clients] = lab.run(flows);
     assert_eq!((clients.arrived, flood.arrived), (clients.offered, 0));
     sleep(2.0);
     log.as_ref().unwrap().signal(nix::sys::signal::SIGINT);
