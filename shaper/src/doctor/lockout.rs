@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use anyhow::Result;
 use ipnet::IpNet;
 
-use crate::kernel::{Attachment, process, route};
+use crate::kernel::{Attachment, clock, process, route};
 use crate::policy::lists::Action;
 use crate::policy::prefix::{Prefixes, Shown};
 use crate::policy::{Policy, Rule, Rules};
@@ -25,9 +25,8 @@ pub fn policy_lockouts(attachment: &Attachment, policy: &Policy) -> Vec<String> 
     let by_lists = vital(attachment).and_then(|vital| {
         let hosts = Vec::from_iter(vital.iter().map(|it| IpNet::from(it.0)));
         let lists = attachment.current().lists_around(&hosts, Action::Deny)?;
-        let all = || [&policy.deny].into_iter().chain(lists.commands[Action::Deny].values());
-        let denied = hosts.iter().filter_map(|it| all().find_map(|list| list.covering(it)));
-        find(attachment, &vital, &denied.collect(), Some(&policy.allow))
+        let lasting = [&policy.deny].into_iter().chain(lists.commands[Action::Deny].values());
+        find(attachment, &vital, &denials(attachment, &hosts, lasting)?, Some(&policy.allow))
     });
     let mut warnings = or_excuse(by_lists);
     warnings.extend(by_any_rule(attachment, &policy.rules, Some(&policy.allow)));
@@ -77,14 +76,28 @@ pub fn exposures(attachment: &Attachment, removed: &Prefixes) -> Vec<String> {
             return Ok(Vec::new());
         }
         let lists = attachment.current().lists()?;
-        let covering = |host| lists.of(Action::Deny).find_map(|(_, list)| list.covering(host));
-        find(attachment, &vital, &exposed.iter().filter_map(covering).collect(), None)
+        let lasting = lists.of(Action::Deny).map(|(_, list)| list);
+        find(attachment, &vital, &denials(attachment, &exposed, lasting)?, None)
     });
     let mut warnings = or_excuse(by_lists);
     if process::ssh_client().is_some_and(|client| removed.covering(&client.into()).is_some()) {
         warnings.extend(by_any_rule(attachment, &attachment.current().rules, None));
     }
     warnings
+}
+
+/// The entries that cover any of `hosts`, of the `lasting` deny lists and of those made with `--for`.
+fn denials<'a>(
+    attachment: &Attachment,
+    hosts: &[IpNet],
+    lasting: impl Iterator<Item = &'a Prefixes>,
+) -> Result<Prefixes> {
+    let (timed, now) = (attachment.current().timed()?, clock::now());
+    let lasting = lasting.flat_map(|list| hosts.iter().filter_map(|host| list.covering(host)));
+    let timed = timed[Action::Deny].values().flatten().filter(|(prefix, until)| {
+        **until > now.0 && hosts.iter().any(|host| prefix.contains(host))
+    });
+    Ok(lasting.chain(timed.map(|(prefix, _)| *prefix)).collect())
 }
 
 /// The addresses that the operator depends on, and what each is.

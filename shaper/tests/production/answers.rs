@@ -203,6 +203,7 @@ fn every_way_to_lose_the_ssh_client_s_exemption_draws_a_warning() {
     let warns = |line: &str| assert_says(&said(line), &["10.9.0.5, the client"]);
     for (block, unblock) in [
         ("deny lab0 10.9.0.0/16", "deny lab0 10.9.0.0/16 --remove"),
+        ("deny lab0 10.9.0.0/16 --for 1h", "deny lab0 10.9.0.0/16 --remove"),
         ("set lab0 --rule no --protocol tcp --drop", "unset lab0 no"),
     ] {
         ok(&format!("shaper {block}"));
@@ -212,9 +213,14 @@ fn every_way_to_lose_the_ssh_client_s_exemption_draws_a_warning() {
         }
         ok(&format!("shaper {unblock}"));
     }
-    ok("shaper deny lab0 10.9.0.0/16");
-    for command in ["apply lab0 - --check", "apply lab0 -", "attach lab0 --config -"] {
-        assert_eq!(said("echo \"allow = '10.9.0.5'\" | shaper apply lab0 -"), "");
-        warns(&format!("echo '[rules.default]' | shaper {command}"));
+    for lifetime in ["", "--for 1h"] {
+        ok(&format!("shaper deny lab0 10.9.0.0/16 {lifetime}"));
+        for command in ["apply lab0 - --check", "apply lab0 -", "attach lab0 --config -"] {
+            assert_eq!(said("echo \"allow = '10.9.0.5'\" | shaper apply lab0 -"), "");
+            warns(&format!("echo '[rules.default]' | shaper {command}"));
+        }
     }
+    ok("shaper deny lab0 10.9.0.0/16 --for 1ms");
+    sleep(0.01);
+    assert_eq!(said("echo '[rules.default]' | shaper apply lab0 -"), "", "the entry has lapsed");
 }
