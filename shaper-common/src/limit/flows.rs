@@ -16,13 +16,37 @@ const LATE_RELEASE_NS: u64 = 2_000_000;
 /// Voice, games, names and acknowledgements have fewer bytes.
 const LARGE: u64 = 512;
 
-/// Whether a frame of so many bytes may go first.
+/// A frame's size, and how long its source's rate takes over it.
+#[derive(Clone, Copy)]
+pub(crate) struct Sending {
+    pub bytes: u64,
+    pub frame_ns: u64,
+}
+
+impl Sending {
+    /// What it takes of the light flows' part if it goes first. A large frame counts double.
+    #[inline(always)]
+    fn light_cost_ns(self) -> u64 {
+        LIGHT_FLOWS_IN_RATE * self.frame_ns * if self.bytes < LARGE { 1 } else { 2 }
+    }
+}
+
+/// Whether a frame may go first. `full_frame_ns` is how long the rate takes over one of full size.
 #[inline(always)]
-pub(crate) fn is_light(flow: &Flow, source: &QueueState, bytes: u64, now: Nanos) -> bool {
-    let room_ns = if bytes < LARGE { LIGHT_BURST_NS } else { LIGHT_BURST_NS / 4 };
+pub(crate) fn is_light(
+    flow: &Flow,
+    source: &QueueState,
+    frame: Sending,
+    full_frame_ns: u64,
+    now: Nanos,
+) -> bool {
+    // At a low rate one full frame costs more than the burst, so the burst comes on top of one.
+    // A large frame must fit whole into the first quarter, and so leaves the rest to small ones.
+    let room_ns = Sending { bytes: LARGE, frame_ns: full_frame_ns }.light_cost_ns()
+        + if frame.bytes < LARGE { LIGHT_BURST_NS } else { LIGHT_BURST_NS / 4 };
     flow.waits_until.get().after(now) == 0
         && flow.paid_until.get().after(now) <= FLOW_BURST_NS
-        && source.light_paid_until.get().after(now) <= room_ns
+        && source.light_paid_until.get().after(now) + frame.light_cost_ns() <= room_ns
 }
 
 impl Flow {
@@ -40,11 +64,10 @@ impl Flow {
 }
 
 impl QueueState {
-    /// Records a frame that went past the queue. A large one counts double.
+    /// Records a frame that went past the queue.
     #[inline(always)]
-    pub(crate) fn charge_light(&self, frame_ns: u64, bytes: u64, now: Nanos) {
-        let cost_ns = LIGHT_FLOWS_IN_RATE * frame_ns * if bytes < LARGE { 1 } else { 2 };
-        let owed_ns = self.light_paid_until.get().after(now) + cost_ns;
+    pub(crate) fn charge_light(&self, frame: Sending, now: Nanos) {
+        let owed_ns = self.light_paid_until.get().after(now) + frame.light_cost_ns();
         self.light_paid_until.set(Soon::at(now.plus(owed_ns)));
     }
 }

@@ -157,6 +157,20 @@ fn a_light_flow_goes_past_heavy_ones_within_the_rate() {
 }
 
 #[test]
+fn large_frames_that_go_first_leave_room_for_a_call_at_any_rate() {
+    for megabits in [0.5, 1.8, 18.0, 180.0] {
+        // The longer ones are merged frames.
+        for length in [600, 1500, 15_000, 60_000] {
+            let call = Sender { port: 0, length: 100, ..sender(1, 0.02) };
+            let sparse = (2..6).map(|port| Sender { port, length, ..sender(1, megabits / 20.0) });
+            let senders = Vec::from_iter([call, sender(1, megabits)].into_iter().chain(sparse));
+            let call = simulate(&format!("rate = '{megabits}mbit'\nqueue = 'auto'"), &senders)[0];
+            assert_eq!((call.dropped, call.longest_ms), (0, 0.0), "{length} B, {megabits} Mbit/s");
+        }
+    }
+}
+
+#[test]
 fn a_standing_queue_drops_early_unless_it_can_mark() {
     // Half a percent too fast fills 40 ms of the queue in all, and never overflows it.
     let [dropped, marked] = [false, true].map(|is_ecn_capable| {

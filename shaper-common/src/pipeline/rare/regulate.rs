@@ -5,8 +5,9 @@ use crate::abi::{
     CachedRule, Conditions, Cpu, Detail, Events, FLOWS, Memory, Packet, PacketFlags, Passage, Rule,
     RuleFlags, RuleState, Scope, Size, Status, Tick,
 };
+use crate::limit::flows::{self, Sending};
 use crate::limit::total::EPISODE;
-use crate::limit::{Account, flows, total};
+use crate::limit::{Account, total};
 use crate::packet::FULL_FRAME_LENGTH;
 use crate::table::{Found, mix};
 
@@ -60,10 +61,12 @@ fn rule_on<'m>(
 
     cpu.frame.passage.flow = flow_of(&cpu.frame.packet, &cpu.tick);
     let (flow, source) = (memory.flow(cpu.frame.passage.flow)?, &memory.detail(index)?.queue);
-    let is_light = flows::is_light(flow, source, cpu.frame.size[1], now);
     let own_wait_ns = own_wait_ns(memory, cpu, index);
     let wait_ns = own_wait_ns.max(cpu.frame.passage.delay_ns);
     let full_frame_ns = sending_ns(memory, cpu, FULL_FRAME[0], FULL_FRAME[1]);
+    let [packets, bytes] = cpu.frame.size;
+    let frame = Sending { bytes, frame_ns: sending_ns(memory, cpu, packets, bytes) };
+    let is_light = flows::is_light(flow, source, frame, full_frame_ns, now);
     let longest_ns =
         (ALLOWED_WAIT_FRAMES * full_frame_ns).clamp(LEAST_ALLOWED_WAIT_NS, MOST_ALLOWED_WAIT_NS);
     let is_own_queue = own_wait_ns == wait_ns;
@@ -74,10 +77,9 @@ fn rule_on<'m>(
         return Some(Ruling::Go);
     }
 
-    let frame_ns = sending_ns(memory, cpu, cpu.frame.size[0], cpu.frame.size[1]);
-    flow.charge(frame_ns, now);
+    flow.charge(frame.frame_ns, now);
     if is_light && wait_ns != 0 {
-        source.charge_light(frame_ns, cpu.frame.size[1], now);
+        source.charge_light(frame, now);
     }
     cpu.frame.passage.is_light = is_light.into();
     if is_light || !source.must_signal(wait_ns, full_frame_ns, now) {
