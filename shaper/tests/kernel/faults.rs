@@ -6,7 +6,7 @@ use std::time::Instant;
 use shaper::internals::Flow;
 
 use crate::support::frames::{plain, udp};
-use crate::support::lab::tick_seconds;
+use crate::support::lab::{arrivals_of, tick_seconds};
 use crate::support::objects::Objects;
 use crate::support::*;
 
@@ -104,7 +104,7 @@ fn attach_and_detach_killed_half_way_leave_nothing_in_the_way() {
         objects.note(&lab);
         ok("shaper attach lab0 --rate 1/day --burst 3");
         objects.note(&lab);
-        assert_eq!(lab.run([Flow::steady(OFFENDER, 1000.0, 0.0..0.1)])[0].arrived, 3);
+        assert_eq!(arrivals_of(&lab.wire, 100, OFFENDER), 3);
         kill_at_random("shaper detach lab0", times[1], &mut random);
         run("shaper detach lab0");
         assert_eq!(lab.traces(), before);

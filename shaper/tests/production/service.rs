@@ -5,7 +5,7 @@
 
 use std::net::UdpSocket;
 
-use shaper::internals::{Flow, Tap, Wire};
+use shaper::internals::{Tap, Wire};
 
 use crate::support::*;
 
@@ -50,7 +50,7 @@ fn the_package_installs_serves_in_its_sandbox_upgrades_and_goes() {
     tap.link.add_address(Wire::HOST.into(), 24).unwrap();
     let wire = Wire { tap, socket: UdpSocket::bind((Wire::HOST, Wire::PORT)).unwrap() };
     wire.socket.set_nonblocking(true).unwrap();
-    let passes = |source| wire.run(&[&[Flow::steady(source, 20.0, 0.0..0.5)]]).unwrap()[0].arrived;
+    let passes = |source| lab::arrivals_of(&wire, 10, source);
     eventually("it is healthy", || get(9469, "/healthz").is_some_and(|(status, _)| status == 200));
     let status = std::fs::read_to_string(format!("/proc/{}/status", property("MainPID"))).unwrap();
     assert_says(&status, &["CapEff:\t0000000000201000", "NoNewPrivs:\t1", "Seccomp:\t2"]);

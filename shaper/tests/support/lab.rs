@@ -1,14 +1,14 @@
 //! The throwaway network, with ways to count what gets through that do not ask shaper.
 
 use std::io::{Read, Write};
-use std::net::{IpAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::Instant;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use serde_json::Value;
-use shaper::internals::{Flow, Outcome, Tap, Wire, clock, isolate};
+use shaper::internals::{Flow, Outcome, Tap, Wire, clock, isolate, udp_frame};
 
 use super::{ok, run};
 
@@ -145,6 +145,14 @@ impl Lab {
         .map(ok)
         .concat()
     }
+}
+
+/// How many of `count` frames from a source reach the wire's socket. All are sent, however late,
+/// whereas a [`Flow`] sends none once its time is over.
+pub fn arrivals_of(wire: &Wire, count: usize, source: Ipv4Addr) -> usize {
+    let frame = udp_frame(source.into(), 1, Wire::PORT, 64);
+    (0..count).for_each(|_| (&wire.tap.queues[0]).write_all(&frame).unwrap());
+    std::iter::from_fn(|| wire.socket.recv(&mut [0]).ok()).count()
 }
 
 pub fn tick_seconds() -> f64 {

@@ -130,7 +130,7 @@ fn a_ban_and_its_lifting_reach_the_others_and_one_that_joins_later() {
 }
 
 #[test]
-#[ignore = "needs root, redis-server"]
+#[ignore = "needs root, redis-server, a steady clock"]
 fn a_thousand_bans_all_spread_and_none_from_a_member_that_only_monitors() {
     let policy = "[rules.default]\nrate = '1/day'\nban-after = 1\nban-for = '1h'\nfleet = true";
     let trio = Trio::new(policy);

@@ -66,8 +66,8 @@ impl Member {
     }
 
     /// How many of a few frames from a source get past.
-    pub fn passes(&self, source: std::net::Ipv4Addr) -> u64 {
-        self.machine.wire.run(&[&[Flow::steady(source, 100.0, 0.0..0.03)]]).unwrap()[0].arrived
+    pub fn passes(&self, source: std::net::Ipv4Addr) -> usize {
+        lab::arrivals_of(&self.machine.wire, 3, source)
     }
 }
 
