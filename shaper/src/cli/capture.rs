@@ -60,8 +60,10 @@ impl Capture {
         log::info!("sampling the frames dropped on {link}; Ctrl-C stops");
 
         let (most, mut written) = (self.count.unwrap_or(u64::MAX) as usize, 0);
-        while written < most && !interrupt.has_come() {
-            for sample in listener.poll()?.iter().take(most - written) {
+        while written < most
+            && let Some(samples) = listener.poll(interrupt.has_come())?
+        {
+            for sample in samples.iter().take(most - written) {
                 blocks.write_pcapng_block(block(sample, listener.rule_name(sample.rule)))?;
                 output.append(blocks.get_mut()).with_context(|| {
                     format!("cannot write more than {written} frames to {name}")

@@ -18,7 +18,7 @@ pub fn run(interface: &str) -> Result<()> {
     let mut listener = Listener::<Notices>::start(Attachment::open(interface)?)?;
     log::info!("following the events on {}; Ctrl-C stops", listener.attachment.link);
     let (mut floods, mut due) = (Watch::sparing(), Instant::now());
-    while !interrupt.has_come() {
+    loop {
         if Instant::now() >= due {
             due = Instant::now() + LOOKS_APART;
             let Attachment { store, link, .. } = &listener.attachment;
@@ -30,11 +30,11 @@ pub fn run(interface: &str) -> Result<()> {
                 lines.iter().try_for_each(|line| say(&format!("rule {}: {line}", flood.rule)))?;
             }
         }
-        for notice in listener.poll()? {
+        let Some(notices) = listener.poll(interrupt.has_come())? else { return Ok(()) };
+        for notice in notices {
             notice.events.iter().try_for_each(|event| say(&sentence(&listener, &notice, event)))?;
         }
     }
-    Ok(())
 }
 
 fn say(sentence: &str) -> Result<()> {

@@ -30,6 +30,7 @@ pub trait Stream: Sized + AsFd {
 pub struct Listener<S: Stream> {
     pub attachment: Attachment,
     stream: S,
+    has_ended: bool,
     _lock: Lock,
 }
 
@@ -43,11 +44,18 @@ impl<S: Stream> Listener<S> {
         let mut stream = S::open(&attachment)?;
         stream.drain();
         S::lease(attachment.store.head()).set(clock::now().plus(LEASE_NS));
-        Ok(Self { attachment, stream, _lock: lock })
+        // Or a CPU that has had a frame in this tick would not know of the lease until the next.
+        attachment.store.empty_tick_caches();
+        Ok(Self { attachment, stream, has_ended: false, _lock: lock })
     }
 
     /// Waits a moment, and returns what has come. It follows the interface through upgrades.
-    pub fn poll(&mut self) -> Result<Vec<S::Item>> {
+    /// Once it `must_end`, it returns what is left, and after that `None`.
+    pub fn poll(&mut self, must_end: bool) -> Result<Option<Vec<S::Item>>> {
+        if must_end {
+            let had_ended = std::mem::replace(&mut self.has_ended, true);
+            return Ok((!had_ended).then(|| self.stream.drain()));
+        }
         S::lease(self.attachment.store.head()).set(clock::now().plus(LEASE_NS));
         // A signal only cuts the wait short.
         let _ = poll(&mut [PollFd::new(self.stream.as_fd(), PollFlags::POLLIN)], WAIT_MS);
@@ -59,7 +67,7 @@ impl<S: Stream> Listener<S> {
             self.stream = S::open(&latest)?;
         }
         self.attachment = latest;
-        Ok(items)
+        Ok(Some(items))
     }
 
     pub fn rule_name(&self, id: RuleId) -> &str {

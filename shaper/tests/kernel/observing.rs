@@ -20,7 +20,6 @@ fn log_tells_of_limits_bans_and_totals_once_each() {
     run("shaper log lab0").fails(1, &["another `shaper log`"]);
     lab.passes_of(50, plain("2001:db8::1"));
     lab.passes((1..20).map(|host| plain(format!("10.0.0.{host}"))));
-    sleep(1.0);
     log.signal(SIGINT);
     let log = log.wait().ok();
     let events: Vec<_> = log.lines().map(|line| line.split_once(' ').unwrap().1).collect();
@@ -32,6 +31,34 @@ fn log_tells_of_limits_bans_and_totals_once_each() {
             "rule sip: the total rate is reached"
         ]
     );
+}
+
+#[test]
+#[ignore = "needs root, iproute2, a steady clock"]
+fn log_and_capture_miss_nothing_from_their_first_word_to_the_interrupt() {
+    let (lab, folder) = (Lab::new(), Folder::new());
+    ok("shaper attach lab0 --rate 1/day --burst 1");
+    ok(&format!("shaper allow lab0 {CLIENTS}"));
+    let heard = |line: &str, offender: &str| {
+        let listener = Background::start(line);
+        // Frames keep coming while it starts, and so fill the cache of the tick in which it does.
+        let listener = std::thread::scope(|scope| {
+            let starting = scope.spawn(|| listener.ready());
+            while !starting.is_finished() {
+                lab.passes_of(1, plain(CLIENTS));
+            }
+            starting.join().unwrap()
+        });
+        assert_eq!(lab.passes_of(2, plain(offender)), 1);
+        listener.signal(SIGINT);
+        listener.wait()
+    };
+    let capture = format!("shaper capture lab0 -w {}", folder.path("drops"));
+    for host in 1..=4 {
+        let offender = format!("203.0.113.{host}");
+        assert_says(&heard("shaper log lab0", &offender).ok(), &[&offender]);
+        assert_says(&heard(&capture, &format!("192.0.2.{}", 100 + host)).err, &["wrote 1 frame "]);
+    }
 }
 
 #[test]

@@ -170,7 +170,6 @@ fn log_capture_and_metrics_tell_the_direction() {
         ["shaper log lab0".into(), format!("shaper capture lab0 -w {}", folder.path("drops"))]
             .map(|line| Background::start(&line).ready());
     assert_eq!(lab.sends(8, 1, OFFENDER), 5);
-    sleep(1.0);
     let [log, _] = listeners.map(|listener| {
         listener.signal(SIGINT);
         listener.wait().ok()

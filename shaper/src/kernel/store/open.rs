@@ -205,6 +205,11 @@ impl Store {
                 SlotHeader { mode: StoredMode::new(Some(mode)), ..self.header(stored.slot) };
             self.slots.write(stored.slot, bytemuck::bytes_of(&header));
         }
+        self.empty_tick_caches();
+    }
+
+    /// Makes every CPU read the maps afresh for its next frame.
+    pub(crate) fn empty_tick_caches(&self) {
         self.head().commits.add(1);
     }
 
