@@ -126,6 +126,9 @@ fn why_names_what_holds_an_address_and_its_last_line_frees_it() {
         &["has lost 5 packets", "rate = \"7pps\"", "ask again, raise rate in rule dns."],
     );
     assert_says(&ok("shaper why lab0 10.2.0.1"), &["Earlier, 10.2.0.1 under deny", "no freeing"]);
+    let lost = 1500 - lab.passes_of(1500, udp(1, 22).from("10.0.0.3").ethernet());
+    let count = format!("has lost 1,{:03} packets", lost - 1000);
+    assert_says(&ok("shaper why lab0 10.0.0.3"), &[&count]);
     ok("shaper set lab0 --rule ntp --port 123 --rate 1kpps --subnet-rate 1/day");
     let neighbours = (1..=200).map(|n| udp(1, 123).from(format!("10.4.0.{n}")).ethernet());
     assert!(lab.passes(neighbours) < 200);
