@@ -43,7 +43,7 @@ fn the_package_installs_serves_in_its_sandbox_upgrades_and_goes() {
     );
 
     // It starts before its interface is there, with the policy that it came with.
-    save("service.env", "INTERFACES=lab0\nLISTEN=127.0.0.1:9469\n");
+    save("service.env", "INTERFACES=lab0\nLISTEN=127.0.0.1:9469\nOPTIONS=--max-sources 4096\n");
     save("fleet.env", "SHAPER_FLEET=redis://localhost\n");
     ok("systemctl enable --now shaper.service");
     let tap = Tap::create("lab0", libc::IFF_TAP, 1).unwrap();
@@ -63,6 +63,7 @@ fn the_package_installs_serves_in_its_sandbox_upgrades_and_goes() {
     eventually("it has the policy", || {
         stats()["queue"].is_object() && stats()["fleet"]["connected"] == true
     });
+    assert_eq!(stats()["table"]["capacity"], 4096);
     assert_eq!(passes(OFFENDER), 3);
     ok(&format!("/usr/bin/shaper deny lab0 {CLIENTS}"));
     ok("/usr/bin/shaper set lab0 --burst 9");
