@@ -37,6 +37,7 @@ pub fn in_best_unit(billionths: u128, units: &[(&str, u128)]) -> String {
 }
 
 /// `1 prefix`, `2 prefixes`.
-pub fn counted(count: usize, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
+pub fn counted(count: impl ToString, one: &str, many: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {}", if count == "1" { one } else { many })
 }

@@ -59,7 +59,7 @@ impl FleetReport {
 
 impl fmt::Display for FleetReport {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let members = counted(self.members as usize, "member", "members");
+        let members = counted(self.members, "member", "members");
         if self.connected {
             write!(f, "{members}, and the store answers in {:.1} ms", self.round_trip * 1e3)?;
             if self.silent > 0 {

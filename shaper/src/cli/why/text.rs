@@ -7,7 +7,7 @@ use shaper_common::abi::{Direction, Verdict};
 
 use super::{Explanation, Listing, Record, Release, State, Taker};
 use crate::policy::prefix::Shown;
-use crate::policy::{Key, describe};
+use crate::policy::{Key, counted, describe};
 use crate::report::text::{owner, time_left};
 use crate::report::{BanReport, SourceCounts, SourceReport};
 
@@ -84,9 +84,8 @@ impl Explanation<'_> {
             State::Denied => "is denied: all its frames are dropped".into(),
             State::Banned => "is banned, but only from what the banning rule takes".into(),
             State::Limited => format!(
-                "is under the limits below, and has lost {} {} to them so far",
-                HumanCount(self.lost()),
-                if self.lost() == 1 { "packet" } else { "packets" }
+                "is under the limits below, and has lost {} to them so far",
+                counted(HumanCount(self.lost()), "packet", "packets")
             ),
             State::Unlimited => "meets no limit".into(),
         }

@@ -123,7 +123,7 @@ impl FloodReport {
             None => "established clients: none is sending".into(),
             Some(kept) => format!(
                 "established clients: {} kept {}% of their frames",
-                counted(sources as usize, "source", "sources"),
+                counted(sources, "source", "sources"),
                 kept as f64 / 10.0
             ),
         };
