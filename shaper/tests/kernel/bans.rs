@@ -134,6 +134,13 @@ fn why_names_what_holds_an_address_and_its_last_line_frees_it() {
     assert!(lab.passes(neighbours) < 200);
     assert_says(&ok("shaper why lab0 10.4.0.200"), &["raise subnet-rate in rule ntp."]);
     assert_says(&ok("shaper why lab0 10.0.0.2"), &["has lost 0 packets", "needs no freeing"]);
+    ok("shaper set lab0 --rule plan --source 10.5.0.1,10.5.0.9 --shared --rate 1/day --burst 1");
+    assert_eq!(lab.passes(["10.5.0.1", "10.5.0.9"].map(query)), 1);
+    assert_says(
+        &ok("shaper why lab0 10.5.0.9"),
+        &["10.5.0.1 under plan: 1 packets passed, 1 dropped", "all its addresses together"],
+    );
+    assert!(!ok("shaper why lab0 10.0.0.3").contains("together"));
     feed("shaper apply lab0 -", "allow = '10.3.0.1'").ok();
     let applied = feed("shaper apply lab0 -", "[rules.default]");
     assert_says(&applied.err, &["10.3.0.1 is still allowed"]);

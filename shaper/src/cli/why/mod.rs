@@ -92,6 +92,8 @@ struct Record {
     reasons: [Reasons; 2],
     #[serde(skip)]
     is_total_reached: bool,
+    #[serde(skip)]
+    is_shared: bool,
 }
 
 impl Why {
@@ -164,6 +166,7 @@ fn explain(attachment: &Attachment, address: IpAddr) -> Result<Explanation<'_>> 
                 [it.incoming.counts.drop_reasons, it.out.counts.drop_reasons]
             }),
             is_total_reached: rule.is_some_and(|it| it.incoming.total_reached == Some(true)),
+            is_shared: stored.rules.get(counts.rule.as_str()).is_some_and(|it| it.shared),
             counts,
         }
     };

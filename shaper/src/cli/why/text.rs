@@ -50,6 +50,12 @@ impl fmt::Display for Record {
             0 => writeln!(f)?,
             _ => writeln!(f, "; going out, {}", outcome(out))?,
         }
+        if self.is_shared {
+            writeln!(
+                f,
+                "  that rule is shared, so these counts are of all its addresses together"
+            )?;
+        }
         for way in Direction::BOTH {
             if self.counts.going(way).dropped.packets > 0 {
                 let (going, reasons) = (way.pick(["", " going out"]), way.pick(self.reasons));
