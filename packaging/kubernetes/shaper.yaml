@@ -90,10 +90,16 @@ spec:
               readOnly: true
             - name: locks
               mountPath: /run/shaper
+            - name: state
+              mountPath: /var/lib/shaper
       volumes:
         - name: policy
           configMap:
             name: shaper
+        - name: state
+          hostPath:
+            path: /var/lib/shaper
+            type: DirectoryOrCreate
         # Shared with commands that are typed on the node.
         - name: locks
           hostPath:

@@ -1,6 +1,21 @@
 groups:
   - name: shaper
     rules:
+      # It finds the service by a metric that it once had, whatever its job is called.
+      - alert: ShaperServiceDown
+        expr: up == 0 and on (job, instance) (last_over_time(shaper_build_info[7d]) or up{job=~".*shaper.*"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The shaper service on {{ $labels.instance }} does not answer"
+          description: Its limits stay as they were until a reboot, but no file, quota or new interface is followed.
+      - alert: ShaperStateNotSaved
+        expr: shaper_state_saved == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot save its state"
+          description: A reboot would lose the latest commands, bans and usage. The service's log says why.
       - alert: ShaperNotAttached
         expr: shaper_attached == 0
         for: 2m

@@ -9,6 +9,7 @@
 //! | [`tiers`] | Its quick path, for the features that are loaded |
 //! | [`frame`], [`skb`] | Reading a frame's bytes |
 //! | [`sockets`], [`replies`] | Asking the kernel's sockets, and noting which are in use |
+//! | [`members`] | Counting for each interface of a set |
 //! | [`observe`] | Events for `shaper log`, samples for `shaper capture` |
 
 #![no_std]
@@ -18,6 +19,7 @@
 
 mod frame;
 mod maps;
+mod members;
 mod observe;
 mod replies;
 mod skb;

@@ -14,8 +14,8 @@ use shaper_common::abi::bits::opaque;
 use shaper_common::abi::{
     BLOCK_ARRAYS, Block, Chunk, Connections, Constants, Cookies, Cpu, Direction, Entry,
     FIRST_RULES, Features, FieldTables, Fleet, Flow, Head, Histories, Index, Ledger, MAX_CHUNKS,
-    Memory, Misses, Nanos, POLICY_SLOTS, PROFILES, Pace, Profile, QueueState, RuleId, RuleStates,
-    Shared, Slot, Sources, Tags, Word,
+    Member, Memory, Misses, Nanos, POLICY_SLOTS, PROFILES, Pace, Profile, QueueState, RuleId,
+    RuleStates, Shared, Slot, Sources, Tags, Word,
 };
 
 use shaper_common::packet::Handshake;
@@ -57,6 +57,8 @@ static SHAPER_FLEET: Array<Fleet, 1, MAPPED> = Array::new();
 /// By [`Direction`].
 #[btf_map]
 static SHAPER_CPUS: PerCpuArray<Cpu, 2> = PerCpuArray::new();
+#[btf_map]
+static SHAPER_MEMBERS: PerCpuArray<Member, SET_BY_LOADER> = PerCpuArray::new();
 /// The stack has no room for one, and would refuse its unaligned words.
 #[btf_map]
 static SHAPER_HEADERS: PerCpuArray<Handshake, 1> = PerCpuArray::new();
@@ -118,6 +120,21 @@ pub fn is_used(feature: Features) -> bool {
 #[inline(always)]
 pub fn is_bare_ip() -> bool {
     constant!(is_bare_ip) != 0
+}
+
+/// Whether the attachment may have several interfaces.
+#[inline(always)]
+pub fn is_set() -> bool {
+    constant!(is_set) != 0
+}
+
+/// # Safety
+///
+/// What an earlier call gave for the place must be out of use.
+#[inline(always)]
+pub unsafe fn member(place: u32) -> Option<&'static mut Member> {
+    // SAFETY: as for `this_cpu`.
+    Some(unsafe { &mut *SHAPER_MEMBERS.get_ptr_mut(place)? })
 }
 
 /// # Safety

@@ -7,6 +7,7 @@ use shaper_common::abi::{
 
 use crate::frame::{Load, opaque};
 use crate::maps::{SHAPER_NOTICES, SHAPER_SAMPLES, is_used};
+use crate::sockets::Received;
 
 /// Quotas of events run for periods of about a second.
 const PERIOD_SHIFT: u32 = 30;
@@ -18,7 +19,7 @@ const SAMPLES_A_STAMP: u64 = 64;
 
 /// Takes the outcome's events, and says whether it has sent them on. The quick path has none.
 #[inline(always)]
-pub fn observe(bytes: impl Load, cpu: &mut Cpu, verdict: Verdict) -> bool {
+pub fn observe(bytes: impl Received, cpu: &mut Cpu, verdict: Verdict) -> bool {
     let (observers, now) = (cpu.tick.observers, cpu.tick.now);
     if observers.contains(Observers::CAPTURE)
         && verdict.is_drop()
@@ -44,7 +45,7 @@ pub fn observe(bytes: impl Load, cpu: &mut Cpu, verdict: Verdict) -> bool {
         && let Some(mut reserved) = SHAPER_NOTICES.reserve::<Notice>(0)
     {
         let (packet, rule, direction) = (cpu.frame.packet, cpu.outcome.rule, cpu.tick.direction);
-        reserved.write(Notice { packet, rule, events, direction, padding: 0 });
+        reserved.write(Notice { packet, rule, events, direction, interface: bytes.interface() });
         reserved.submit(0);
         return true;
     }

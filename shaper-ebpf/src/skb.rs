@@ -73,6 +73,12 @@ impl Skb {
         u64::from(self.field(|skb| skb.vlan_present)) * VLAN_LENGTH as u64
     }
 
+    /// Its bytes, if it is one packet.
+    #[inline(always)]
+    pub fn tagged_length(self) -> u64 {
+        u64::from(self.field(|skb| skb.len)) + self.tag_length()
+    }
+
     /// Sends the frame back as the answer to its SYN, and gives the filter's verdict.
     #[inline(always)]
     pub fn send_back(self, cookie: &Cookie) -> i32 {
@@ -126,6 +132,11 @@ where
     #[inline(always)]
     fn hook(&self) -> Hook {
         if IS_EGRESS { Hook::EGRESS } else { Hook::INGRESS }
+    }
+
+    #[inline(always)]
+    fn interface(&self) -> u32 {
+        self.0.interface()
     }
 
     #[inline(always)]
@@ -204,8 +215,7 @@ where
 
     #[inline(always)]
     fn plain_length(&self, _: &Packet) -> Option<u64> {
-        (self.field(|skb| skb.gso_size) == 0)
-            .then(|| u64::from(self.field(|skb| skb.len)) + self.tag_length())
+        (self.field(|skb| skb.gso_size) == 0).then(|| self.tagged_length())
     }
 
     #[inline(always)]

@@ -3,9 +3,10 @@
 use aya_ebpf::bindings::{TC_ACT_SHOT, TC_ACT_UNSPEC};
 use aya_ebpf::programs::TcContext;
 use shaper_common::abi::{Direction, Features, Sources, Verdict};
-use shaper_common::pipeline::{Sockets, decide, decide_quickly};
+use shaper_common::pipeline::{Input, Sockets, decide, decide_quickly};
 
 use crate::maps::{Maps, this_cpu};
+use crate::members::Tally;
 use crate::skb::{Caught, Skb};
 use crate::{replies, wait};
 
@@ -37,10 +38,15 @@ where
     let Some(cpu) = (unsafe { this_cpu(direction) }) else { return TC_ACT_UNSPEC };
     // SAFETY: the buffer is the program's own.
     let caught = Caught::<IS_EGRESS>(unsafe { Skb::new(context.skb.skb) });
+    // SAFETY: this is the run's only call.
+    let Some(tally) = (unsafe { Tally::of(|| caught.interface()) }) else { return TC_ACT_UNSPEC };
+    let tally = (!IS_EGRESS).then_some(tally);
     if let Some(verdict) = decide_quickly(Maps, cpu, &caught, code) {
+        tally.into_iter().for_each(|it| it.count(verdict, || [1, caught.tagged_length()]));
         return action(verdict);
     }
     let verdict = decide(Maps, cpu, &caught);
+    tally.into_iter().for_each(|it| it.count(verdict, || cpu.frame.size));
     if !IS_EGRESS && code.contains(Features::COOKIES) && cpu.outcome.cookie.segment_size != 0 {
         return caught.send_back(&cpu.outcome.cookie);
     }

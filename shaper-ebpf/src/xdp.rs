@@ -14,6 +14,7 @@ use shaper_common::pipeline::{self, Input, decide, decide_quickly};
 
 use crate::frame::{Linear, Load, Scattered};
 use crate::maps::{Maps, this_cpu};
+use crate::members::Tally;
 use crate::observe::observe;
 use crate::sockets::{self, Received, sockets};
 use crate::subprograms::global;
@@ -22,11 +23,17 @@ use crate::subprograms::global;
 #[inline(always)]
 pub fn run(context: *mut xdp_md, code: Features) -> u32 {
     // SAFETY: this is the run's only call.
+    let Some(tally) = (unsafe { Tally::of(|| Received::interface(Buffer(context))) }) else {
+        return XDP_PASS;
+    };
+    // SAFETY: as is this.
     let Some(cpu) = (unsafe { this_cpu(Direction::In) }) else { return XDP_PASS };
     if let Some(verdict) = decide_quickly(Maps, cpu, &Buffer(context), code) {
+        tally.count(verdict, || [1, Buffer(context).linear().len() as u64]);
         return action(verdict);
     }
     let verdict = decide(Maps, cpu, &Buffer(context));
+    tally.count(verdict, || cpu.frame.size);
     if code.contains(Features::COOKIES) && cpu.outcome.cookie.segment_size != 0 {
         let cookie = &cpu.outcome.cookie;
         let is_answered = global!([COOKIES] answer_xdp(context: *mut xdp_md, cookie: &Cookie) -> bool {
@@ -60,6 +67,11 @@ impl Input for Buffer {
     #[inline(always)]
     fn hook(&self) -> Hook {
         Hook::XDP
+    }
+
+    #[inline(always)]
+    fn interface(&self) -> u32 {
+        Received::interface(*self)
     }
 
     #[inline(always)]

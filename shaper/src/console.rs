@@ -1,6 +1,7 @@
 //! What a command has to do with its terminal: messages, signals and the exit status.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::io::{self, ErrorKind, Write};
 use std::marker::PhantomData;
 use std::process::ExitCode;
@@ -28,14 +29,26 @@ impl log::Log for Console {
                 _ => "note",
             };
             let line = format!("{label}: {}\n", record.args());
-            HELD.with_borrow_mut(|(holds, text)| match holds {
-                0 => say(&line),
-                _ => *text += &line,
-            });
+            emit(line);
         }
     }
 
     fn flush(&self) {}
+}
+
+fn emit(line: String) {
+    let line = GATHERED.with_borrow_mut(|gathered| match gathered {
+        Some(lines) => {
+            lines.push(line);
+            None
+        }
+        None => Some(line),
+    });
+    let Some(line) = line else { return };
+    HELD.with_borrow_mut(|(holds, text)| match holds {
+        0 => say(&line),
+        _ => *text += &line,
+    });
 }
 
 /// With no terminal left to tell, the command must still finish.
@@ -46,6 +59,7 @@ fn say(text: &str) {
 thread_local! {
     /// How many [`Hold`]s this thread has, and the messages that wait for their end.
     static HELD: RefCell<(usize, String)> = const { RefCell::new((0, String::new())) };
+    static GATHERED: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
 }
 
 /// Keeps this thread's messages back while it lives. Writing one can block for good, on a pager
@@ -76,11 +90,40 @@ pub fn start() {
 
 /// Runs `job` without its notes, for input that will be read again.
 pub fn quietly<T>(job: impl FnOnce() -> T) -> T {
-    let level = log::max_level();
-    log::set_max_level(LevelFilter::Off);
-    let result = job();
-    log::set_max_level(level);
-    result
+    gather(job).0
+}
+
+/// Runs `job`, and gives its messages in place of saying them.
+pub fn gather<T>(job: impl FnOnce() -> T) -> (T, Vec<String>) {
+    let outer = GATHERED.replace(Some(Vec::new()));
+    (job(), GATHERED.replace(outer).unwrap_or_default())
+}
+
+/// What the service has said of something that it does again and again, and so need not repeat.
+#[derive(Default)]
+pub struct Said(HashSet<String>);
+
+impl Said {
+    /// Says those that the last turn did not have.
+    pub fn renew(&mut self, messages: Vec<String>) {
+        let known = std::mem::take(&mut self.0);
+        let new =
+            messages.into_iter().filter(|it| self.0.insert(it.clone()) && !known.contains(it));
+        new.for_each(emit);
+    }
+
+    /// Says every note, and each warning once.
+    pub fn add(&mut self, messages: Vec<String>) {
+        /// Interfaces that come and go could otherwise add to them for ever.
+        const MOST: usize = 10_000;
+        if self.0.len() > MOST {
+            self.0.clear();
+        }
+        messages
+            .into_iter()
+            .filter(|it| !it.starts_with("warning") || self.0.insert(it.clone()))
+            .for_each(emit);
+    }
 }
 
 /// A reader that has had enough is no failure.

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! cli, serve, top     what the operator runs: a file for each command
-//! fleet               what `serve` tells a fleet's store, and makes of its answers
+//! events   fleet      what `log` and `serve` tell; what `serve` tells a fleet's store
 //! replay   kernel     two homes for the decision core: this process, and the kernel
 //! compile  report     from a policy to the core's tables, and from those to counts
 //! policy              rules, lists and their spellings, free of all the above
@@ -17,6 +17,7 @@ mod compile;
 mod console;
 mod doctor;
 mod error;
+mod events;
 mod fleet;
 mod kernel;
 mod lab;

@@ -10,6 +10,7 @@ use crate::{cargo, ebpf, setup};
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Part {
     Recipes,
+    Sets,
     Cost,
     Features,
     Live,

@@ -132,7 +132,10 @@ pub fn under_systemd(sh: &Shell, deb: PathBuf) -> Result<()> {
     let built = build_tests(sh)?;
     let files = [current_exe()?, built["production"].clone(), built["shaper"].clone(), deb];
     let [xtask, tests, _, deb] = files.each_ref().map(|file| file.display());
-    let script = format!("SHAPER_DEB={deb} {xtask} suite --strict {tests} --only service::");
+    let script = format!(
+        "run() {{ SHAPER_DEB={deb} {xtask} suite --strict {tests} --only service::$1; }}
+        if [ -e /rebooted ]; then run after_a_reboot; run the_package; else touch /rebooted; run before_a_reboot; fi"
+    );
     Kernel::Floor.run(sh, Guest::Debian, &files, &script).map(drop)
 }
 

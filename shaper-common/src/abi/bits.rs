@@ -83,6 +83,16 @@ pub fn opaque(value: u64) -> u64 {
     value
 }
 
+/// Leaves the usual way of a frame, with `?`.
+#[inline(always)]
+pub(crate) fn give_up_if(has_more_to_do: bool) -> Option<()> {
+    if has_more_to_do {
+        core::hint::cold_path();
+        return None;
+    }
+    Some(())
+}
+
 /// `0..count`, as a loop that the compiler does not unroll. Unrolled, the rounds' results wait on
 /// the stack, and the verifier walks every combination of them.
 #[inline(always)]

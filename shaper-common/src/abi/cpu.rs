@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::cache::{CACHED_RULES, CachedRule, Tick};
 use super::counters::{Counters, Fate};
-use super::packet::{Frame, Size};
+use super::packet::{Frame, Packet, Size};
 use super::state::FIRST_RULES;
 use super::time::Stamp;
 use super::verdict::Outcome;
@@ -22,6 +22,8 @@ pub struct Cpu {
     /// The last frame that took the general path, and what became of it. The stack has no room for them.
     pub frame: Frame,
     pub outcome: Outcome,
+    /// For a source that is an interface.
+    pub stand_in: Packet,
     pub log_quota: Quota,
     pub warning_quota: Quota,
     pub capture_quota: Quota,

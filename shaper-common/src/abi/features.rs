@@ -33,6 +33,8 @@ bitflags! {
         const PORTIONS = 1 << 12;
         /// A rule with `monitor` beside one that enforces.
         const SHADOWS = 1 << 13;
+        /// A rule that names an interface, or counts by them.
+        const INTERFACES = 1 << 14;
 
         // These need no code of their own.
 
@@ -56,8 +58,11 @@ impl Features {
     pub const EGRESS: Self = Self::OUT.union(Self::REPLIES);
     /// Those that outgoing frames pass by.
     pub const INCOMING: Self = Self::DROPS.union(Self::PROFILES).union(Self::COOKIES);
-    /// Those that have a large map or a slow load, and so are left out unless used, whatever the tier.
-    pub const ON_DEMAND: Self = Self::TOTALS
+    /// Those whose code the verifier removes unless they are used, even from a tier that has it.
+    pub const OPTIONAL: Self = Self::INTERFACES;
+    /// Those, and the ones that have a large map or a slow load, are left out unless used.
+    pub const ON_DEMAND: Self = Self::OPTIONAL
+        .union(Self::TOTALS)
         .union(Self::PROFILES)
         .union(Self::DISCIPLINE)
         .union(Self::WINDOWS)
@@ -79,6 +84,8 @@ pub enum Tier {
     Listed,
     Ports,
     Subscribers,
+    /// Rules by interface.
+    Guests,
     Guarded,
     Server,
     /// One rule that shapes a link.
@@ -87,11 +94,12 @@ pub enum Tier {
 }
 
 impl Tier {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Bucket,
         Self::Listed,
         Self::Ports,
         Self::Subscribers,
+        Self::Guests,
         Self::Guarded,
         Self::Server,
         Self::Line,
@@ -114,6 +122,7 @@ impl Tier {
             Self::Listed => LISTED,
             Self::Ports => const { of(&[LISTED, F::RULES, F::DETAILS, F::SHADOWS]) },
             Self::Subscribers => const { of(&[F::LISTS, F::RULES, F::ADDRESSES]) },
+            Self::Guests => const { of(&[F::LISTS, F::RULES, F::INTERFACES]) },
             Self::Guarded => GUARDED,
             Self::Server => const { of(&[GUARDED, F::DETAILS, F::REPLIES, F::COOKIES, F::BANS]) },
             Self::Line => const { of(&[F::LISTS, F::TOTALS, F::DISCIPLINE]) },
@@ -123,7 +132,7 @@ impl Tier {
 
     /// What the names of its programs end in.
     pub const fn name(self) -> &'static str {
-        ["bucket", "listed", "ports", "subscribers", "guarded", "server", "line", "whole"]
+        ["bucket", "listed", "ports", "subscribers", "guests", "guarded", "server", "line", "whole"]
             [self as usize]
     }
 
@@ -151,5 +160,6 @@ pub struct Constants {
     pub is_bare_ip: u32,
     /// Unless zero, take the time from [`super::Head::test_time`], in ticks this long.
     pub test_tick_ns: u32,
-    pub padding: u32,
+    /// Set for an attachment that may have several interfaces, each a [`super::Member`].
+    pub is_set: u32,
 }

@@ -74,6 +74,12 @@ impl Packet {
         self.flags.contains(PacketFlags::IPV6)
     }
 
+    /// What stands for every packet of an interface, under `per = interface`.
+    #[inline(always)]
+    pub const fn become_interface(&mut self, index: u32) {
+        (self.source[0], self.flags) = (index, PacketFlags::empty());
+    }
+
     #[inline(always)]
     pub const fn swap_addresses(&mut self) {
         (self.source, self.destination) = (self.destination, self.source);

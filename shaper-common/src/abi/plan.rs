@@ -73,6 +73,8 @@ bitflags! {
         /// [`super::Entry`], so a rule with one rate of either kind reads nothing else.
         const BYTES_FIRST = 1 << 17;
         const WARMS_UP = 1 << 18;
+        /// Its sources are interfaces, whose indexes stand for IPv4 addresses.
+        const PER_INTERFACE = 1 << 19;
     }
 }
 

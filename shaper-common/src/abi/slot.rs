@@ -6,6 +6,7 @@ use super::block::Trees;
 use super::directory::Directory;
 use super::features::Features;
 use super::fingerprint::{Control, PAYLOAD_BYTES};
+use super::interfaces::{INTERFACE_PLACES, InterfaceRules};
 use super::packet::PacketFlags;
 use super::rule::RuleId;
 use super::source::TableKeys;
@@ -123,6 +124,7 @@ pub struct FieldTables {
     pub by_port: PortTable,
     pub by_source_port: PortTable,
     pub details: DetailTables,
+    pub interfaces: [InterfaceRules; INTERFACE_PLACES as usize],
 }
 
 /// The same for the details.

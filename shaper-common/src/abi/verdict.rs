@@ -106,7 +106,8 @@ pub struct Notice {
     pub rule: RuleId,
     pub events: Events,
     pub direction: StoredDirection,
-    pub padding: u32,
+    /// Its index.
+    pub interface: u32,
 }
 
 /// How much of a dropped frame `shaper capture` keeps.

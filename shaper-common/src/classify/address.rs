@@ -44,7 +44,7 @@ pub fn list_of<'m>(memory: impl Memory<'m>, tick: &Tick, find: impl Fn(&Trees) -
 /// Whether a link is the id of a rule, and not a step towards one.
 #[inline(always)]
 pub const fn is_rule(link: u32) -> bool {
-    link & (Trees::CLAUSES | Trees::FORK) == 0
+    link & (Trees::BRANCH | Trees::CLAUSES | Trees::FORK) == 0
 }
 
 /// What a link to a fork leads to; a fork that leads nowhere if the array has gone.

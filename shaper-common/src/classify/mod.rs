@@ -9,7 +9,9 @@ mod address;
 mod clause;
 mod directory;
 mod fields;
+mod interface;
 mod tree;
 
 pub use address::{is_rule, list_of, may_be_in, take_fork};
 pub use clause::first_match;
+pub use interface::interface_roots;

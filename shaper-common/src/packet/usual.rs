@@ -11,7 +11,7 @@ use super::headers::{
 use super::link;
 use super::numbers::{EtherType, IpProtocol};
 use crate::abi::Packet;
-use crate::abi::bits::opaque;
+use crate::abi::bits::{give_up_if, opaque};
 
 /// A frame from its IP header on.
 #[derive(Clone, Copy)]
@@ -92,13 +92,4 @@ impl<B: InPlace> Network<B> {
         }
         Some(transport)
     }
-}
-
-#[inline(always)]
-fn give_up_if(is_unusual: bool) -> Option<()> {
-    if is_unusual {
-        cold_path();
-        return None;
-    }
-    Some(())
 }

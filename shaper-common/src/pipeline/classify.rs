@@ -24,7 +24,8 @@ pub(super) fn classify<'m>(
         input.read_fingerprint(packet, fingerprint);
     }
     if has(Features::LISTS) || has(Features::RULES) {
-        RuleId(memory.choose_rule(tick, packet, fingerprint, is_enforcing.into()))
+        let interface = if has(Features::INTERFACES) { input.interface() } else { 0 };
+        RuleId(memory.choose_rule(tick, packet, fingerprint, is_enforcing.into(), interface))
     } else {
         RuleId::DEFAULT
     }
@@ -76,7 +77,7 @@ pub fn choose_rule<'m>(
     tick: &Tick,
     packet: &Packet,
     fingerprint: &Fingerprint,
-    is_enforcing: bool,
+    (is_enforcing, interface): (bool, u32),
 ) -> RuleId {
     let has = |feature| memory.is_loaded(feature) && tick.features.contains(feature);
     let is_listed = memory.is_loaded(Features::LISTS) && may_be_in(memory, Filter::Lists, packet);
@@ -93,30 +94,41 @@ pub fn choose_rule<'m>(
     if is_enforcing {
         rules &= !tables.monitors;
     }
+    let (is_dropped, family) = (rules & tables.drops != 0, usize::from(packet.is_ipv6()));
+    let mut own = 0;
+    if has(Features::INTERFACES) {
+        own = memory.interface_roots(tick, interface, is_enforcing.into(), family as u32);
+    }
+    // Only a list or another rule with `drop` comes before one that has no address.
+    let mut rule = if is_dropped { RuleId::DEFAULT.0 } else { own as u32 };
     if has(Features::ADDRESSES) {
         let policy = memory.slot(tick.slot);
         let trees = if is_enforcing { &policy.enforcing } else { &policy.all };
-        let mut rule = RuleId::DEFAULT.0;
-        if is_listed && tick.features.contains(Features::DROPS) {
-            rule = memory.search(tick, packet, fingerprint, &trees.drops);
+        let drops = is_listed && tick.features.contains(Features::DROPS);
+        let drops = if drops { trees.drops.roots[family] } else { 0 };
+        let search = |root| {
+            if is_rule(root) { root } else { memory.search(tick, packet, fingerprint, root) }
+        };
+        let mut first = RuleId::DEFAULT.0;
+        if memory.is_loaded(Features::INTERFACES) {
+            (first, rule) = (search((own >> 32) as u32), search(rule));
         }
-        // Only a list or another rule with `drop` comes before one that has no address.
-        if rule == RuleId::DEFAULT.0
-            && rules & tables.drops == 0
-            && may_be_in(memory, Filter::Rules, packet)
-        {
+        if first == RuleId::DEFAULT.0 {
+            first = search(drops);
+        }
+        if first != RuleId::DEFAULT.0 {
+            return RuleId(first);
+        }
+        if rule == RuleId::DEFAULT.0 && !is_dropped && may_be_in(memory, Filter::Rules, packet) {
             if !is_enforcing {
                 rule = memory.find_listing(tick, packet);
             }
             if rule == RuleId::DEFAULT.0 {
-                rule = memory.search(tick, packet, fingerprint, &trees.limits);
+                rule = memory.search(tick, packet, fingerprint, trees.limits.roots[family]);
             }
         }
-        if rule != RuleId::DEFAULT.0 {
-            return RuleId(rule);
-        }
     }
-    tables.best(rules)
+    if rule == RuleId::DEFAULT.0 { tables.best(rules) } else { RuleId(rule) }
 }
 
 #[inline(always)]
@@ -130,16 +142,17 @@ pub fn match_lists<'m>(memory: impl Subprograms<'m>, tick: &Tick, packet: &Packe
     list_of(memory, tick, |trees| find(memory, packet, trees))
 }
 
-/// The rule among some trees that takes the frame; `default` if none does.
+/// The rule in a tree that takes the frame; `default` if none does.
 #[inline(always)]
 pub fn search<'m>(
     memory: impl Subprograms<'m>,
     tick: &Tick,
     packet: &Packet,
     fingerprint: &Fingerprint,
-    trees: &Trees,
+    root: u32,
 ) -> u32 {
-    let mut link = find(memory, packet, trees);
+    let mut link =
+        if root & Trees::BRANCH == 0 { root } else { memory.descend(packet, tick.array, root, 0) };
     for _ in rolled(Fork::MAX_STEPS) {
         if is_rule(link) {
             break;

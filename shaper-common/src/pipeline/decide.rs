@@ -6,7 +6,8 @@ use super::subprograms::Subprograms;
 use super::{classify, sockets, tick};
 use crate::abi::bits::{rolled, zeroed};
 use crate::abi::{
-    CachedRule, Counts, Cpu, Features, Frame, Hook, Outcome, RuleFlags, Suspicion, Tick, Verdict,
+    CachedRule, Counts, Cpu, Features, Frame, Hook, Outcome, Packet, RuleFlags, Suspicion, Tick,
+    Verdict,
 };
 use crate::packet::Kind;
 
@@ -26,7 +27,7 @@ pub fn decide<'m>(memory: impl Subprograms<'m>, cpu: &mut Cpu, input: &impl Inpu
     }
     let (kind, mut verdict) = (input.parse(&mut cpu.frame), Verdict::NotMine);
     for round in rolled(1 + u32::from(memory.is_loaded(Features::SHADOWS))) {
-        let Cpu { tick, rules, counts, frame, outcome, .. } = cpu;
+        let Cpu { tick, rules, counts, frame, outcome, stand_in, .. } = cpu;
         let id = match kind.rule() {
             Some(built_in) => built_in,
             None => classify::classify(memory, tick, (input, frame), round != 0),
@@ -47,7 +48,8 @@ pub fn decide<'m>(memory: impl Subprograms<'m>, cpu: &mut Cpu, input: &impl Inpu
         verdict = Verdict::NotMine;
         let is_shadow = memory.is_loaded(Features::SHADOWS) && tick::is_shadow(tick, rule);
         if rule.is_decided_at(hook) {
-            verdict = enforce(memory, (tick, counts), rule, (input, kind), (frame, outcome));
+            verdict =
+                enforce(memory, (tick, counts), rule, (input, kind), (frame, outcome, stand_in));
         }
         if !cpu.tick.observers.is_empty() {
             input.observe(cpu, verdict);
@@ -69,7 +71,7 @@ fn enforce<'m>(
     (tick, counts): (&mut Tick, &mut Counts),
     rule: &mut CachedRule,
     (input, kind): (&impl Input, Kind),
-    (frame, outcome): (&mut Frame, &mut Outcome),
+    (frame, outcome, stand_in): (&mut Frame, &mut Outcome, &mut Packet),
 ) -> Verdict {
     let is_incoming = input.hook() != Hook::EGRESS;
     let is_for_tc = input.hook() == Hook::XDP && rule.flags.contains(RuleFlags::QUEUED);
@@ -89,7 +91,12 @@ fn enforce<'m>(
         if rule.flags.contains(RuleFlags::PER_DESTINATION) {
             frame.packet.swap_addresses();
         }
-        source = memory.look_up(tick, rule, &frame.packet, counts);
+        let mut packet = &frame.packet;
+        if memory.is_loaded(Features::INTERFACES) && rule.flags.contains(RuleFlags::PER_INTERFACE) {
+            stand_in.become_interface(input.interface());
+            packet = stand_in;
+        }
+        source = memory.look_up(tick, rule, packet, counts);
         verdict = memory.judge(tick, rule, frame, source, outcome);
         if verdict == Verdict::NotMine {
             return verdict;

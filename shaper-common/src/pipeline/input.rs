@@ -37,6 +37,9 @@ pub trait Sockets {
 pub trait Input: Sockets + Sized {
     fn hook(&self) -> Hook;
 
+    /// The index of the interface that has the hook.
+    fn interface(&self) -> u32;
+
     /// The bytes that can be read in place, if it is known what they start with.
     fn in_place(&self) -> Option<(impl InPlace, Framing)>;
 

@@ -226,8 +226,9 @@ pub fn establish<'m>(
     let (rule, now) = (memory.rule(tick, id)?, tick.now.stamp());
     let plan = memory.plan(tick, rule.plan.into())?;
     let has = |flag| plan.flags.intersects(flag);
-    (has(RuleFlags::TOTAL.union(RuleFlags::SUBNET)) && !has(RuleFlags::PER_DESTINATION))
-        .then_some(())?;
+    (has(RuleFlags::TOTAL.union(RuleFlags::SUBNET))
+        && !has(RuleFlags::PER_DESTINATION.union(RuleFlags::PER_INTERFACE)))
+    .then_some(())?;
     let grouping = Grouping::new(&tick.keys, id, rule.owners, plan.masks, has(RuleFlags::SHARED));
     let key = grouping.key(&tick.keys, packet);
     if let Some(index) = memory.index(memory.admit(tick, packet, id.0, key.hash, key.id)) {

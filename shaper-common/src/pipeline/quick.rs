@@ -1,4 +1,5 @@
-//! The way of most frames: the stages of [`super::decide`], as one straight run with no call.
+//! The way of most frames: the stages of [`super::decide`], as one straight run. Only a rule that reads
+//! the clock makes a call.
 //!
 //! It gives up wherever anything has to be brought up to date, or searched for: a new tick, a new source, an
 //! unusual header. It charges and counts nothing before the last of those exits, so [`super::decide`] simply
@@ -13,7 +14,7 @@ use super::classify::by_ports;
 use super::count;
 use super::input::Input;
 use super::subprograms::Subprograms;
-use crate::abi::bits::opaque_mut;
+use crate::abi::bits::{give_up_if, opaque_mut};
 use crate::abi::{
     CACHED_RULES, CachedLimit, CachedRule, Conditions, Counts, Cpu, FIRST_RULES, Fate, Features,
     Filter, Fingerprint, Hook, Line, Packet, PacketFlags, RuleFlags, RuleId, Size, Status,
@@ -39,15 +40,6 @@ pub fn decide_quickly<'m>(
         (Family::Ipv4, network) => quick.run(cpu, input, network, Family::Ipv4),
         (Family::Ipv6, network) => quick.run(cpu, input, network, Family::Ipv6),
     }
-}
-
-#[inline(always)]
-fn give_up_if(has_more_to_do: bool) -> Option<()> {
-    if has_more_to_do {
-        cold_path();
-        return None;
-    }
-    Some(())
 }
 
 #[derive(Clone, Copy)]
@@ -76,6 +68,12 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
         self.code.intersects(feature)
     }
 
+    /// For one of [`Features::OPTIONAL`].
+    #[inline(always)]
+    fn uses(self, feature: Features) -> bool {
+        self.has(feature) && self.memory.is_loaded(feature)
+    }
+
     #[inline(always)]
     fn run(
         self,
@@ -97,10 +95,16 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
             && tick.features.intersects(Features::LISTS.union(Features::DROPS));
         give_up_if(has_lists && may_be_in(self.memory, Filter::Lists, &packet))?;
         give_up_if(self.asks(Features::COOKIES) && cookies::may_be_returned(tick, &packet))?;
-        let (id, is_dropped) = self.best_by_fields(tick, &packet, &transport)?;
+        let (mut id, mut is_settled) = self.best_by_fields(tick, &packet, &transport)?;
+        if self.uses(Features::INTERFACES) {
+            let own = self.memory.fields(tick.slot).sole_rule_of(input.interface())?;
+            if own != RuleId::DEFAULT && !is_settled {
+                (id, is_settled) = (own, true);
+            }
+        }
         let (id, rule) = if self.has(Features::ADDRESSES)
             && may_be_in(self.memory, Filter::Rules, &packet)
-            && !is_dropped
+            && !is_settled
         {
             let directory = &tick.sections.directories[usize::from(packet.is_ipv6())];
             let listing = directory.find(self.memory, tick.array, &packet)?;
@@ -118,7 +122,12 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
                 tick.lookups_left != 0 || self.memory.connections()?.expects(tick, &packet),
             )?;
         }
-        let key = rule.grouping.key(&tick.keys, &packet);
+        let mut key = rule.grouping.key(&tick.keys, &packet);
+        if self.uses(Features::INTERFACES) && rule.flags.contains(RuleFlags::PER_INTERFACE) {
+            let mut stand_in = packet;
+            stand_in.become_interface(input.interface());
+            key = rule.grouping.key(&tick.keys, &stand_in);
+        }
         let case = Case { tick, rule, counts, packet, size, id };
         // Each arm gets its own copy of the rest. Joined, they would carry a source that may be missing,
         // and the verifier refuses to move a register that was never written.

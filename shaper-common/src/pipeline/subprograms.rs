@@ -10,7 +10,7 @@ use types::*;
 
 use super::{classify, count, judge, look_up, sockets, tick};
 use crate::abi::{Counter, Features, Index, Line, Memory, RuleFlags, RuleId, Status, Threshold};
-use crate::classify::first_match;
+use crate::classify::{first_match, interface_roots};
 use crate::fleet;
 use crate::flood::{cookies, total};
 use crate::limit::{self, Draw};
@@ -53,8 +53,11 @@ macro_rules! with_subprograms {
                 true
             }
 
-            [LISTS RULES] fn choose_rule(tick: &Tick, packet: &Packet, fingerprint: &Fingerprint, is_enforcing: u32) -> u32 {
-                classify::choose_rule(memory, tick, packet, fingerprint, is_enforcing != 0).0
+            [LISTS RULES] fn choose_rule(tick: &Tick, packet: &Packet, fingerprint: &Fingerprint, is_enforcing: u32, interface: u32) -> u32 {
+                classify::choose_rule(memory, tick, packet, fingerprint, (is_enforcing != 0, interface)).0
+            }
+            [INTERFACES] fn interface_roots(tick: &Tick, interface: u32, is_enforcing: u32, is_ipv6: u32) -> u64 {
+                interface_roots(memory, tick, interface, (is_enforcing, is_ipv6))
             }
             [RULES] fn match_fields(tick: &Tick, packet: &Packet, fingerprint: &Fingerprint) -> u64 {
                 classify::match_fields(memory, tick, packet, fingerprint)
@@ -70,8 +73,8 @@ macro_rules! with_subprograms {
                 let directory = &tick.sections.directories[usize::from(packet.is_ipv6())];
                 directory.find(memory, tick.array, packet).map_or(RuleId::DEFAULT, |it| it.id).0
             }
-            [ADDRESSES] fn search(tick: &Tick, packet: &Packet, fingerprint: &Fingerprint, trees: &Trees) -> u32 {
-                classify::search(memory, tick, packet, fingerprint, trees)
+            [ADDRESSES] fn search(tick: &Tick, packet: &Packet, fingerprint: &Fingerprint, root: u32) -> u32 {
+                classify::search(memory, tick, packet, fingerprint, root)
             }
             [ADDRESSES] fn follow(packet: &Packet, fingerprint: &Fingerprint, array: u32, link: u32) -> u32 {
                 classify::follow(memory, packet, fingerprint, array, link)

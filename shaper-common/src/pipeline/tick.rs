@@ -183,8 +183,11 @@ pub fn prepare_total<'m>(
 #[inline(always)]
 pub fn open_quick_path(tick: &Tick, rule: &mut CachedRule, line: Line) {
     let has = |flag| rule.flags.contains(flag);
+    // A listing has only the owner of its own family.
+    let is_lent = line.is_of_plan();
     let is_slow = tick.observers.contains(Observers::CAPTURE)
         || (has(RuleFlags::PER_DESTINATION) && (has(RuleFlags::SUBNET) || !has(RuleFlags::SHARED)))
+        || (has(RuleFlags::PER_INTERFACE) && is_lent)
         || has(RuleFlags::HAS_QUEUE)
         || is_shadow(tick, rule)
         || (rule.id.0 as usize >= FIRST_RULES && !tick.features.contains(Features::ADDRESSES));

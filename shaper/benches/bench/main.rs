@@ -14,13 +14,15 @@ mod picture;
 mod queues;
 mod recipes;
 mod rig;
+mod sets;
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 11] = [
+    let parts: [(&str, fn()); 12] = [
         ("cookies", cookies::run),
         ("cost", cost::run),
         ("recipes", recipes::run),
+        ("sets", sets::run),
         ("features", features::run),
         ("live", live::run),
         ("control", control::run),

@@ -43,7 +43,8 @@ impl Apply {
         let edit = |stored: &StoredPolicy| Change::to_policy(stored, &policy);
         let mut pending = Change::default();
         if self.check {
-            let (stored, session) = (attachment.current(), self.guard.session(&attachment.link));
+            let (stored, session) =
+                (attachment.current(), self.guard.session(attachment.members()?.links()));
             pending = Session::spare(session.as_ref(), stored, edit(stored)?)?;
             pending.check(stored)?;
         } else {

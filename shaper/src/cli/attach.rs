@@ -6,11 +6,11 @@ use shaper_common::abi::WAYS;
 use super::answer::Answer;
 use super::flags::{Interface, PolicyFlags};
 use super::guard::Guard;
+use super::set;
 use crate::doctor::{self, Session, Setup};
 use crate::error::shell_word;
-use crate::kernel::link::Link;
-use crate::kernel::{self, Attachment, Change, Installed, Mode, Request, privilege};
-use crate::policy::{DEFAULT, counted, describe};
+use crate::kernel::{self, Attachment, Change, Installed, Mode, Request, Target, privilege};
+use crate::policy::{DEFAULT, Item, counted, describe};
 use crate::{compile, console};
 
 /// With more rules than this, `attach` leaves listing them to `show`.
@@ -72,7 +72,7 @@ impl Attach {
     pub fn run(self) -> Result<Answer> {
         let edit = self.policy.edit()?;
         let is_held = || {
-            let link = privilege::require().and_then(|()| Link::named(&self.interface.name));
+            let link = Attachment::link_of(&self.interface.name);
             link.is_ok_and(|link| !matches!(Attachment::find(&link), Ok(None)))
         };
         // Flags that make no rule by themselves may still change one.
@@ -83,49 +83,59 @@ impl Attach {
         let mut warnings =
             policy.as_ref().map_or(Ok(Vec::new()), |policy| compile::check(&policy.rules))?;
         privilege::require()?;
-        let session = self.guard.session(&Link::named(&self.interface.name)?);
-        let request =
-            Request { policy, trial: self.guard.trial.length(), ..self.placement.request() };
-        let Installed { mut attachment, reason, replaced } = match &edit {
-            Some((name, edits)) => {
-                kernel::install_with(&self.interface.name, &request, |stored| {
-                    let change = console::quietly(|| {
-                        Change::to_rules(stored, |rules| rules.edit(name, edits))
-                    })?;
-                    Session::spare(session.as_ref(), stored, change)
-                })?
-            }
-            None => {
-                if let (Some(session), Some(policy)) = (&session, &request.policy) {
-                    session.check_policy(policy)?;
-                }
-                kernel::install(&self.interface.name, &request)?
-            }
-        };
+        let (word, trial) = (&self.interface.name, self.guard.trial.length());
+        let mut links = Target::named(word)?.all_links()?;
+        if let Ok(attachment) = Attachment::open(word) {
+            links.extend(attachment.members()?.links());
+        }
+        let session = self.guard.session(links);
+        let features =
+            policy.as_ref().map(|it| compile::features_for(&it.rules)).unwrap_or_default();
+        let request = Request { features, trial, ..self.placement.request() };
+        let Installed { mut attachment, reason, replaced } =
+            kernel::install(word, &request, None, |stored| {
+                let change = match (&edit, &policy) {
+                    (Some((name, edits)), _) => {
+                        console::quietly(|| set::change(stored, &Item::rule(name), edits, None))?
+                    }
+                    (None, Some(policy)) => Change::to_policy(stored, policy)?,
+                    (None, None) => Change::default(),
+                };
+                Session::spare(session.as_ref(), stored, change)
+            })?;
         if edit.is_some() && replaced {
             warnings.clone_from(&attachment.current().warnings);
         }
         attachment.unlock();
-        self.guard.trial.begin(&attachment.link);
+        self.guard.trial.begin(&attachment);
 
         let (link, store, rules) =
             (&attachment.link, &attachment.store, &attachment.current().rules);
         let mode = store.mode().map_or("no", Mode::name);
         let reason = reason.map(|reason| format!(", because {reason}")).unwrap_or_default();
-        let policy = match (replaced, &request.policy) {
+        let fate = match (replaced, &policy) {
             (false, _) => "",
             _ if edit.is_some() => "; the program is replaced, and one rule changed",
             (true, None) => "; the program is replaced, and the policy kept",
             (true, Some(_)) => "; the program and the policy are replaced",
         };
-        let mut text = format!("attached to {link} in {mode} mode{reason}{policy}\n");
+        let mut text = format!("attached to {attachment} in {mode} mode{reason}{fate}\n");
+        if store.is_set() {
+            let names =
+                Vec::from_iter(attachment.members()?.links().iter().map(ToString::to_string));
+            text += &match names.len() {
+                ..=MOST_DESCRIBED => format!("interfaces: {}\n", names.join(", ")),
+                count => format!("{count} interfaces\n"),
+            };
+        }
         if let Ok(memory) = store.memory() {
             let sources = HumanCount(store.table.capacity().into());
             text += &format!("kernel memory: {} for {sources} sources\n", DecimalBytes(memory));
         }
         if rules.len() > MOST_DESCRIBED {
             let rules = counted(rules.len(), "rule", "rules");
-            text += &format!("{rules}; `shaper show {}` lists them\n", shell_word(&link.name));
+            text +=
+                &format!("{rules}; `shaper show {}` lists them\n", shell_word(&attachment.name()));
         } else {
             let named = rules.iter().filter(|(name, _)| *name != DEFAULT);
             for (name, rule) in rules.get_key_value(DEFAULT).into_iter().chain(named) {
@@ -135,7 +145,7 @@ impl Attach {
         doctor::on_moving(link, Setup::of(&attachment)).inspect(|note| log::info!("{note}"));
         warnings.extend(doctor::new_gaps(&attachment, None));
         warnings.extend(doctor::without_fleet(&attachment));
-        if request.policy.is_some() || edit.is_some() {
+        if policy.is_some() || edit.is_some() {
             warnings.extend(doctor::denied_gateways(&attachment, &Change::default(), None));
         }
         Ok(Answer { text, warnings })

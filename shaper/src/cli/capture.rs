@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use nix::unistd::geteuid;
 use pcap_file::DataLink;
@@ -48,8 +48,14 @@ impl Capture {
         };
 
         let link = &listener.attachment.link;
+        let members = listener.attachment.members()?.links();
+        ensure!(
+            members.iter().all(|it| it.has_ethernet_header == link.has_ethernet_header),
+            "only some interfaces of {} have an Ethernet header, and one capture cannot tell their frames apart: use tcpdump",
+            listener.attachment
+        );
         let linktype = if link.has_ethernet_header { DataLink::ETHERNET } else { DataLink::RAW };
-        let options = vec![InterfaceDescriptionOption::IfName(link.name.clone().into())];
+        let options = vec![InterfaceDescriptionOption::IfName(listener.attachment.name().into())];
         let mut blocks = PcapNgWriter::new(Vec::new())?;
         blocks.write_pcapng_block(InterfaceDescriptionBlock {
             linktype,
@@ -57,7 +63,7 @@ impl Capture {
             options,
         })?;
         output.append(blocks.get_mut()).with_context(|| format!("cannot write to {name}"))?;
-        log::info!("sampling the frames dropped on {link}; Ctrl-C stops");
+        log::info!("sampling the frames dropped on {}; Ctrl-C stops", listener.attachment);
 
         let (most, mut written) = (self.count.unwrap_or(u64::MAX) as usize, 0);
         while written < most

@@ -4,8 +4,7 @@ use clap::Args;
 use super::answer::Answer;
 use super::flags::Interface;
 use super::trial::Trial;
-use crate::kernel::link::Link;
-use crate::kernel::{self, Attachment, Change, NotAttached, privilege};
+use crate::kernel::{self, Attachment, Change, NotAttached, Target};
 
 /// Stop limiting, and remove all that shaper made
 #[derive(Args)]
@@ -23,14 +22,19 @@ impl Detach {
             self.trial.commit(&mut attachment, |_| {
                 Ok(Change { mode: Some(None), ..Change::default() })
             })?;
-            let link = &attachment.link;
-            return Ok(format!("the limits on {link} are lifted; confirming detaches\n").into());
+            return Ok(
+                format!("the limits on {attachment} are lifted; confirming detaches\n").into()
+            );
         }
-        privilege::require()?;
-        let link = Link::named(&self.interface.name)?;
-        if !kernel::detach(&link)? {
-            return Err(NotAttached(link).into());
+        let word = &self.interface.name;
+        let link = Attachment::link_of(word)?;
+        // Another release's cannot be opened. Ours must be just what a set's word names.
+        if matches!(Target::named(word)?, Target::Set(_)) && Attachment::find(&link).is_ok() {
+            Attachment::open(word)?;
         }
-        Ok(format!("detached from {link}\n").into())
+        match Vec::from_iter(kernel::detach(&link)?.iter().map(ToString::to_string)).join(", ") {
+            names if names.is_empty() => Err(NotAttached(link.name).into()),
+            names => Ok(format!("detached from {names}\n").into()),
+        }
     }
 }

@@ -2,7 +2,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 
 use crate::doctor::{self, Finding, Grade};
-use crate::kernel::link::Link;
+use crate::kernel::Target;
 use crate::policy::counted;
 
 /// Check what this kernel and driver can do, and say how to mend what they cannot. Changes nothing
@@ -15,9 +15,19 @@ pub struct Doctor {
 
 impl Doctor {
     pub fn run(self) -> Result<()> {
-        let link = self.interface.as_deref().map(Link::named).transpose()?;
+        let links = self
+            .interface
+            .as_deref()
+            .map(|word| Target::named(word)?.all_links())
+            .transpose()?
+            .unwrap_or_default();
         let mut findings = doctor::machine()?;
-        findings.extend(link.as_ref().map(doctor::interface).transpose()?.unwrap_or_default());
+        for link in &links {
+            if links.len() > 1 {
+                findings.push(Finding::good("interface", link.to_string()));
+            }
+            findings.extend(doctor::interface(link, &links)?);
+        }
         for Finding { grade, subject, text, mend } in &findings {
             let grade = match grade {
                 Grade::Good => "ok",

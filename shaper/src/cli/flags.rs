@@ -13,8 +13,8 @@ use crate::policy::{DEFAULT, Edits, Form, Key, Policy, Rule, file, rule_name};
 
 #[derive(Args)]
 pub struct Interface {
-    /// The network interface
-    #[arg(value_name = "IFACE")]
+    /// The network interface, or a set of them such as eth0,eth1 or 'vnet*'
+    #[arg(id = "iface", value_name = "IFACE")]
     pub name: String,
 }
 

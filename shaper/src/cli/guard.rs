@@ -19,9 +19,9 @@ pub struct Guard {
 
 impl Guard {
     /// The session that the change must spare.
-    pub fn session(&self, link: &Link) -> Option<Session> {
+    pub fn session(&self, links: Vec<Link>) -> Option<Session> {
         let is_overruled = self.force || self.trial.length().is_some();
-        (!is_overruled).then(|| Session::through(link, "add --trial 1m or --force"))?
+        (!is_overruled).then(|| Session::through(links, "add --trial 1m or --force"))?
     }
 
     pub fn commit(
@@ -29,7 +29,7 @@ impl Guard {
         attachment: &mut Attachment,
         edit: impl Fn(&StoredPolicy) -> Result<Change>,
     ) -> Result<()> {
-        let session = self.session(&attachment.link);
+        let session = self.session(attachment.members()?.links());
         self.trial
             .commit(attachment, |stored| Session::spare(session.as_ref(), stored, edit(stored)?))
     }

@@ -71,8 +71,7 @@ enum Command {
     Why(why::Why),
     /// Watch traffic, rules and sources live
     Top(flags::Interface),
-    /// Follow events: a source starts being limited, is banned, or a total is reached
-    Log(flags::Interface),
+    Log(log::Log),
     Capture(capture::Capture),
     Replay(replay::Replay),
     Serve(serve::Serve),
@@ -100,7 +99,7 @@ impl Command {
             Self::Stats(command) => command.run(),
             Self::Why(command) => command.run(),
             Self::Top(interface) => crate::top::run(&interface.name),
-            Self::Log(interface) => log::run(&interface.name),
+            Self::Log(command) => command.run(),
             Self::Capture(command) => command.run(),
             Self::Replay(command) => command.run(),
             Self::Serve(command) => command.run(),

@@ -7,7 +7,7 @@ use shaper_common::abi::Nanos;
 use crate::error::shell_word;
 use crate::kernel::link::Link;
 use crate::kernel::{Attachment, StoredPolicy, clock};
-use crate::policy::lists::{Action, ListEdit};
+use crate::policy::lists::{Action, ListEdit, list_name};
 use crate::policy::prefix::{Prefixes, Shown};
 
 /// Up to this many prefixes are named in an answer, and checked against the lists.
@@ -64,8 +64,7 @@ impl Cover {
     pub fn place(&self) -> String {
         match self.list.as_deref() {
             None => format!("the policy's {}", self.action),
-            Some("") => self.action.to_string(),
-            Some(name) => format!("{} list {name}", self.action),
+            Some(name) => list_name(self.action, name),
         }
     }
 

@@ -59,6 +59,9 @@ impl Replay {
         if policy.rules.of_fleet().next().is_some() {
             log::info!("a replay has no fleet, so rules with fleet limit this capture by itself");
         }
+        if policy.rules.values().any(|rule| !rule.interface.is_empty()) {
+            log::info!("a capture has no interfaces, so a rule that names one takes nothing here");
+        }
         let name = name_of(&self.file);
         let input = self.open().with_context(|| format!("cannot read {name}"))?;
 

@@ -7,20 +7,26 @@ use clap::Args;
 use super::attach::Placement;
 use crate::error::require;
 use crate::fleet::Address;
-use crate::kernel::privilege;
-use crate::serve::{self, Reconciler};
+use crate::kernel::{Request, Target, privilege};
+use crate::serve::{self, Config, Options, Settings};
 
 const FLEET_NAME: &str = "shaper";
 
 /// Serve Prometheus metrics and, with --config, keep interfaces attached to a policy file. With --fleet, share limits with other machines
 #[derive(Args)]
 pub struct Serve {
-    /// The network interfaces [default: all that are attached]
+    /// The network interfaces, each a name or a set such as 'vnet*' [default: all that are attached]
     #[arg(value_name = "IFACE")]
     interfaces: Vec<String>,
     /// Attach with this policy, and follow it and the files that it names as they change
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Where to keep what must outlast a reboot [default: $STATE_DIRECTORY, or else /var/lib/shaper]
+    #[arg(long, value_name = "DIR", requires = "config")]
+    state: Option<PathBuf>,
+    /// Run this for each flood's start and end, ban, used-up quota and failed reload, with the event as JSON on its standard input
+    #[arg(long, value_name = "PROGRAM")]
+    notify: Option<PathBuf>,
     /// Where to serve /metrics and /healthz
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9469")]
     listen: SocketAddr,
@@ -56,10 +62,19 @@ impl Serve {
             "--fleet-name would be ignored: give the store's URL with --fleet or SHAPER_FLEET"
         );
         let fleet = url.map(|url| Address::new(url, name)).transpose()?;
-        let reconciler =
-            self.config.map(|path| Reconciler::load(path, request, self.force)).transpose()?;
+        require!(
+            self.config.as_ref().is_none_or(|path| path != "-"),
+            "serve follows a file as it changes, which standard input does not: give a path"
+        );
         privilege::require()?;
-        if reconciler.is_some() && self.interfaces.is_empty() {
+        self.interfaces.iter().try_for_each(|word| Target::find(word).map(drop))?;
+        let request = Request { may_lack_members: true, ..request };
+        let settings = Settings { request, is_forced: self.force, has_fleet: fleet.is_some() };
+        let state = self.state.unwrap_or_else(usual_state);
+        let config = self.config.map(std::path::absolute).transpose()?;
+        let state = std::path::absolute(state)?;
+        let config = config.map(|path| Config { path, state, settings });
+        if config.is_some() && self.interfaces.is_empty() {
             self.interfaces = serve::attached_interfaces()?;
             require!(
                 !self.interfaces.is_empty(),
@@ -68,7 +83,15 @@ impl Serve {
         }
         self.interfaces.sort();
         self.interfaces.dedup();
-        reconciler.as_ref().map_or(Ok(()), |it| it.check_start(&self.interfaces))?;
-        serve::run(self.interfaces, reconciler, self.listen, self.metrics_rules, fleet)
+        let Self { interfaces, notify, listen, metrics_rules, .. } = self;
+        serve::run(Options { interfaces, config, notify, listen, metrics_rules, fleet })
     }
+}
+
+/// systemd may name several folders, with colons between them.
+fn usual_state() -> PathBuf {
+    let given = std::env::var_os("STATE_DIRECTORY").filter(|it| !it.is_empty());
+    given
+        .and_then(|it| std::env::split_paths(&it).next())
+        .unwrap_or_else(|| "/var/lib/shaper".into())
 }

@@ -1,13 +1,15 @@
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
 
 use super::answer::Answer;
 use super::flags::{Interface, RuleFlags};
 use super::guard::Guard;
+use super::show;
 use crate::doctor::{self, Setup};
-use crate::error::{invalid, require, suggestion};
-use crate::kernel::{Attachment, Change};
-use crate::policy::{DEFAULT, Rule, Rules, describe, rule_name};
+use crate::error::{invalid, require, shell_word, suggestion};
+use crate::kernel::{Attachment, Change, StoredPolicy, clock};
+use crate::policy::{DEFAULT, Edits, Item, Rule, Rules, Span, describe, rule_name};
+use crate::serve::post::is_served;
 use crate::{compile, console};
 
 /// Create a rule, or change the given fields of one
@@ -15,6 +17,9 @@ use crate::{compile, console};
 pub struct Set {
     #[command(flatten)]
     interface: Interface,
+    /// Undo the change after this time, such as 2h. It needs `shaper serve`
+    #[arg(long = "for", value_name = "TIME")]
+    lifetime: Option<Span>,
     #[command(flatten)]
     guard: Guard,
     #[command(flatten)]
@@ -34,8 +39,18 @@ impl Set {
         let mut attachment = Attachment::lock(&self.interface.name)?;
         let description =
             describe(&name, &attachment.current().rules.edited(&name, &self.rule.edits)?);
-        let mut warnings =
-            commit(&mut attachment, &self.guard, |rules| rules.edit(&name, &self.rule.edits))?;
+        ensure!(
+            self.lifetime.is_none() || is_served(&attachment)?,
+            "--for needs the service, which undoes the change: start `shaper serve {}`, or use --trial",
+            shell_word(&attachment.name())
+        );
+        let (item, until) =
+            (Item::rule(&name), self.lifetime.map(|it| clock::now().plus(it.nanoseconds()).0));
+        let mut warnings = commit(&mut attachment, &self.guard, |stored| {
+            change(stored, &item, &self.rule.edits, until)
+        })?;
+        show::lapses(&attachment.current().notes.overlay, &item)
+            .for_each(|lapse| log::info!("{item}: {lapse}"));
         let fleet = attachment.store.fleet_report();
         if attachment.current().rules.get(&name).is_some_and(|rule| rule.fleet) {
             warnings.extend(doctor::without_fleet(&attachment));
@@ -50,7 +65,7 @@ impl Set {
 
     /// Takes the quick way among thousands of rules, if it can, and gives the rule's description.
     fn retune(&self, name: &str) -> Result<Option<String>> {
-        if self.guard.trial.length().is_some() {
+        if self.guard.trial.length().is_some() || self.lifetime.is_some() {
             return Ok(None);
         }
         // The notes of an edit are for when it is made.
@@ -84,11 +99,13 @@ impl Unset {
         let rules = &attachment.current().rules;
         if !rules.contains_key(&name) {
             let names: Vec<_> = rules.keys().map(String::as_str).collect();
-            bail!("{} has no rule {name}: {}", attachment.link, suggestion(&name, &names));
+            bail!("{} has no rule {name}: {}", attachment, suggestion(&name, &names));
         }
-        let warnings = commit(&mut attachment, &self.guard, |rules| {
-            rules.remove(&name);
-            Ok(())
+        let warnings = commit(&mut attachment, &self.guard, |stored| {
+            Change::to_rules(stored, |rules, overlay| {
+                overlay.forget_lapses(&Item::rule(&name));
+                rules.replace([(&Item::rule(&name), None)])
+            })
         })?;
         let text = match name == DEFAULT {
             true => describe(DEFAULT, &Rule::default()),
@@ -98,16 +115,40 @@ impl Unset {
     }
 }
 
+/// Changes the given keys of an item: for good, or `until` a time.
+pub(super) fn change(
+    stored: &StoredPolicy,
+    item: &Item,
+    edits: &Edits,
+    until: Option<u64>,
+) -> Result<Change> {
+    Change::to_rules(stored, |rules, overlay| {
+        rules.edit(&item.name, edits)?;
+        let keys = edits.keys().map(|key| key.name().to_owned());
+        match until {
+            None => overlay.settle(item, |key| edits.keys().all(|it| it.name() != key)),
+            Some(until) => {
+                let [before, after] = [&stored.rules, rules].map(|it| it.written(item));
+                if stored.notes.served_as.is_some() {
+                    overlay.cover(item, before.clone());
+                }
+                overlay.add_lapse(item, [before, after], keys.collect(), until);
+            }
+        }
+        Ok(())
+    })
+}
+
 /// Makes an edit that has been tried out, and gives the warnings that it brings.
 fn commit(
     attachment: &mut Attachment,
     guard: &Guard,
-    edit: impl Fn(&mut Rules) -> Result<()>,
+    edit: impl Fn(&StoredPolicy) -> Result<Change>,
 ) -> Result<Vec<String>> {
     let before = Setup::of(attachment);
     let old = attachment.current().rules.clone();
     // A trial may have run out meanwhile, so the edit is made anew on what is in force.
-    guard.commit(attachment, |stored| console::quietly(|| Change::to_rules(stored, &edit)))?;
+    guard.commit(attachment, |stored| console::quietly(|| edit(stored)))?;
     attachment.unlock();
     let mut warnings = attachment.current().warnings.clone();
     if !warnings.is_empty() {

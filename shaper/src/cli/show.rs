@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::io::{BufWriter, Write, stdout};
 
 use anyhow::Result;
@@ -5,9 +6,9 @@ use clap::Args;
 
 use crate::kernel::link::Link;
 use crate::kernel::{Attachment, Mode, clock, privilege};
-use crate::policy::DEFAULT;
 use crate::policy::lists::Action;
 use crate::policy::prefix::Shown;
+use crate::policy::{DEFAULT, Item, Overlay, fields_in_a_line};
 use crate::report::seconds;
 use crate::report::text::{table, time_left};
 
@@ -40,7 +41,14 @@ fn show_policy(attachment: &Attachment) -> Result<()> {
             left(trial.deadline.0)
         )?;
     }
-    write!(output, "{}", stored.policy(&lists))?;
+    let overlay = &stored.notes.overlay;
+    for action in Action::BOTH.into_iter().filter(|&it| overlay.covers_list(it)) {
+        writeln!(output, "# {action} differs from the service's files: `apply` has replaced it.")?;
+    }
+    write!(output, "{}", stored.policy(&lists).to_toml(|item| remarks(overlay, item)))?;
+    for item in overlay.items().filter(|item| stored.rules.written(item).is_none()) {
+        writeln!(output, "\n# {item} differs from the service's files: a command has removed it")?;
+    }
 
     let mut heading =
         Some("\n# Made with `shaper allow` and `shaper deny`; `apply` keeps these.\n");
@@ -67,23 +75,48 @@ fn show_policy(attachment: &Attachment) -> Result<()> {
     Ok(output.flush()?)
 }
 
+fn remarks(overlay: &Overlay, item: &Item) -> Vec<String> {
+    let differs = overlay.beneath(item).map(|beneath| match beneath {
+        Some(fields) => format!(
+            "set by a command; differs from the service's files, which have {}",
+            fields_in_a_line(fields)
+        ),
+        None => "set by a command; differs from the service's files, which lack it".into(),
+    });
+    differs.into_iter().chain(lapses(overlay, item)).collect()
+}
+
+/// What `--for` is yet to undo.
+pub(super) fn lapses(overlay: &Overlay, item: &Item) -> impl Iterator<Item = String> {
+    overlay.lapses_of(item).map(|(until, keys)| {
+        let left = time_left(seconds(until.saturating_sub(clock::now().0)));
+        match keys {
+            Some(keys) => format!(
+                "in {left}, the change to {} is undone",
+                Vec::from_iter(keys.iter().cloned()).join(", ")
+            ),
+            None => format!("in {left}, it is removed"),
+        }
+    })
+}
+
 fn list_interfaces() -> Result<()> {
     privilege::require()?;
-    let mut rows = Vec::new();
+    let (mut rows, mut names) = (Vec::new(), BTreeSet::new());
     for link in Link::all()? {
         match Attachment::find(&link) {
-            Ok(Some(attachment)) => {
+            Ok(Some(attachment)) if names.insert(attachment.name()) => {
                 let rules = &attachment.current().rules;
                 let rates = rules[DEFAULT].get(crate::policy::Key::Rate);
                 let rates = if rates.is_empty() { "none".into() } else { rates.join(", ") };
                 rows.push(vec![
-                    link.to_string(),
+                    attachment.to_string(),
                     attachment.store.mode().map_or("off", Mode::name).into(),
                     rates,
                     rules.len().to_string(),
                 ]);
             }
-            Ok(None) => {}
+            Ok(_) => {}
             Err(error) => log::warn!("{error:#}"),
         }
     }

@@ -48,12 +48,12 @@ impl Stats {
             if attachment.lacks_hook()? {
                 log::warn!(
                     "the XDP program was removed, so nothing is limited: run `shaper attach {}`",
-                    shell_word(&attachment.link.name)
+                    shell_word(&attachment.name())
                 );
             } else if attachment.lacks_filters()? {
                 log::warn!(
                     "a tc filter or the queue's device was removed, so queues and out- limits may not hold: run `shaper attach {}`",
-                    shell_word(&attachment.link.name)
+                    shell_word(&attachment.name())
                 );
             }
             if !self.watch {

@@ -37,18 +37,20 @@ impl Trial {
         edit: impl Fn(&StoredPolicy) -> Result<Change>,
     ) -> Result<()> {
         attachment.commit(self.length(), edit)?;
-        self.begin(&attachment.link);
+        self.begin(attachment);
         Ok(())
     }
 
     /// Tells the user of a trial that has been committed, and leaves a process to tidy up after it.
-    pub fn begin(&self, link: &Link) {
+    pub fn begin(&self, attachment: &Attachment) {
         let Some(length) = self.trial else { return };
         let mut helper = Command::new("/proc/self/exe");
-        helper.args(["await-trial", &link.index.to_string()]).current_dir("/");
+        helper
+            .args(["await-trial", &attachment.link.index.to_string(), "--", &attachment.name()])
+            .current_dir("/");
         // The program undoes the change by itself, and the next command would do the tidying.
         let _ = helper.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
-        let link = shell_word(&link.name);
+        let link = shell_word(&attachment.name());
         log::info!("this is undone in {length}, unless you run `shaper confirm {link}`");
     }
 }
@@ -66,9 +68,9 @@ impl Confirm {
         ensure!(
             attachment.confirm()?,
             "nothing is on trial on {0}; if a trial ran out, it was undone: see `shaper show {0}`",
-            shell_word(&attachment.link.name)
+            shell_word(&attachment.name())
         );
-        Ok(format!("confirmed the change to {}\n", attachment.link).into())
+        Ok(format!("confirmed the change to {attachment}\n").into())
     }
 }
 
@@ -76,13 +78,17 @@ impl Confirm {
 #[derive(Args)]
 pub struct AwaitTrial {
     index: u32,
+    /// For a set, whose interface with that index may go.
+    word: String,
 }
 
 impl AwaitTrial {
     pub fn run(self) -> Result<()> {
         const RECHECK_NS: u64 = 1_000_000_000;
         nix::unistd::setsid()?;
-        while let Some(link) = Link::with_index(self.index)? {
+        while let Some(link) =
+            Link::with_index(self.index)?.or_else(|| Attachment::link_of(&self.word).ok())
+        {
             let deadline = Attachment::find(&link)?
                 .and_then(|attachment| Some(attachment.store.state.trial.as_ref()?.deadline));
             let Some(deadline) = deadline else { return Attachment::lock_link(&link).map(drop) };

@@ -79,11 +79,16 @@ pub fn rules_for(rules: &Rules, address: IpAddr) -> Vec<(&str, &Rule)> {
         let destinations = candidate.destinations(address.is_ipv6()).iter();
         Reverse((
             candidate.rule.is_drop,
+            !candidate.rule.interface.is_empty(),
             longest(candidate),
             destinations.map(IpNet::prefix_len).max().unwrap_or(0),
         ))
     });
-    let is_last = |it: &Candidate| it.takes_all() && it.covers_every_destination(address.is_ipv6());
+    let is_last = |it: &Candidate| {
+        it.takes_all()
+            && it.rule.interface.is_empty()
+            && it.covers_every_destination(address.is_ipv6())
+    };
     let reached = tried.iter().position(is_last).map_or(tried.len(), |last| last + 1);
     tried[..reached].iter().map(|candidate| (candidate.name, candidate.rule)).collect()
 }

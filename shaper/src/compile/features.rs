@@ -2,7 +2,7 @@
 
 use shaper_common::abi::{Direction, FIRST_RULES, Features, Slot, Unit};
 
-use crate::policy::{DEFAULT, Queue, Rule, Rules};
+use crate::policy::{DEFAULT, Per, Queue, Rule, Rules};
 
 /// Past so many prefixes, over a hundredth of all addresses could be searched for in vain.
 const FEW_PREFIXES: u32 = 2048;
@@ -17,6 +17,7 @@ pub fn features_of_rule(rule: &Rule) -> Features {
     let uses = [
         (!rule.source_port.is_any() || rule.details.count() > 0, Features::DETAILS),
         (!rule.source.is_empty() || !rule.destination.is_empty(), Features::ADDRESSES),
+        (!rule.interface.is_empty() || rule.per == Per::Interface, Features::INTERFACES),
         (rule.is_drop, Features::DROPS | Features::RULES),
         (rule.algorithm().is_window(), Features::WINDOWS),
         (rule.ban_after.is_some(), Features::BANS),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use shaper_common::abi::{Counters, Owner, RuleId};
 
 use super::built_in::built_in;
-use crate::policy::{DEFAULT, Rule, Rules};
+use crate::policy::{DEFAULT, Per, Rule, Rules};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Identity {
@@ -17,9 +17,8 @@ pub struct Identity {
     /// For IPv4 and IPv6, an owner and the length of a source's prefix; none in a shared rule. An
     /// owner is not used again until four million have been made.
     owners: [(u32, Option<u8>); 2],
-    /// Whether the owners' addresses are destinations.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    is_per_destination: bool,
+    #[serde(default, skip_serializing_if = "Per::is_source")]
+    pub per: Per,
     /// What earlier rules had counted under the id, by direction.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Box<[Counters; 2]>>,
@@ -48,6 +47,8 @@ pub struct RuleIds {
     /// Whether outgoing frames were ever limited. From then on each rule is compiled for them too,
     /// so that their entries never meet a rule that has lost count of its revisions.
     pub has_outgoing: bool,
+    /// What was counted before these maps were made, by direction, once the service has said.
+    pub inherited: Option<[Counters; 2]>,
 }
 
 impl RuleIds {
@@ -65,7 +66,7 @@ impl RuleIds {
             let known = || found.into_iter().flatten();
             let mut owner = |family: usize| {
                 let length = (!rule.shared).then_some(rule.prefix_lengths()[family] as u8);
-                let alike = known().filter(|old| old.is_per_destination == rule.is_per_destination);
+                let alike = known().filter(|old| old.per == rule.per);
                 let same = alike.map(|old| old.owners[family]).find(|owner| owner.1 == length);
                 same.unwrap_or_else(|| {
                     last_owner = last_owner % (Owner::OUT - 1) + 1;
@@ -79,10 +80,7 @@ impl RuleIds {
             let id = id.unwrap_or_default();
             used = used.max(id + 1);
             let baseline = old.and_then(|old| old.baseline.clone());
-            (
-                name.to_owned(),
-                Identity { id, owners, is_per_destination: rule.is_per_destination, baseline },
-            )
+            (name.to_owned(), Identity { id, owners, per: rule.per, baseline })
         };
         let built_in = built_in(rules).into_iter().filter(|(_, id, _)| *id == id.reported());
         let built_in: Vec<_> =
@@ -91,7 +89,30 @@ impl RuleIds {
             .iter()
             .map(|(name, rule)| identify(name, (name == DEFAULT).then_some(RuleId::DEFAULT), rule));
         let has_outgoing = earlier().any(|ids| ids.has_outgoing) || rules.has_outgoing_limit();
-        Self { rules: Arc::new(named.chain(built_in).collect()), used, last_owner, has_outgoing }
+        Self {
+            rules: Arc::new(named.chain(built_in).collect()),
+            used,
+            last_owner,
+            has_outgoing,
+            inherited: self.inherited,
+        }
+    }
+
+    /// Has the rules count on from what they had under other maps, unless they already do.
+    pub fn inherit(&mut self, counted: &BTreeMap<String, [Counters; 2]>) {
+        if self.inherited.is_some() {
+            return;
+        }
+        let sum = self.inherited.insert(Default::default());
+        for (name, identity) in Arc::make_mut(&mut self.rules) {
+            let Some(counted) = counted.get(name) else { continue };
+            let baseline = identity.baseline.get_or_insert_default().as_flattened_mut();
+            for ((base, sum), count) in
+                baseline.iter_mut().zip(sum.as_flattened_mut()).zip(counted.as_flattened())
+            {
+                (*base, *sum) = (base.wrapping_sub(*count), sum.wrapping_add(*count));
+            }
+        }
     }
 
     /// By id, whether a rule has it.

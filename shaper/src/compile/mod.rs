@@ -10,6 +10,7 @@ mod features;
 mod fields;
 pub mod filters;
 pub mod ids;
+pub mod interfaces;
 pub mod lists;
 pub mod plans;
 mod ranges;

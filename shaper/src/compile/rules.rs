@@ -12,6 +12,7 @@ use super::candidate::{Candidate, ranked};
 use super::directory::Subscribers;
 use super::features::{features_for, features_of_rule};
 use super::ids::RuleIds;
+use super::interfaces::{self, Interface};
 use super::plans::{Pending, Plans, Previous};
 use super::terms::{Clocks, Terms};
 use super::{classes, fields, warnings};
@@ -50,16 +51,26 @@ pub fn compile(
     rules: &Rules,
     ids: &RuleIds,
     (clocks, now): (Clocks, Nanos),
+    interfaces: &[Interface],
     previous: impl Fn(Direction, RuleId) -> Option<Previous>,
 ) -> Result<Compiled> {
-    let (mut blocks, features) = (BlockArray::with_no_block_zero(), features_for(rules));
-    let mut ranked = ranked(rules, |name| ids.rules[name].id());
-    let fields = fields::compile(&ranked);
+    let (mut blocks, mut features) = (BlockArray::with_no_block_zero(), features_for(rules));
+    let (mut ranked, by_interface): (Vec<_>, Vec<_>) = ranked(rules, |name| ids.rules[name].id())
+        .into_iter()
+        .partition(|it| it.rule.interface.is_empty());
+    let mut fields = fields::compile(&ranked);
     let (all, subscribers, warnings) = grow_trees(&ranked, fields.is_some(), &mut blocks)?;
     let mut enforcing = all;
     if features.contains(Features::SHADOWS) {
         ranked.retain(|it| !it.rule.monitor || it.name == DEFAULT);
         enforcing = grow_trees(&ranked, fields.is_some(), &mut blocks)?.0;
+    }
+    if !by_interface.is_empty() {
+        let tables = fields.get_or_insert_with(bytemuck::zeroed_box);
+        interfaces::compile(&by_interface, interfaces, tables, &mut blocks)?;
+        if tables.interfaces.iter().any(|it| it.link & Trees::FORK != 0) {
+            features |= Features::ADDRESSES;
+        }
     }
 
     let count = ids
@@ -106,7 +117,7 @@ pub fn compile(
 }
 
 /// The trees, those of their prefixes that can go in a directory, and the warnings.
-fn grow_trees(
+pub(super) fn grow_trees(
     ranked: &[Candidate],
     has_tables: bool,
     blocks: &mut BlockArray,
@@ -125,8 +136,7 @@ fn grow_trees(
 /// Whether [`compile`] would give the same for both rules, but for their plans.
 pub fn differ_only_in_limits(old: &policy::Rule, new: &policy::Rule) -> bool {
     let mut matches = Key::ALL.iter().filter(|key| key.matches());
-    let sources =
-        |rule: &policy::Rule| (rule.shared, rule.is_per_destination, rule.prefix_lengths());
+    let sources = |rule: &policy::Rule| (rule.shared, rule.per, rule.prefix_lengths());
     warnings::are_alike(old, new)
         && features_of_rule(old) == features_of_rule(new)
         && sources(old) == sources(new)
@@ -136,6 +146,7 @@ pub fn differ_only_in_limits(old: &policy::Rule, new: &policy::Rule) -> bool {
 /// Checks what only compiling finds, and returns the warnings.
 pub fn check(rules: &Rules) -> Result<Vec<String>> {
     rules.check_fleet()?;
-    let ranked = ranked(rules, |_| RuleId::DEFAULT);
+    let mut ranked = ranked(rules, |_| RuleId::DEFAULT);
+    ranked.retain(|it| it.rule.interface.is_empty());
     Ok(grow_trees(&ranked, true, &mut BlockArray::with_no_block_zero())?.2)
 }

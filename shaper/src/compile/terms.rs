@@ -9,7 +9,7 @@ use shaper_common::limit::{FARTHEST, window};
 use shaper_common::packet::FULL_FRAME_LENGTH;
 
 use crate::policy::prefix::to_words;
-use crate::policy::{self, Allowance, Limit, Rate};
+use crate::policy::{self, Allowance, Limit, Per, Rate};
 
 /// A limit runs on the kernel's tick only if it has at least this many ticks of slack.
 const TICKS_OF_SLACK: f64 = 8.0;
@@ -81,7 +81,8 @@ impl Terms {
             (subnet.is_some_and(|rates| !rates.is_empty()), RuleFlags::SUBNET),
             (!total.is_empty(), RuleFlags::TOTAL),
             (divided.is_some(), RuleFlags::SHARES),
-            (written.is_per_destination, RuleFlags::PER_DESTINATION),
+            (written.per == Per::Destination, RuleFlags::PER_DESTINATION),
+            (written.per == Per::Interface, RuleFlags::PER_INTERFACE),
             (written.shared, RuleFlags::SHARED),
             (terms.totals.warm_up_ns != 0, RuleFlags::WARMS_UP),
             (written.fleet, RuleFlags::FLEET),

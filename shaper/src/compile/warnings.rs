@@ -49,6 +49,7 @@ impl<'a> Warnings<'a> {
             .map_or(candidates.len(), |last| last + 1);
         for (place, winner) in candidates[..reachable].iter().enumerate() {
             if winner.takes_all()
+                && winner.rule.interface.is_empty()
                 && winner.rule.source.is_empty()
                 && winner.rule.destination.is_empty()
                 && winner.name != DEFAULT

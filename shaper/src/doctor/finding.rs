@@ -21,7 +21,7 @@ impl Finding {
         format!("{}; mend: {}", self.text, self.mend.as_deref().unwrap_or_default())
     }
 
-    pub(super) fn good(subject: &'static str, text: impl Into<String>) -> Self {
+    pub fn good(subject: &'static str, text: impl Into<String>) -> Self {
         Self { grade: Grade::Good, subject, text: text.into(), mend: None }
     }
 

@@ -1,10 +1,11 @@
 //! Rules that are meant for a fleet, on an interface that is not in touch with one.
 
 use super::finding::Finding;
+use crate::error::shell_word;
 use crate::kernel::Attachment;
 
 pub(super) fn finding(attachment: &Attachment) -> Option<Finding> {
-    let (fleet, link) = (attachment.store.fleet_report()?, &attachment.link);
+    let (fleet, link) = (attachment.store.fleet_report()?, shell_word(&attachment.name()));
     Some(match (fleet.connected, fleet.served) {
         (true, _) => Finding::good("fleet", fleet.to_string()),
         (_, true) => {

@@ -6,6 +6,7 @@ use shaper_common::abi::{Direction, Features};
 
 use super::cookies;
 use super::finding::{Finding, Grade};
+use crate::error::shell_word;
 use crate::kernel::bypass::{self, Bypass};
 use crate::kernel::link::Link;
 use crate::kernel::{Attachment, Mode, Presence, has_only_ingress, has_tcx};
@@ -38,21 +39,31 @@ impl Setup {
 ///
 /// They follow a change that is in force, so a failure to look is only one more warning.
 pub fn new_gaps(attachment: &Attachment, before: Option<Setup>) -> Vec<String> {
-    let (link, now) = (&attachment.link, Setup::of(attachment));
+    let now = Setup::of(attachment);
     let hooked = now.features & (Features::QUEUES | Features::OUT | Features::COOKIES);
     if before.is_some_and(|before| before.features.contains(hooked)) {
         return Vec::new();
     }
     let warnings = |setup| -> Result<Vec<_>> {
-        let found = gaps(link, Some(setup))?.into_iter().filter(|gap| gap.grade != Grade::Good);
-        Ok(found.map(|gap| gap.warning()).collect())
+        let (links, mut found) = (attachment.members()?.links(), Vec::new());
+        for link in &links {
+            found.extend(link.unless_gone(gaps(link, &links, Some(setup)))?.into_iter().flatten());
+        }
+        let mut warnings =
+            Vec::from_iter(found.iter().filter(|it| it.grade != Grade::Good).map(Finding::warning));
+        warnings.sort();
+        warnings.dedup();
+        Ok(warnings)
     };
     let new = || {
         let known = before.map(warnings).transpose()?.unwrap_or_default();
         anyhow::Ok(warnings(now)?.into_iter().filter(|warning| !known.contains(warning)).collect())
     };
     new().unwrap_or_else(|error| {
-        vec![format!("cannot check what {link} lets by ({error:#}): run `shaper doctor {link}`")]
+        vec![format!(
+            "cannot check what {attachment} lets by ({error:#}): run `shaper doctor {}`",
+            shell_word(&attachment.name())
+        )]
     })
 }
 
@@ -75,8 +86,8 @@ pub fn on_moving(link: &Link, setup: Setup) -> Option<String> {
 }
 
 /// With no `setup`, all that attaching could bring about.
-pub(super) fn gaps(link: &Link, setup: Option<Setup>) -> Result<Vec<Finding>> {
-    let mut findings = of_device(link, setup)?;
+pub(super) fn gaps(link: &Link, set: &[Link], setup: Option<Setup>) -> Result<Vec<Finding>> {
+    let mut findings = of_device(link, set, setup)?;
     for direction in Direction::BOTH {
         findings.extend(of_hook(link, setup, direction)?);
     }
@@ -95,7 +106,7 @@ pub(super) fn gaps(link: &Link, setup: Option<Setup>) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-pub(super) fn of_device(link: &Link, setup: Option<Setup>) -> Result<Vec<Finding>> {
+pub(super) fn of_device(link: &Link, set: &[Link], setup: Option<Setup>) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     let (kind, mode) = (link.kind.as_deref(), setup.and_then(|setup| setup.mode));
     let to_tc = format!("shaper attach {link} --mode tc");
@@ -106,7 +117,7 @@ pub(super) fn of_device(link: &Link, setup: Option<Setup>) -> Result<Vec<Finding
             format!("attach to its ports, which `ip link show master {link}` lists"),
         ));
     }
-    let beside = bypass::by_other_members(link)?;
+    let beside = bypass::by_other_members(link, set)?;
     findings.extend(beside.map(|it| Finding::caution(it.subject, it.text, it.mend)));
     if kind == Some("veth") && mode == Some(Mode::Native) {
         findings.push(Finding::caution(

@@ -46,7 +46,8 @@ const NATIVE_DRIVERS: [&str; 32] = [
 /// What fits in one page with XDP's headroom. Beyond it, the driver must support several buffers.
 const SINGLE_BUFFER_MTU: u32 = 3498;
 
-pub fn interface(link: &Link) -> Result<Vec<Finding>> {
+/// `set` has the interfaces that are to be attached with it.
+pub fn interface(link: &Link, set: &[Link]) -> Result<Vec<Finding>> {
     let driver =
         ethtool::driver(link).or_else(|| link.kind.clone()).unwrap_or_else(|| "unknown".into());
     let mut findings = vec![driver_finding(link, &driver)?, mtu(link), queues(link, &driver)];
@@ -60,7 +61,7 @@ pub fn interface(link: &Link) -> Result<Vec<Finding>> {
     }
     findings.extend(bond(link));
     let is_root = privilege::missing()?.is_empty();
-    findings.extend(if is_root { hooks(link)? } else { gaps::of_device(link, None)? });
+    findings.extend(if is_root { hooks(link, set)? } else { gaps::of_device(link, set, None)? });
     Ok(findings)
 }
 
@@ -129,7 +130,7 @@ fn bond(link: &Link) -> Option<Finding> {
     (link.kind.as_deref() == Some("bond")).then(|| Finding::caution("bond", text, mend))
 }
 
-fn hooks(link: &Link) -> Result<Vec<Finding>> {
+fn hooks(link: &Link, set: &[Link]) -> Result<Vec<Finding>> {
     let presence = Presence::on(link)?;
     let mut findings = vec![match (&presence.other_xdp, link.xdp) {
         (Some(other), Some((mode, _))) => {
@@ -146,7 +147,12 @@ fn hooks(link: &Link) -> Result<Vec<Finding>> {
     }];
     let attachment = Attachment::find(link);
     let setup = attachment.as_ref().ok().and_then(Option::as_ref).map(Setup::of);
-    findings.extend(gaps::gaps(link, setup)?);
+    let members = attachment.iter().flatten().map(Attachment::members).next().transpose()?;
+    findings.extend(gaps::gaps(
+        link,
+        &members.map_or_else(|| set.to_vec(), |it| it.links()),
+        setup,
+    )?);
     findings.extend(attachment.iter().flatten().flat_map(super::cookies::unheard));
     if let Ok(Some(attachment)) = &attachment {
         findings.extend(super::cookies::bound_above(attachment)?);

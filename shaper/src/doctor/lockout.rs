@@ -21,8 +21,12 @@ pub fn denied_gateways(
 }
 
 fn find(attachment: &Attachment, change: &Change, among: Option<&Prefixes>) -> Result<Vec<String>> {
-    let (link, mut warnings) = (&attachment.link, Vec::new());
-    for gateway in route::gateways(link)? {
+    let (links, mut gateways, mut warnings) =
+        (attachment.members()?.links(), Vec::new(), Vec::new());
+    for link in &links {
+        gateways.extend(route::gateways(link)?.into_iter().map(|gateway| (link, gateway)));
+    }
+    for (link, gateway) in gateways {
         if among.is_some_and(|prefixes| prefixes.covering(&gateway.into()).is_none()) {
             continue;
         }

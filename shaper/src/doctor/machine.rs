@@ -73,7 +73,8 @@ pub fn machine() -> Result<Vec<Finding>> {
 /// Loads each program, on maps of its own, and attaches it to nothing. That tries every kind of
 /// map, helper and instruction that shaper uses.
 fn verifier() -> Vec<Finding> {
-    let options = Options { capacity: WAYS, has_ethernet_header: true, test_tick_ns: 0 };
+    let options =
+        Options { capacity: WAYS, has_ethernet_header: true, is_set: false, test_tick_ns: 0 };
     let mut programs = match Store::create(options, Features::CODE | Features::OUT) {
         Ok((programs, _)) => programs,
         Err(error) => return vec![Finding::fatal("BPF", format!("{error:#}"), NEWER_KERNEL)],

@@ -12,15 +12,16 @@ use crate::compile::rules_for;
 use crate::error::{invalid, shell_word};
 use crate::kernel::link::Link;
 use crate::kernel::process::{self, SshSession};
-use crate::kernel::{Attachment, Change, StoredPolicy, route};
+use crate::kernel::{Change, StoredPolicy, route};
 use crate::policy::lists::{Action, Covering};
 use crate::policy::prefix::Shown;
-use crate::policy::{Policy, Rule, Rules};
+use crate::policy::{Rule, Rules};
 
 /// An SSH session whose frames may come in through an interface.
 pub struct Session {
     ends: SshSession,
-    link: Link,
+    /// Those of an attachment that may carry it.
+    links: Vec<Link>,
     /// The flags that overrule a refusal, in words.
     overruling: &'static str,
 }
@@ -29,12 +30,14 @@ pub struct Session {
 type Causes = BTreeSet<(String, bool)>;
 
 impl Session {
-    pub fn through(link: &Link, overruling: &'static str) -> Option<Self> {
+    pub fn through(mut links: Vec<Link>, overruling: &'static str) -> Option<Self> {
         let ends = process::ssh_session()?;
-        let is_elsewhere = |address| is_elsewhere(address, link).unwrap_or(false);
-        // What comes in need not take the way of what goes out, so both ends must be elsewhere.
-        let is_safe = is_elsewhere(ends.client) && ends.server.is_none_or(is_elsewhere);
-        (!is_safe).then(|| Self { ends, link: link.clone(), overruling })
+        links.retain(|link| {
+            let is_elsewhere = |address| is_elsewhere(address, link).unwrap_or(false);
+            // What comes in need not take the way of what goes out, so both ends must be elsewhere.
+            !is_elsewhere(ends.client) || !ends.server.is_none_or(is_elsewhere)
+        });
+        (!links.is_empty()).then_some(Self { ends, links, overruling })
     }
 
     /// Hands a change on, unless there is a session that it cuts off.
@@ -43,7 +46,7 @@ impl Session {
     }
 
     /// What was in force already is not this change's doing.
-    fn check(&self, stored: &StoredPolicy, change: &Change) -> Result<()> {
+    pub fn check(&self, stored: &StoredPolicy, change: &Change) -> Result<()> {
         let causes = |change: &Change| {
             let entries = change.entries_covering(stored, self.ends.client)?;
             anyhow::Ok(self.causes(change.rules.as_ref().unwrap_or(&stored.rules), &entries))
@@ -55,26 +58,12 @@ impl Session {
         self.refuse(&(&after - &causes(&Change::default())?))
     }
 
-    /// The same for a whole policy, on an interface that need not be attached.
-    pub fn check_policy(&self, policy: &Policy) -> Result<()> {
-        // One that another release holds cannot be read until it is taken over.
-        if let Ok(Some(attachment)) = Attachment::find(&self.link) {
-            let stored = attachment.current();
-            return self.check(stored, &Change::to_policy(stored, policy)?);
-        }
-        let lists = [(Action::Allow, &policy.allow), (Action::Deny, &policy.deny)].into_iter();
-        let entries = lists.filter_map(|(action, list)| {
-            Some(Covering { action, entry: list.covering(&self.ends.client.into())?, lasts: true })
-        });
-        self.refuse(&self.causes(&policy.rules, &Vec::from_iter(entries)))
-    }
-
     fn refuse(&self, causes: &Causes) -> Result<()> {
         let Some((cause, _)) = causes.first() else { return Ok(()) };
-        let (Self { link, overruling, .. }, client) = (self, self.ends.client);
+        let (Self { links, overruling, .. }, client) = (self, self.ends.client);
         Err(invalid!(
             "{cause} would cut off {client}, the client of this SSH session: allow that first, as with `shaper allow {} {client}`, or {overruling}",
-            shell_word(&link.name)
+            shell_word(&links[0].name)
         ))
     }
 
@@ -100,6 +89,7 @@ impl Session {
         };
         let flags = [TcpFlags::SYN, TcpFlags::ACK, TcpFlags::ACK | TcpFlags::PSH];
         !rule.monitor
+            && self.links.iter().any(|link| rule.interface.admit(&link.name))
             && rule.port.admit(server_port)
             && rule.source_port.admit(client_port)
             && flags.into_iter().any(|flags| rule.takes_tcp(flags))

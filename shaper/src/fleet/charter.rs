@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use shaper_common::abi::{Block, Owner, Size};
 
 use crate::compile::ids::Identity;
-use crate::kernel::StoredPolicy;
+use crate::kernel::{Part, StoredPolicy};
 use crate::policy::{Rates, Rule};
 use crate::table::Tracked;
 
@@ -65,7 +65,7 @@ impl Charter {
             articles.iter().map(|it| (it.name.to_string(), it.digest())).collect();
         let has_bans = articles.iter().any(|it| it.rule.ban_for.is_some());
         Self {
-            edition: policy.rules_edition(),
+            edition: policy.edition(Part::Rules),
             by_owner: owners.collect(),
             digest: digest(serde_json::json!(digests).to_string()),
             digests,

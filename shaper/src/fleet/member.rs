@@ -14,7 +14,7 @@ use super::exchange::{LEASE, LONGEST_KEEP, Report, Server};
 use super::heavy::Heavy;
 use super::totals::Totals;
 use crate::kernel::link::Link;
-use crate::kernel::{Attachment, Lock, Presence, clock};
+use crate::kernel::{Attachment, Lock, Part, Presence, clock};
 
 /// How long the others leave a member its equal share after it has died, and after it has said that it
 /// stops. Its program may well be running still, and passing that much.
@@ -44,12 +44,13 @@ pub struct Member {
 pub struct Unanswered(pub anyhow::Error);
 
 /// Gives an interface that was a member its whole totals again, unless some `serve` still has it in a fleet.
-pub fn leave(Attachment { store, link, .. }: &Attachment) -> Result<()> {
+pub fn leave(attachment: &Attachment) -> Result<()> {
+    let store = &attachment.store;
     if store.fleet().members.get() != 0
-        && let Some(_lock) = Lock::try_for(link, JOB)?
+        && let Some(_lock) = Lock::try_for(&attachment.key(), JOB)?
     {
         store.leave_fleet()?;
-        log::info!("{link} has left its fleet, and has its whole totals again");
+        log::info!("{attachment} has left its fleet, and has its whole totals again");
     }
     Ok(())
 }
@@ -58,14 +59,15 @@ impl Member {
     /// None if shaper is not on the interface.
     pub fn join(link: &Link) -> Result<Option<Self>> {
         let Some(attachment) = Attachment::find(link)? else { return Ok(None) };
-        let lock = Lock::try_for(link, JOB)?
-            .with_context(|| format!("another `shaper serve --fleet` has {link}: stop it first"))?;
+        let lock = Lock::try_for(&attachment.key(), JOB)?.with_context(|| {
+            format!("another `shaper serve --fleet` has {attachment}: stop it first")
+        })?;
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
             .context("cannot read this machine's boot id")?;
-        let namespace = link.namespace()?;
+        let namespace = Link::namespace()?;
         let charter = Charter::of(attachment.current());
         let mut member = Self {
-            id: format!("{} {namespace} {}", boot.trim(), link.name),
+            id: format!("{} {namespace} {}", boot.trim(), attachment.name()),
             census: Census::new(attachment.store.table.capacity()),
             totals: Totals::default(),
             heavy: Heavy::default(),
@@ -118,7 +120,7 @@ impl Member {
     ) -> Result<Result<(), Unanswered>> {
         let store = &mut self.attachment.store;
         store.reread()?;
-        if store.state.current.rules_edition() != self.charter.edition {
+        if store.state.current.edition(Part::Rules) != self.charter.edition {
             self.charter = Charter::of(&store.state.current);
             self.bans.follow(&self.charter);
         }
@@ -176,7 +178,7 @@ impl Member {
         let (next, now) = (self.next_warnings.entry(kind).or_default(), clock::now());
         if now >= *next {
             *next = now.plus(WARNINGS_APART_NS);
-            log::warn!("{}: {text}", self.attachment.link);
+            log::warn!("{}: {text}", self.attachment);
         }
     }
 }

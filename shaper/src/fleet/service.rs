@@ -11,8 +11,7 @@ use tokio::time::MissedTickBehavior;
 use super::address::Address;
 use super::exchange::{ROUND, Server};
 use super::member::{KEPT_AFTER_STOP, Member, Unanswered};
-use crate::kernel::Presence;
-use crate::kernel::link::Link;
+use crate::kernel::Target;
 
 pub struct Service {
     stop: oneshot::Sender<()>,
@@ -95,10 +94,11 @@ impl Rounds {
         let gone = self.members.extract_if(.., |name, _| !names.contains(name));
         self.departed.extend(gone.map(|(_, member)| member));
         let mut follow = |name: &String| {
-            let (link, known) = (Link::find(name)?, self.members.remove(name));
+            let held = Target::find(name)?.map(|target| target.held()).transpose()?.flatten();
+            let (link, known) = (held.map(|it| it.link), self.members.remove(name));
             let member = match (known, link) {
                 (Some(known), Some(link)) if known.is_current(&link) => Some(known),
-                (known, Some(link)) if Presence::on(&link)?.program_id().is_some() => {
+                (known, Some(link)) => {
                     // Its successor needs its lock, and takes its seat.
                     drop(known);
                     Member::join(&link)?

@@ -1,35 +1,44 @@
-//! An interface that shaper holds: finding it, changing its policy, and keeping its hooks in step.
+//! An interface that shaper holds, or a set of them: finding it, changing its policy, and keeping its hooks in step.
 
 use std::cell::Cell;
 use std::fmt;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
+use sha2::{Digest, Sha256};
 use shaper_common::abi::Features;
 
-use super::hooks::presence::{Needs, Presence, Verifying};
+use super::hooks::members::{Members, Verifying};
+use super::hooks::needs::Needs;
+use super::hooks::presence::Presence;
 use super::hooks::queue;
+use super::scope;
 use super::store::change::Change;
+use super::store::maps;
 use super::store::open::Store;
 use super::store::retune::Retuner;
+use super::store::roster::Roster;
 use super::store::stored::StoredPolicy;
 use super::sys::link::Link;
-use super::sys::lock::{ChangeLock, Lock};
+use super::sys::lock::ChangeLock;
 use super::sys::privilege;
+use super::target::Target;
 use super::uppers::despite_uppers;
 use crate::compile::features_for;
+use crate::error::shell_word;
 use crate::policy::{Rule, Rules};
-use crate::report::{QueueReport, Report};
+use crate::report::{InterfaceReport, Party, QueueReport, Report};
 
 #[derive(Debug)]
-pub struct NotAttached(pub Link);
+pub struct NotAttached(pub String);
 
 impl fmt::Display for NotAttached {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(
             f,
-            "shaper is not attached to {0}: start with `shaper attach {0} --rate 1000pps`",
-            self.0
+            "shaper is not attached to {}: start with `shaper attach {} --rate 1000pps`",
+            self.0.escape_debug(),
+            shell_word(&self.0)
         )
     }
 }
@@ -43,26 +52,90 @@ pub(super) fn warn_if_untidy(tidied: Result<()>) {
 }
 
 pub struct Attachment {
+    /// The interface, or one of the set.
     pub link: Link,
     pub store: Store,
     pub program_id: u32,
-    pub(super) lock: Option<ChangeLock>,
+    pub(super) locks: Vec<ChangeLock>,
     pub(super) verifying: Option<Verifying>,
 }
 
+/// Its name, safe to print.
+impl fmt::Display for Attachment {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.name().escape_debug().fmt(f)
+    }
+}
+
 impl Attachment {
-    /// Opens it for reading. That needs no lock.
-    pub fn open(name: &str) -> Result<Self> {
+    /// An interface that may have the attachment which `word` names.
+    pub fn link_of(word: &str) -> Result<Link> {
         privilege::require()?;
-        let link = Link::named(name)?;
-        Self::find(&link)?.ok_or_else(|| NotAttached(link).into())
+        match Target::named(word)? {
+            Target::One(link) => Ok(link),
+            set => Ok(set.held()?.ok_or_else(|| NotAttached(word.into()))?.link),
+        }
+    }
+
+    /// A set that is not just this one's would have a command change more, or less, than it says.
+    fn named(found: Option<Self>, word: &str) -> Result<Self> {
+        let attachment = found.ok_or_else(|| NotAttached(word.into()))?;
+        if let Some(Target::Set(set)) = Target::find(word)? {
+            ensure!(
+                attachment.current().notes.interfaces.as_ref() == Some(&set),
+                "{set} is not one attachment: {} belongs to that of {attachment}, and `shaper show` lists them all",
+                attachment.link
+            );
+        }
+        Ok(attachment)
+    }
+
+    /// Opens it for reading. That needs no lock.
+    pub fn open(word: &str) -> Result<Self> {
+        Self::named(Self::find(&Self::link_of(word)?)?, word)
+    }
+
+    /// The same attachment, as it is now. One interface is followed through a change of its name.
+    pub fn reopen(&self) -> Result<Self> {
+        match self.store.is_set() {
+            true => Self::open(&self.name()),
+            false => Self::find(&self.link)?.ok_or_else(|| NotAttached(self.name()).into()),
+        }
+    }
+
+    /// The word for it on a command line.
+    pub fn name(&self) -> String {
+        let set = self.current().notes.interfaces.as_ref();
+        set.map_or_else(|| self.link.name.clone(), ToString::to_string)
+    }
+
+    /// A word that finds it now, though its interface has been renamed.
+    pub fn link_name(&self) -> Result<String> {
+        if self.store.is_set() { Ok(self.name()) } else { Ok(self.link.reread()?.name) }
+    }
+
+    /// Whether both are one attachment, before and after a change of its program.
+    pub fn has_counters_of(&self, other: &Self) -> Result<bool> {
+        Ok(self.store.maps.id(maps::CPUS)? == other.store.maps.id(maps::CPUS)?)
+    }
+
+    /// What the locks of its jobs go by.
+    pub fn key(&self) -> String {
+        match self.store.is_set() {
+            true => hex::encode(&Sha256::digest(self.name())[..8]),
+            false => self.link.index.to_string(),
+        }
+    }
+
+    pub fn members(&self) -> Result<Members> {
+        Members::of(&self.link, &self.store)
     }
 
     /// The same, but one that has lost its program counts as not attached.
     pub fn open_deciding(name: &str) -> Result<Self> {
         let attachment = Self::open(name)?;
         if attachment.lacks_hook()? {
-            Err(NotAttached(attachment.link).into())
+            Err(NotAttached(attachment.name()).into())
         } else {
             Ok(attachment)
         }
@@ -84,21 +157,25 @@ impl Attachment {
         let store = Store::open(maps).map_err(|error| {
             anyhow!("{link} is held by another release of shaper ({error:#}): run `shaper attach {link}` to take it over with its policy")
         })?;
-        Ok(Some(Self { link: presence.link, store, program_id, lock: None, verifying: None }))
+        Ok(Some(Self {
+            link: presence.link,
+            store,
+            program_id,
+            locks: Vec::new(),
+            verifying: None,
+        }))
     }
 
     /// Opens it for changing, once no other command is.
-    pub fn lock(name: &str) -> Result<Self> {
-        privilege::require()?;
-        let link = Link::named(name)?;
-        Self::lock_link(&link)?.ok_or_else(|| NotAttached(link).into())
+    pub fn lock(word: &str) -> Result<Self> {
+        Self::named(Self::lock_link(&Self::link_of(word)?)?, word)
     }
 
     /// The same, after finishing whatever a lapsed trial or a killed command has left to do.
     pub fn lock_link(link: &Link) -> Result<Option<Self>> {
-        let lock = Lock::for_changes(link)?;
+        let (lock, _) = scope::lock(link)?;
         let Some(mut attachment) = Self::on(link)? else { return Ok(None) };
-        attachment.lock = Some(lock);
+        attachment.locks.push(lock);
         attachment.tidy()?;
         Ok(Some(attachment).filter(|attachment| {
             attachment.store.mode().is_some() || attachment.store.state.trial.is_some()
@@ -113,14 +190,16 @@ impl Attachment {
         edit: impl FnOnce(&Rules) -> Result<Option<Rule>>,
     ) -> Result<Option<Rule>> {
         privilege::require()?;
-        let link = Link::named(interface)?;
-        let (_lock, presence) = (Lock::for_changes(&link)?, Presence::on(&link)?);
+        // A set's name is in the document that this leaves unread.
+        let Target::One(link) = Target::named(interface)? else { return Ok(None) };
+        let (_lock, presence) = scope::lock(&link)?;
         let Some(retuner) = presence.maps()?.map(Retuner::open).transpose()?.flatten() else {
             return Ok(None);
         };
         let store = retuner.store();
-        let is_whole = store.mode().is_some_and(|mode| presence.has_hook(mode))
-            && presence.has_filters(store, store.features())?;
+        let members = Members::of(&link, store)?;
+        let is_whole = store.mode().is_some_and(|mode| members.have_hooks(mode))
+            && members.have_filters(store, store.features())?;
         if is_whole { retuner.retune(rule, edit) } else { Ok(None) }
     }
 
@@ -130,7 +209,8 @@ impl Attachment {
 
     /// Lets the kernel verify the programs that these rules need, while they are compiled.
     pub fn get_ready_for(&mut self, rules: &Rules) -> Result<()> {
-        self.verifying = Presence::on(&self.link)?
+        self.verifying = self
+            .members()?
             .verify_ahead(&self.store, self.store.features() | features_for(rules))?;
         Ok(())
     }
@@ -141,12 +221,12 @@ impl Attachment {
         trial: Option<Duration>,
         edit: impl Fn(&StoredPolicy) -> Result<Change>,
     ) -> Result<()> {
-        assert!(self.lock.is_some(), "changes need the lock");
+        assert!(!self.locks.is_empty(), "changes need the lock");
         let queue_drops = self.queue()?.map_or(0, |queue| queue.dropped);
         let is_to_entries = Cell::new(false);
         let edit = |stored: &StoredPolicy| {
             let change = edit(stored)?;
-            is_to_entries.set(change.is_to_entries);
+            is_to_entries.set(change.outlasts_trial && change.rules.is_none());
             let ends_queue = change
                 .rules
                 .as_ref()
@@ -159,17 +239,23 @@ impl Attachment {
         let result = self.store.prepare(trial, edit).and_then(|prepared| {
             let features = self.store.features()
                 | prepared.as_ref().map_or(Features::empty(), |it| it.features);
-            let (link, store, verifying) = (&self.link, &mut self.store, &mut self.verifying);
-            despite_uppers(link, || {
-                // A first try may have left the store with maps that not all hooks have.
-                store.follow(Presence::on(link)?.maps()?)?;
-                Presence::on(link)?.provide(store, features, verifying.take())
-            })?;
+            let mut verifying = self.verifying.take();
+            self.on_hooks(|members, store| members.provide(store, features, verifying.take()))?;
             prepared.map_or(Ok(()), |prepared| self.store.switch_to(prepared))
         });
         // fail2ban may empty and fill a list many times a minute, which is no cause for a new program.
         self.tidy_after_change(result.is_ok() && !is_to_entries.get());
         result
+    }
+
+    /// Runs a job that may replace programs. A first try may leave the store with maps that not all have.
+    fn on_hooks(&mut self, mut job: impl FnMut(&Members, &mut Store) -> Result<()>) -> Result<()> {
+        let mut first = Some(self.members()?);
+        despite_uppers(&first.iter().flat_map(Members::links).collect::<Vec<_>>(), || {
+            let members = first.take().map_or_else(|| self.members(), Ok)?;
+            self.store.follow(members.maps()?)?;
+            job(&members, &mut self.store)
+        })
     }
 
     /// Keeps the change that is on trial, and says whether there was one.
@@ -182,14 +268,11 @@ impl Attachment {
     /// Once a change is in force the command has not failed, and the next one tidies up too.
     pub(super) fn tidy_after_change(&mut self, may_shrink: bool) {
         warn_if_untidy(self.tidy().and_then(|()| {
-            let (link, store) = (&self.link, &mut self.store);
-            if may_shrink && store.mode().is_some() && !store.is_loaded_for(store.features()) {
-                despite_uppers(link, || {
-                    store.follow(Presence::on(link)?.maps()?)?;
-                    Presence::on(link)?.shrink(store)
-                })?;
+            let store = &self.store;
+            match may_shrink && store.mode().is_some() && !store.is_loaded_for(store.features()) {
+                true => self.on_hooks(Members::shrink),
+                false => Ok(()),
             }
-            Ok(())
         }));
         self.program_id =
             Presence::on(&self.link).ok().and_then(|it| it.program_id()).unwrap_or(self.program_id);
@@ -197,38 +280,67 @@ impl Attachment {
 
     /// Lets other commands change it, and this one's messages out.
     pub fn unlock(&mut self) {
-        self.lock = None;
+        self.locks.clear();
     }
 
     /// Removes what no live policy needs.
     pub(super) fn tidy(&mut self) -> Result<()> {
         self.store.sweep()?;
-        Presence::on(&self.link)?.remove_all_but(Needs::of(&self.store))
+        self.on_hooks(|members, store| members.remove_all_but(Needs::of(store)))
     }
 
+    /// Of all its interfaces together.
     fn queue(&self) -> Result<Option<QueueReport>> {
-        queue::find(&self.link)?.map_or(Ok(None), |device| queue::report(&device))
+        if !self.store.features().intersects(Features::QUEUES) {
+            return Ok(None);
+        }
+        let mut sum = None;
+        self.members()?.each(|member| {
+            if let Some(queue) =
+                queue::find(&member.link)?.map_or(Ok(None), |it| queue::report(&it))?
+            {
+                let sum: &mut QueueReport = sum.get_or_insert_default();
+                (sum.waiting, sum.dropped) =
+                    (sum.waiting + queue.waiting, sum.dropped + queue.dropped);
+            }
+            Ok(())
+        })?;
+        Ok(sum)
     }
 
     /// Whether somebody has removed the program that decides, and left the rest.
     pub fn lacks_hook(&self) -> Result<bool> {
-        let presence = Presence::on(&self.link)?;
-        Ok(self.store.mode().is_some_and(|mode| !presence.has_hook(mode)))
+        let members = self.members()?;
+        Ok(self.store.mode().is_some_and(|mode| !members.have_hooks(mode)))
     }
 
     /// Whether somebody has removed a filter or a device that a queue or an `out-` limit depends on.
     pub fn lacks_filters(&self) -> Result<bool> {
-        Ok(!Presence::on(&self.link)?.has_filters(&self.store, self.store.features())?)
+        Ok(!self.members()?.have_filters(&self.store, self.store.features())?)
     }
 
     pub fn report(&self, top: usize) -> Result<Report> {
         let earlier = self.current().runtime.queue_drops;
-        let queue = if self.store.features().intersects(Features::QUEUES) {
-            self.queue()?
-        } else {
-            (earlier > 0).then(QueueReport::default)
-        };
+        let queue = self.queue()?.or((earlier > 0).then(QueueReport::default));
         let queue = queue.map(|queue| QueueReport { dropped: queue.dropped + earlier, ..queue });
-        Ok(Report { interface: self.link.name.clone(), queue, ..self.store.report(top)? })
+        let mut report = Report { interface: self.name(), queue, ..self.store.report(top)? };
+        let (links, roster) = (self.members()?.links(), Roster::read(&self.store.maps)?);
+        let of_link = |link: &Link| {
+            let [passed, dropped] = match self.store.is_set() {
+                true => roster.counts(link.index).map(Into::into),
+                false => [report.counts.passed, report.counts.dropped],
+            };
+            InterfaceReport { name: link.name.clone(), mode: report.mode, passed, dropped }
+        };
+        report.interfaces = links.iter().map(of_link).collect();
+        report.sources.retain_mut(|row| {
+            let Party::Interface { index, name } = &mut row.source else { return true };
+            links
+                .iter()
+                .find(|link| link.index == *index)
+                .inspect(|link| name.clone_from(&link.name))
+                .is_some()
+        });
+        Ok(report)
     }
 }

@@ -15,21 +15,25 @@ pub struct Bypass {
 
 /// Fails if a limit on `link` would not hold. What is already on a bond's member is left to `doctor`,
 /// since the other members may have limits of their own.
-pub(super) fn refuse(link: &Link, is_first_attachment: bool) -> Result<()> {
-    let beside = if is_first_attachment { by_other_members(link)? } else { None };
+pub(super) fn refuse(link: &Link, is_first_attachment: bool, set: &[Link]) -> Result<()> {
+    let beside = if is_first_attachment { by_other_members(link, set)? } else { None };
     match by_flowtables(link)?.into_iter().chain(beside).next() {
         Some(Bypass { text, mend, .. }) => bail!("{text}: {mend}"),
         None => Ok(()),
     }
 }
 
-pub fn by_other_members(link: &Link) -> Result<Option<Bypass>> {
+/// Those of its own `set` are no way round.
+pub fn by_other_members(link: &Link, set: &[Link]) -> Result<Option<Bypass>> {
     let controller = link.controller.map(Link::with_index).transpose()?.flatten();
     let Some(bond) = controller.filter(|it| matches!(it.kind.as_deref(), Some("bond" | "team")))
     else {
         return Ok(None);
     };
-    let other = bond.members()?.into_iter().find(|member| member.index != link.index);
+    let other = bond
+        .members()?
+        .into_iter()
+        .find(|member| set.iter().chain([link]).all(|it| it.index != member.index));
     Ok(other.map(|other| Bypass {
         subject: "bond",
         text: format!(

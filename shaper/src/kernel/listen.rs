@@ -9,7 +9,6 @@ use nix::poll::{PollFd, PollFlags, poll};
 use shaper_common::abi::{Head, Nanos, Notice, RuleId, Sample, Shared};
 
 use super::attachment::Attachment;
-use super::attachment::NotAttached;
 use super::store::maps;
 use super::sys::clock;
 use super::sys::lock::Lock;
@@ -37,10 +36,9 @@ pub struct Listener<S: Stream> {
 impl<S: Stream> Listener<S> {
     pub fn start(attachment: Attachment) -> Result<Self> {
         // Readers would share one position, and each miss what the other got.
-        let busy = || {
-            format!("another `shaper {}` is reading {}: stop it first", S::COMMAND, attachment.link)
-        };
-        let lock = Lock::try_for(&attachment.link, S::COMMAND)?.with_context(busy)?;
+        let busy =
+            || format!("another `shaper {}` is reading {}: stop it first", S::COMMAND, attachment);
+        let lock = Lock::try_for(&attachment.key(), S::COMMAND)?.with_context(busy)?;
         let mut stream = S::open(&attachment)?;
         stream.drain();
         S::lease(attachment.store.head()).set(clock::now().plus(LEASE_NS));
@@ -61,8 +59,7 @@ impl<S: Stream> Listener<S> {
         let _ = poll(&mut [PollFd::new(self.stream.as_fd(), PollFlags::POLLIN)], WAIT_MS);
         std::thread::sleep(std::time::Duration::from_millis(20));
         let items = self.stream.drain();
-        let link = &self.attachment.link;
-        let latest = Attachment::find(link)?.ok_or_else(|| NotAttached(link.clone()))?;
+        let latest = self.attachment.reopen()?;
         if latest.program_id != self.attachment.program_id {
             self.stream = S::open(&latest)?;
         }

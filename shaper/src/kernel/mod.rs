@@ -10,20 +10,25 @@
 //! | `sys` | Netlink, devices, clocks and locks |
 //! | `store` | The programs and their maps: reading the policy in force, and replacing it in one step |
 //! | `hooks` | What is on XDP and tc, and the queue's devices |
-//! | `attachment` | An interface that shaper holds |
-//! | `keepsake`, `uppers` | Its entries after it has gone; the devices on top of it |
-//! | [`bypass`], `modes` | Ways round an interface; which hook is to decide |
-//! | `install`, [`listen`] | Attaching and detaching; events and samples |
+//! | `target`, `scope` | The interfaces that a word names, and their locks |
+//! | `attachment` | An interface that shaper holds, or a set of them |
+//! | `uppers` | The devices on top of those |
+//! | [`bypass`], `modes`, `placement` | Ways round an interface; which hook is to decide; handing frames to it |
+//! | `install`, `joining` | Attaching and detaching; more members for a set |
+//! | [`listen`] | Events and samples |
 
 mod attachment;
 pub mod bypass;
 mod hooks;
 mod install;
-mod keepsake;
+mod joining;
 pub mod listen;
 mod modes;
+mod placement;
+mod scope;
 mod store;
 mod sys;
+mod target;
 mod uppers;
 
 pub use attachment::{Attachment, NotAttached};
@@ -31,17 +36,18 @@ pub use attachment::{Attachment, NotAttached};
 pub use hooks::clsact::put_decider as put_filter;
 pub use hooks::presence::Presence;
 pub use hooks::tc::{has_only_ingress, has_tcx};
-pub use install::{Installed, Request, detach, install, install_with};
-pub use keepsake::{Entries, Keepsake};
+pub use install::{Installed, Request, Standby, detach, install};
+pub use joining::Joining;
 pub use modes::drawback_of_native;
 pub use shaper_common::abi::Mode;
 pub use store::admitter::Admitter;
-pub use store::change::Change;
+pub use store::change::{Change, with_lists_of};
 #[cfg(feature = "internals")]
 pub use store::document::read_rules;
 pub use store::open::Store;
 pub use store::program;
-pub use store::stored::{LiftedBan, StoredPolicy};
+pub use store::stored::{LASTING, LiftedBan, Part, StoredPolicy};
 pub use store::waits::check_waits;
 pub use sys::lock::Lock;
-pub use sys::{clock, ethtool, link, privilege, process, route};
+pub use sys::{clock, ethtool, lease, link, netlink::LinkMonitor, privilege, process, route};
+pub use target::Target;

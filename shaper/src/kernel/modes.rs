@@ -1,23 +1,53 @@
 //! Which hook decides on an interface's incoming frames.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use shaper_common::abi::Mode;
 
 use super::bypass;
+use super::hooks::members::Members;
 use super::hooks::presence::Presence;
 use super::store::program;
 use super::sys::link::Link;
+use crate::policy::Interfaces;
 
 /// The modes to try, best first, and why XDP is not among them. It fails where none would hold a limit.
 ///
 /// Generic mode is only for those who ask. It counts a merged frame as one packet, and leaves the
 /// device's own merging turned off.
 pub(super) fn candidates(
+    members: &Members,
+    set: Option<&Interfaces>,
+    wanted: Option<Mode>,
+    previous: Option<Mode>,
+) -> Result<(Vec<Mode>, Option<String>)> {
+    let (links, mut choices) = (members.links(), Vec::new());
+    for presence in &members.all {
+        // Whoever took shaper's program off its hook may have put their own there. A new member has a
+        // say, unless the others' mode was asked for.
+        let in_use = previous.filter(|&mode| match presence.program_id() {
+            Some(_) => presence.has_hook(mode) || presence.other_xdp.is_none(),
+            None => mode != Mode::Native,
+        });
+        choices.push(candidates_on(presence, wanted.or(in_use), &links)?);
+    }
+    let is_open =
+        set.is_some_and(Interfaces::has_pattern) && links.iter().any(|it| it.kind.is_some());
+    if is_open && wanted.or(previous).is_none() {
+        choices
+            .push((vec![Mode::Tc], Some("every interface that may come later takes that".into())));
+    }
+    let best = choices.into_iter().max_by_key(|(modes, _)| (modes[0] == Mode::Tc, modes.len()));
+    best.context("the interface is gone")
+}
+
+/// The same for one interface of a `set`.
+pub(super) fn candidates_on(
     presence: &Presence,
     wanted: Option<Mode>,
+    set: &[Link],
 ) -> Result<(Vec<Mode>, Option<String>)> {
     let link = &presence.link;
-    bypass::refuse(link, presence.program_id().is_none())?;
+    bypass::refuse(link, presence.program_id().is_none(), set)?;
     let obstacle = match &presence.other_xdp {
         Some(other) => Some(format!(
             "the XDP hook of {link} is held by another program, {}, which shaper never replaces",

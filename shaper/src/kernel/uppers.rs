@@ -9,28 +9,28 @@ use anyhow::{Context, Result, bail};
 
 use super::attachment::Attachment;
 use super::hooks::presence::Presence;
-use super::hooks::tc;
+use super::placement;
 use super::store::program;
 use super::sys::link::Link;
 use super::sys::netlink::Refusal;
-use shaper_common::abi::{Direction, Mode};
+use shaper_common::abi::Mode;
 
 /// Runs `job`, and again with the upper devices' hooks free if the kernel refuses it for their sake.
-pub(super) fn despite_uppers(link: &Link, mut job: impl FnMut() -> Result<()>) -> Result<()> {
+pub(super) fn despite_uppers(links: &[Link], mut job: impl FnMut() -> Result<()>) -> Result<()> {
     let error = match job() {
         Err(error) if Refusal::is(&error, libc::EEXIST) => error,
         result => return result,
     };
-    let link = link.reread()?;
-    let uppers: Vec<_> = Link::all()?
-        .into_iter()
-        .filter(|other| other.xdp.is_some() && other.is_on(&link))
-        .collect();
+    let all = Link::all()?;
     // A first attachment can take another hook, and leave those devices alone.
-    if uppers.is_empty() || link.xdp.is_none() {
+    let held =
+        all.iter().filter(|it| it.xdp.is_some() && links.iter().any(|link| link.index == it.index));
+    let is_above = |upper: &Link, link: &Link| upper.xdp.is_some() && upper.is_on(link);
+    let Some(link) = held.clone().find(|link| all.iter().any(|upper| is_above(upper, link))) else {
         return Err(error);
-    }
-    without_programs(&link, &uppers, &mut job)
+    };
+    let uppers = all.iter().filter(|upper| held.clone().any(|link| is_above(upper, link)));
+    without_programs(link, &Vec::from_iter(uppers.cloned()), &mut job)
 }
 
 /// Locks are taken from a lower device to an upper one, so two commands never wait for each other.
@@ -52,9 +52,10 @@ fn without_programs(
     let (Some(mut attachment), Some((mode, ours))) = (attachment, presence.xdp) else {
         return without_programs(link, others, job);
     };
+    let members = attachment.members()?;
     let (ours, store) = (ours.fd()?, &mut attachment.store);
     let mut programs = store.programs_with(store.features())?;
-    tc::put_decider(upper, Direction::In, programs.fd(program::DECIDER)?)?;
+    members.each(|it| placement::put(it, &mut programs, Mode::Tc))?;
     store.move_to(Mode::Tc);
     let lifted = upper.swap_xdp(mode, Some(ours.as_fd()), None);
     let was_lifted = lifted.is_ok();

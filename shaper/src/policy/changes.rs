@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::describe::{describe, value};
+use super::describe::{brief_value, describe, fields_in_a_line, value};
 use super::key::Key;
 use super::number::counted;
 use super::prefix::{Prefixes, Shown};
@@ -21,9 +21,43 @@ type Change<'a> = (&'a str, Option<&'a Rule>, Option<&'a Rule>);
 /// What `apply` prints: nothing, if the two are the same. If `is_brief`, many rules are summed up.
 pub fn changes(old: &Policy, new: &Policy, is_brief: bool) -> String {
     let rules = rule_changes(&old.rules, &new.rules);
-    list_changes("allow", &old.allow, &new.allow)
-        + &list_changes("deny", &old.deny, &new.deny)
-        + &if is_brief && rules.len() > MOST_NAMED { summary(&rules) } else { in_full(&rules) }
+    let lists = [("allow", &old.allow, &new.allow), ("deny", &old.deny, &new.deny)];
+    let lists = as_comments(lists.map(|(name, old, new)| phrases_of_list(name, old, new)).concat());
+    match is_brief && rules.len() > MOST_NAMED {
+        true => {
+            lists
+                + &as_comments(summary(&rules))
+                + "# written to a file or a pipe, this lists every rule\n"
+        }
+        false => lists + &in_full(&rules),
+    }
+}
+
+/// The same in few words, for a line of the log.
+pub fn phrases_of_rules(old: &Rules, new: &Rules) -> Vec<String> {
+    let changes = rule_changes(old, new);
+    if changes.len() > MOST_NAMED {
+        return summary(&changes);
+    }
+    let phrase = |(name, old, new): Change| match (old, new) {
+        (Some(old), Some(new)) => {
+            let field = |key| {
+                let [old, new] = [old, new].map(|rule| brief_value(key, &rule.get(key)));
+                format!("{key} from {old} to {new}")
+            };
+            format!(
+                "changed rule {name}: {}",
+                Vec::from_iter(changed_keys(old, new).map(field)).join(", ")
+            )
+        }
+        (_, Some(new)) => format!("added rule {name}: {}", fields_in_a_line(&new.to_fields())),
+        _ => format!("removed rule {name}"),
+    };
+    changes.into_iter().map(phrase).collect()
+}
+
+fn as_comments(phrases: Vec<String>) -> String {
+    phrases.into_iter().map(|phrase| format!("# {phrase}\n")).collect()
 }
 
 fn rule_changes<'a>(old: &'a Rules, new: &'a Rules) -> Vec<Change<'a>> {
@@ -54,7 +88,7 @@ fn in_full(changes: &[Change]) -> String {
 }
 
 /// A line for each kind of change, the commonest first. Addresses differ by rule, and are left out.
-fn summary(changes: &[Change]) -> String {
+fn summary(changes: &[Change]) -> Vec<String> {
     let mut kinds: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for &(name, old, new) in changes {
         let (verb, fields): (_, Vec<_>) = match (old, new) {
@@ -76,23 +110,22 @@ fn summary(changes: &[Change]) -> String {
     let mut kinds = Vec::from_iter(kinds);
     kinds.sort_by_key(|((verb, _), names)| (*verb != "removed", Reverse(names.len())));
 
-    let mut text = String::new();
+    let mut phrases = Vec::new();
     for ((verb, fields), names) in kinds.iter().take(MOST_NAMED) {
         let some = names[..names.len().min(NAMED_OF_A_KIND)].join(", ");
         let more = if names.len() > NAMED_OF_A_KIND { ", …" } else { "" };
         let (rules, colon) =
             (counted(names.len(), "rule", "rules"), if fields.is_empty() { "" } else { ": " });
-        let _ = writeln!(text, "# {verb} {rules} ({some}{more}){colon}{fields}");
+        phrases.push(format!("{verb} {rules} ({some}{more}){colon}{fields}"));
     }
     if let rest @ 1.. = kinds.iter().skip(MOST_NAMED).map(|(_, names)| names.len()).sum() {
-        let _ =
-            writeln!(text, "# added or changed {} in other ways", counted(rest, "rule", "rules"));
+        phrases.push(format!("added or changed {} in other ways", counted(rest, "rule", "rules")));
     }
-    text + "# written to a file or a pipe, this lists every rule\n"
+    phrases
 }
 
-fn list_changes(list: &str, old: &Prefixes, new: &Prefixes) -> String {
-    let mut text = String::new();
+pub fn phrases_of_list(list: &str, old: &Prefixes, new: &Prefixes) -> Vec<String> {
+    let mut phrases = Vec::new();
     for (verb, these, others) in [("removed from", old, new), ("added to", new, old)] {
         let only_here: Vec<_> = these.iter().filter(|prefix| !others.has(prefix)).collect();
         let what = match only_here.len() {
@@ -104,7 +137,7 @@ fn list_changes(list: &str, old: &Prefixes, new: &Prefixes) -> String {
                 .join(", "),
             count => counted(count, "prefix", "prefixes"),
         };
-        let _ = writeln!(text, "# {verb} {list}: {what}");
+        phrases.push(format!("{verb} {list}: {what}"));
     }
-    text
+    phrases
 }

@@ -13,7 +13,7 @@ use super::limits::Allowance;
 use super::matching::Protocol;
 use super::name::DEFAULT;
 use super::rate::Rate;
-use super::rule::{Algorithm, Queue, Rule};
+use super::rule::{Algorithm, Per, Queue, Rule};
 use super::size::{Size, Sizes};
 use super::span::Span;
 use crate::error::invalid;
@@ -95,7 +95,17 @@ impl Rule {
                 let Queue::Sized(sizes) = &self.queue else { return None };
                 return unused_size(sizes, || self.own_rates());
             }
-            Key::BanAfter if self.is_per_destination => {
+            Key::SubnetRate
+            | Key::BanAfter
+            | Key::Ipv4Prefix
+            | Key::Ipv6Prefix
+            | Key::Shared
+            | Key::Fleet
+                if self.per == Per::Interface =>
+            {
+                "with per = interface the rule does not tell addresses apart".into()
+            }
+            Key::BanAfter if self.per == Per::Destination => {
                 "with per = destination it would ban the host that is being flooded".into()
             }
             Key::Ipv4Prefix | Key::Ipv6Prefix if self.shared => {

@@ -3,12 +3,13 @@
 use std::fmt::{self, Write};
 
 use shaper_common::abi::Direction;
-use toml_writer::{ToTomlKey, TomlKeyBuilder};
+use toml_writer::{ToTomlKey, ToTomlValue, TomlKeyBuilder, TomlStringBuilder};
 
+use super::item::{Fields, Item};
 use super::key::Key;
 use super::name::DEFAULT;
 use super::prefix::Shown;
-use super::rule::{Algorithm, Rule};
+use super::rule::{Algorithm, Per, Rule};
 use super::rules::Policy;
 
 fn header(name: &str) -> String {
@@ -16,11 +17,11 @@ fn header(name: &str) -> String {
     format!("[rules.{}]", key.as_unquoted().unwrap_or_else(|| key.as_basic()).to_toml_key())
 }
 
-/// A field's texts as a TOML value. None of them has a character that needs escaping.
+/// A field's texts as a TOML value.
 pub(super) fn value(key: Key, texts: &[String]) -> String {
     let one = |text: &String| match key.is_bare(text) {
         true => text.clone(),
-        false => format!("\"{text}\""),
+        false => TomlStringBuilder::new(text).as_basic().to_toml_value(),
     };
     match texts {
         [] => "none".into(),
@@ -29,9 +30,37 @@ pub(super) fn value(key: Key, texts: &[String]) -> String {
     }
 }
 
-/// A policy file that gives this policy.
+/// For a comment or the log. A long list is only counted.
+pub fn fields_in_a_line(fields: &Fields) -> String {
+    let field = |&key: &Key| Some(format!("{key} = {}", brief_value(key, fields.get(key.name())?)));
+    match Vec::from_iter(Key::ALL.iter().filter_map(field)).join(", ") {
+        line if line.is_empty() => "no keys".into(),
+        line => line,
+    }
+}
+
+pub(super) fn brief_value(key: Key, texts: &[String]) -> String {
+    const MOST_SHOWN: usize = 10;
+    if texts.len() > MOST_SHOWN { format!("({} values)", texts.len()) } else { value(key, texts) }
+}
+
 impl fmt::Display for Policy {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.write(f, &|_| Vec::new())
+    }
+}
+
+impl Policy {
+    /// A policy file that gives this policy. `remarks` gives the comments that go under a heading.
+    pub fn to_toml(&self, remarks: impl Fn(&Item) -> Vec<String>) -> impl fmt::Display {
+        fmt::from_fn(move |f| self.write(f, &remarks))
+    }
+
+    fn write(
+        &self,
+        f: &mut fmt::Formatter,
+        remarks: &impl Fn(&Item) -> Vec<String>,
+    ) -> fmt::Result {
         for (key, prefixes) in [("allow", &self.allow), ("deny", &self.deny)] {
             if !prefixes.is_empty() {
                 writeln!(f, "{key} = [")?;
@@ -44,6 +73,7 @@ impl fmt::Display for Policy {
         let named = self.rules.iter().filter(|(name, _)| *name != DEFAULT);
         for (name, rule) in self.rules.get_key_value(DEFAULT).into_iter().chain(named) {
             writeln!(f, "{}{}", if name == DEFAULT { "" } else { "\n" }, header(name))?;
+            remarks(&Item::rule(name)).iter().try_for_each(|remark| writeln!(f, "# {remark}"))?;
             rule.fields()
                 .try_for_each(|(key, texts)| writeln!(f, "{key} = {}", value(key, &texts)))?;
         }
@@ -54,6 +84,7 @@ impl fmt::Display for Policy {
 /// What a field comes to, written or not.
 fn understood(rule: &Rule, key: Key) -> Vec<String> {
     let (has_rate, algorithm) = (rule.own_rates().next().is_some(), rule.algorithm());
+    let has_prefixes = has_rate && !rule.shared && rule.per != Per::Interface;
     let distinct = |mut texts: Vec<String>| {
         texts.dedup();
         texts
@@ -71,8 +102,8 @@ fn understood(rule: &Rule, key: Key) -> Vec<String> {
         Key::Slots if algorithm == Algorithm::SlidingWindow => {
             vec![rule.slot_count().to_string()]
         }
-        Key::Ipv4Prefix if has_rate && !rule.shared => vec![rule.prefix_lengths()[0].to_string()],
-        Key::Ipv6Prefix if has_rate && !rule.shared => vec![rule.prefix_lengths()[1].to_string()],
+        Key::Ipv4Prefix if has_prefixes => vec![rule.prefix_lengths()[0].to_string()],
+        Key::Ipv6Prefix if has_prefixes => vec![rule.prefix_lengths()[1].to_string()],
         _ => rule.get(key),
     }
 }

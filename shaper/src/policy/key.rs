@@ -52,6 +52,7 @@ macro_rules! keys {
 }
 
 keys! {
+    Interface "interface" Many("NAME"), "Match these interfaces, such as eth0 or 'vnet*'. Only a rule with --drop comes before such a rule";
     Source "source" Many("PREFIX"), "Match these sources";
     Destination "destination" Many("PREFIX"), "Match these destinations";
     Protocol "protocol" One("PROTOCOL"), "Match tcp, udp, icmp (with ICMPv6) or a number";
@@ -73,7 +74,7 @@ keys! {
     Window "window" One("TIME"), "The length of a window [default: the rate's own unit]";
     Slots "slots" One("N"), "The slots of a sliding window, 2 to 10 [default: 6]";
     Queue "queue" Many("SIZE"), "Delay this much of the excess instead of dropping it. `auto` keeps the wait short, and lets light flows go first";
-    Per "per" One("ADDRESS"), "Which address of an incoming frame owns the allowance: source (the default) or destination";
+    Per "per" One("OWNER"), "Who owns an allowance: an incoming frame's source (the default), its destination, or its interface";
     Ipv4Prefix "ipv4-prefix" One("N"), "IPv4 addresses that share this many bits are one source [default: 32]";
     Ipv6Prefix "ipv6-prefix" One("N"), "IPv6 addresses that share this many bits are one source [default: 64]";
     Shared "shared" Switch, "All that the rule matches is one source";
@@ -97,7 +98,12 @@ impl Key {
     /// Whether this value is a number or a switch, which TOML and JSON write without quotes.
     pub fn is_bare(self, text: &str) -> bool {
         self.form() == Form::Switch
-            || (self != Self::Payload && text.bytes().all(|byte| byte.is_ascii_digit()))
+            || (!self.is_text() && text.bytes().all(|byte| byte.is_ascii_digit()))
+    }
+
+    /// Whether its values are text, even if they have only digits.
+    fn is_text(self) -> bool {
+        self == Self::Payload || matches!(self.form(), Form::One("NAME") | Form::Many("NAME"))
     }
 
     /// The end of a message about a word that is no key.

@@ -80,6 +80,11 @@ impl Lists {
     }
 }
 
+/// A list that commands make, in words.
+pub fn list_name(action: Action, name: &str) -> String {
+    if name.is_empty() { action.to_string() } else { format!("{action} list {name}") }
+}
+
 /// An entry that covers some address.
 pub struct Covering {
     pub action: Action,
@@ -106,10 +111,7 @@ pub struct ListEdit {
 impl ListEdit {
     /// The list, in words.
     pub fn list_name(&self) -> String {
-        match &*self.list {
-            "" => self.action.to_string(),
-            name => format!("{} list {name}", self.action),
-        }
+        list_name(self.action, &self.list)
     }
 
     /// Refuses to replace a list with one that is too much shorter.

@@ -4,10 +4,12 @@ use std::ops::RangeInclusive;
 
 use anyhow::Result;
 use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
 use shaper_common::abi::{Direction, Fingerprint, MAX_SUBWINDOWS, PacketFlags};
 use shaper_common::table::ban::MAX_BAN_AFTER;
 
 use super::details::{Details, FlagTest, IcmpTypes, Payload};
+use super::interfaces::Interfaces;
 use super::key::{Form, Key};
 use super::matching::{Numbers, Protocol, Ranges};
 use super::prefix::{Prefixes, Shown};
@@ -65,9 +67,37 @@ impl Queue {
     }
 }
 
+/// Who owns an allowance.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Per {
+    #[default]
+    Source,
+    Destination,
+    Interface,
+}
+
+impl Per {
+    /// None for the default.
+    pub const fn name(self) -> Option<&'static str> {
+        [None, Some("destination"), Some("interface")][self as usize]
+    }
+
+    pub fn is_source(&self) -> bool {
+        *self == Self::Source
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        Self::from_str(text, true).map_err(|_| {
+            invalid!("invalid per {}: write source, destination or interface", quoted(text))
+        })
+    }
+}
+
 /// A field that is empty or `None` was not written, and has its default.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rule {
+    pub interface: Interfaces,
     pub source: Prefixes,
     pub destination: Prefixes,
     pub protocol: Option<Protocol>,
@@ -85,7 +115,7 @@ pub struct Rule {
     pub window: Option<Span>,
     pub slots: Option<u32>,
     pub queue: Queue,
-    pub is_per_destination: bool,
+    pub per: Per,
     pub ipv4_prefix: Option<u32>,
     pub ipv6_prefix: Option<u32>,
     pub shared: bool,
@@ -116,6 +146,7 @@ impl Rule {
         let number = |range| one.map(|text| number(key, text, range)).transpose();
         let switch = || one.map_or(Ok(false), |text| switch(key, text));
         match key {
+            Key::Interface => self.interface = Interfaces::parse(&texts)?,
             Key::Source => self.source = Prefixes::parse(&texts)?,
             Key::Destination => self.destination = Prefixes::parse(&texts)?,
             Key::Protocol => self.protocol = one.map(str::parse).transpose()?,
@@ -143,7 +174,7 @@ impl Rule {
             Key::Window => self.window = one.map(str::parse).transpose()?,
             Key::Slots => self.slots = number(2..=MAX_SUBWINDOWS as u32)?,
             Key::Queue => self.queue = Queue::parse(&texts)?,
-            Key::Per => self.is_per_destination = one.map_or(Ok(false), is_destination)?,
+            Key::Per => self.per = one.map(Per::parse).transpose()?.unwrap_or_default(),
             Key::Ipv4Prefix => self.ipv4_prefix = number(0..=32)?,
             Key::Ipv6Prefix => self.ipv6_prefix = number(0..=128)?,
             Key::Shared => self.shared = switch()?,
@@ -165,6 +196,7 @@ impl Rule {
             values.into_iter().map(|value| value.to_string()).collect()
         }
         match key {
+            Key::Interface => texts(self.interface.texts()),
             Key::Source => texts(self.source.iter().copied().map(Shown)),
             Key::Destination => texts(self.destination.iter().copied().map(Shown)),
             Key::Protocol => texts(self.protocol),
@@ -194,7 +226,7 @@ impl Rule {
                 Queue::Auto => texts(["auto"]),
                 Queue::Sized(sizes) => texts(&sizes.0),
             },
-            Key::Per => texts(self.is_per_destination.then_some("destination")),
+            Key::Per => texts(self.per.name()),
             Key::Ipv4Prefix => texts(self.ipv4_prefix),
             Key::Ipv6Prefix => texts(self.ipv6_prefix),
             Key::Shared => texts(self.shared.then_some(true)),
@@ -265,7 +297,7 @@ impl Rule {
 
     /// The prefixes of the addresses that own its allowances.
     pub fn counted_prefixes(&self) -> &Prefixes {
-        if self.is_per_destination { &self.destination } else { &self.source }
+        if self.per == Per::Destination { &self.destination } else { &self.source }
     }
 
     /// Whether the rule looks at more than the IP header, which is all that a later fragment has.
@@ -316,14 +348,6 @@ fn number(key: Key, text: &str, range: RangeInclusive<u32>) -> Result<u32> {
             range.end()
         )
     })
-}
-
-fn is_destination(text: &str) -> Result<bool> {
-    match &*text.to_lowercase() {
-        "source" => Ok(false),
-        "destination" => Ok(true),
-        _ => Err(invalid!("invalid per {}: write source or destination", quoted(text))),
-    }
 }
 
 fn switch(key: Key, text: &str) -> Result<bool> {

@@ -1,13 +1,14 @@
 //! A whole policy: its rules by name, and its lists.
 
-use std::collections::BTreeMap;
-
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
 use shaper_common::abi::Direction;
 
 use super::edit::Edits;
+use super::item::{Fields, Item};
+use super::key::Key;
 use super::name::DEFAULT;
 use super::prefix::Prefixes;
 use super::rule::Rule;
@@ -82,6 +83,46 @@ impl Rules {
     /// Creates a rule, or changes the given fields of one.
     pub fn edit(&mut self, name: &str, edits: &Edits) -> Result<()> {
         self.insert(name.to_owned(), self.edited(name, edits)?)
+    }
+
+    /// An item as it is stored; none if there is no such item.
+    pub fn written(&self, item: &Item) -> Option<Fields> {
+        self.get(&item.name).map(Rule::to_fields)
+    }
+
+    /// Puts stored items in, or with no fields takes them out. If it fails, nothing has changed.
+    pub fn replace<'i>(
+        &mut self,
+        items: impl IntoIterator<Item = (&'i Item, Option<Fields>)>,
+    ) -> Result<()> {
+        let mut new = self.clone();
+        for (item, fields) in items {
+            match fields {
+                Some(fields) => {
+                    let fields = fields.iter().map(|(key, texts)| (&**key, &**texts));
+                    new.insert(item.name.clone(), Rule::from_fields(fields)?)?
+                }
+                None => drop(new.remove(&item.name)),
+            }
+        }
+        *self = new;
+        Ok(())
+    }
+
+    /// Gives these keys of an item what they had `before`.
+    pub fn restore(&mut self, item: &Item, before: &Fields, keys: &BTreeSet<String>) -> Result<()> {
+        let edit =
+            |key: &String| Some((Key::named(key)?, before.get(key).cloned().unwrap_or_default()));
+        self.edit(&item.name, &keys.iter().filter_map(edit).collect())
+    }
+
+    /// The items that `new` has otherwise.
+    pub fn differences(&self, new: &Self) -> Vec<Item> {
+        let names = self.keys().filter(|name| !new.contains_key(*name)).chain(new.keys());
+        names
+            .filter(|name| self.0.get(*name) != new.0.get(*name))
+            .map(|name| Item::rule(name))
+            .collect()
     }
 
     pub fn prefix_count(&self) -> usize {

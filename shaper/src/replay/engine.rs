@@ -186,7 +186,7 @@ impl Engine {
     pub fn on_machine(policy: &Policy, capacity: u32, cpus: usize, tick_ns: u64) -> Result<Self> {
         let clocks = Clocks { tick_ns, ..Clocks::default() };
         let ids = RuleIds::default().succeed(&policy.rules, None);
-        let compiled = compile::compile(&policy.rules, &ids, (clocks, Nanos(0)), |_, _| None)?;
+        let compiled = compile::compile(&policy.rules, &ids, (clocks, Nanos(0)), &[], |_, _| None)?;
         let lists = Lists {
             policy: ByAction { allow: policy.allow.clone(), deny: policy.deny.clone() },
             ..Lists::default()

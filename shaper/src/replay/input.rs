@@ -53,6 +53,11 @@ impl Input for Going<'_> {
         self.direction.pick([Hook::INGRESS, Hook::EGRESS])
     }
 
+    /// A capture is of one interface, which has no name.
+    fn interface(&self) -> u32 {
+        1
+    }
+
     fn in_place(&self) -> Option<(impl InPlace, Framing)> {
         Some((self.record.data, self.record.framing))
     }

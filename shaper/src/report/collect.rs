@@ -11,11 +11,13 @@ use shaper_common::abi::{
 use super::counts::{Counts, Tally};
 use super::flood::Signature;
 use super::model::{
-    BanReport, Report, RuleCounts, RuleReport, SourceCounts, SourceReport, TableReport, seconds,
+    BanReport, Party, Report, RuleCounts, RuleReport, SourceCounts, SourceReport, TableReport,
+    seconds,
 };
 use super::states::{States, counters_of, plus, states_of};
 use crate::compile::ids::RuleIds;
-use crate::policy::{BUILT_IN, DEFAULT, Rule, Rules};
+use crate::policy::prefix::number;
+use crate::policy::{BUILT_IN, DEFAULT, Per, Rule, Rules};
 use crate::table::{Cpus, Pending, Table, Tracked};
 
 /// All that a report is made from.
@@ -101,8 +103,11 @@ impl Snapshot<'_> {
 
     /// A frame that a rule with `monitor` has left to another counts once, as that one has it.
     fn of_all_rules(&self, way: Direction, by_id: &[[Counters; 2]]) -> Counts {
-        let mut counts: Counts =
-            by_id.iter().map(|it| *way.of(it)).fold(Counters::default(), plus).into();
+        let mut counts: Counts = by_id
+            .iter()
+            .map(|it| *way.of(it))
+            .fold(way.pick(self.ids.inherited.unwrap_or_default()), plus)
+            .into();
         let [packets, bytes] =
             way.of(self.cpus).iter().map(|cpu| cpu.counts.shadowed).fold([0; 2], plus);
         counts.passed.packets = counts.passed.packets.saturating_sub(packets);
@@ -111,17 +116,18 @@ impl Snapshot<'_> {
     }
 
     /// A rule's own, from what was ever counted under its id.
-    fn own_counts(&self, name: &str, direction: Direction, counters: &[Counters; 2]) -> Counts {
+    fn own_counters(&self, name: &str, counters: &[Counters; 2]) -> [Counters; 2] {
         let baseline = self.ids.rules[name].baseline.as_deref().copied().unwrap_or_default();
-        plus(*direction.of(counters), direction.of(&baseline).map(u64::wrapping_neg)).into()
+        Direction::BOTH.map(|way| plus(*way.of(counters), way.of(&baseline).map(u64::wrapping_neg)))
+    }
+
+    /// By direction.
+    pub fn counters(&self, name: &str) -> [Counters; 2] {
+        self.own_counters(name, &counters_of(self.ids.rules[name].id(), self.states, self.cpus))
     }
 
     pub fn counts(&self, name: &str, direction: Direction) -> Counts {
-        self.own_counts(
-            name,
-            direction,
-            &counters_of(self.ids.rules[name].id(), self.states, self.cpus),
-        )
+        direction.pick(self.counters(name)).into()
     }
 
     fn rule(&self, name: &str, by_id: &[[Counters; 2]]) -> RuleReport {
@@ -134,7 +140,7 @@ impl Snapshot<'_> {
                 let refusals = [&way.of(states).total.refusal, &way.of(states).shares.refusal];
                 refusals.iter().any(|it| it.is_within(Stamp::steps_in_ms(1000), self.now.stamp()))
             });
-            let counts = self.own_counts(name, way, &by_id[identity.id().0 as usize]);
+            let counts = way.pick(self.own_counters(name, &by_id[identity.id().0 as usize])).into();
             let (own, rule) = (state.map(|it| way.of(it)), rule.filter(|_| has_total));
             let fleet_share =
                 own.filter(|_| rule.is_some_and(|it| it.fleet)).map(|it| it.lease.at(self.now));
@@ -198,9 +204,14 @@ impl Snapshot<'_> {
         }
         rows.sort_unstable_by(|a, b| a.rank().cmp(&b.rank()));
         let report_of = |Row { source, rule, counts: [incoming, out], standing }| {
-            let per =
-                self.rules.get(rule).filter(|it| it.is_per_destination).map(|_| "destination");
-            SourceReport { source, rule: rule.into(), per, incoming, out, standing }
+            let per = self.rules.get(rule).map_or(Per::Source, |it| it.per);
+            let source = match per {
+                Per::Interface => {
+                    Party::Interface { index: number(source.addr()) as u32, name: "all".into() }
+                }
+                _ => Party::Addresses(source),
+            };
+            SourceReport { source, rule: rule.into(), per: per.name(), incoming, out, standing }
         };
         report.sources = rows.into_iter().map(report_of).collect();
         report

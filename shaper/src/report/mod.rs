@@ -14,5 +14,8 @@ pub mod watch;
 pub use collect::{Snapshot, source_name};
 pub use counts::{Counts, Reasons, Tally, short};
 pub use fleet::FleetReport;
-pub use model::{BanReport, QueueReport, Report, RuleCounts, SourceCounts, SourceReport, seconds};
+pub use model::{
+    BanReport, InterfaceReport, Party, QueueReport, Report, RuleCounts, SourceCounts, SourceReport,
+    seconds,
+};
 pub use states::{States, counters_of, states_of};

@@ -1,5 +1,7 @@
 //! A report and its parts.
 
+use std::fmt;
+
 use ipnet::IpNet;
 use serde::{Serialize, Serializer};
 use shaper_common::abi::{Direction, RuleId, Standing};
@@ -64,6 +66,44 @@ fn shown<S: Serializer>(prefix: &IpNet, serializer: S) -> Result<S::Ok, S::Error
     serializer.collect_str(&Shown(*prefix))
 }
 
+/// Who owns an allowance.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Party {
+    Addresses(IpNet),
+    /// Only an attachment knows its name.
+    Interface {
+        index: u32,
+        name: String,
+    },
+}
+
+impl fmt::Display for Party {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Addresses(prefix) => Shown(*prefix).fmt(f),
+            Self::Interface { name, .. } => name.escape_debug().fmt(f),
+        }
+    }
+}
+
+impl Serialize for Party {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Addresses(prefix) => shown(prefix, serializer),
+            Self::Interface { name, .. } => name.serialize(serializer),
+        }
+    }
+}
+
+/// One interface's incoming frames.
+#[derive(Clone, Debug, Serialize)]
+pub struct InterfaceReport {
+    pub name: String,
+    pub mode: &'static str,
+    pub passed: Tally,
+    pub dropped: Tally,
+}
+
 /// A source's frames in one direction.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct SourceCounts {
@@ -75,10 +115,9 @@ pub struct SourceCounts {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct SourceReport {
-    #[serde(serialize_with = "shown")]
-    pub source: IpNet,
+    pub source: Party,
     pub rule: String,
-    /// `destination`, where that is what `source` holds.
+    /// `destination` or `interface`, where that is what `source` holds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub per: Option<&'static str>,
     #[serde(flatten)]
@@ -133,6 +172,7 @@ pub struct Report {
     /// Whether outgoing frames are decided, or ever were.
     #[serde(skip)]
     pub has_outgoing: bool,
+    pub interfaces: Vec<InterfaceReport>,
     pub rules: Vec<RuleReport>,
     pub sources: Vec<SourceReport>,
     pub bans: Vec<BanReport>,

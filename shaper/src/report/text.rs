@@ -11,11 +11,12 @@ use shaper_common::abi::Direction;
 
 use super::counts::{Counts, Tally};
 use super::model::{Report, SourceReport};
-use crate::policy::counted;
+use crate::error::shell_word;
 use crate::policy::prefix::Shown;
+use crate::policy::{Per, counted};
 
-/// The most bans that are listed; `--json` has all.
-const MOST_BANS: usize = 20;
+/// The most bans or interfaces that are listed; `--json` has all.
+const MOST_LISTED: usize = 20;
 
 /// A table without borders, whose first `text_columns` are set left and the rest right.
 pub fn table(
@@ -49,7 +50,7 @@ fn cells(both: [Tally; 2], parts: impl IntoIterator<Item = Tally>) -> impl Itera
 
 /// The address that a row is about. One that owns an allowance as a destination says so.
 pub fn owner(row: &SourceReport) -> String {
-    format!("{}{}", if row.per.is_some() { "to " } else { "" }, Shown(row.source))
+    format!("{}{}", if row.per == Per::Destination.name() { "to " } else { "" }, row.source)
 }
 
 impl Report {
@@ -65,6 +66,7 @@ impl Report {
                 self.write_rules(f, direction, most_rules)?;
                 self.write_sources(f, direction)?;
             }
+            self.write_interfaces(f)?;
             self.write_bans(f)?;
             writeln!(f)?;
             self.write_notes(f)
@@ -82,7 +84,7 @@ impl Report {
                 ),
                 _ => (
                     format!("Rule {} is", flood.rule),
-                    flood.as_rates(&self.interface.escape_debug().to_string()),
+                    flood.as_rates(&shell_word(&self.interface)),
                 ),
             };
             lines.extend([String::new(), format!("{lead} {}", sentences[0])]);
@@ -154,9 +156,33 @@ impl Report {
         writeln!(f, "\n{}", table(&header, 2, rows))
     }
 
+    /// Those of a set, the busiest first.
+    fn write_interfaces(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.interfaces.len() < 2 {
+            return Ok(());
+        }
+        let mut all = Vec::from_iter(&self.interfaces);
+        all.sort_by_key(|it| Reverse(it.passed + it.dropped));
+        let rows = all.iter().take(MOST_LISTED).map(|it| {
+            [it.name.escape_debug().to_string()]
+                .into_iter()
+                .chain(cells([it.passed, it.dropped], []))
+                .collect()
+        });
+        writeln!(
+            f,
+            "\n{}",
+            table(&["COMING IN ON", "PASSED", "BYTES", "DROPPED", "BYTES"], 1, rows)
+        )?;
+        match all.len().saturating_sub(MOST_LISTED) {
+            0 => Ok(()),
+            more => writeln!(f, "and {more} more; --json lists all"),
+        }
+    }
+
     fn write_bans(&self, f: &mut fmt::Formatter) -> fmt::Result {
         if !self.bans.is_empty() {
-            let rows = self.bans.iter().take(MOST_BANS);
+            let rows = self.bans.iter().take(MOST_LISTED);
             let rows = rows.map(|ban| {
                 vec![
                     Shown(ban.source).to_string(),
@@ -166,8 +192,8 @@ impl Report {
             });
             writeln!(f, "\n{}", table(&["BANNED", "RULE", "FOR"], 2, rows))?;
         }
-        if self.bans.len() > MOST_BANS {
-            writeln!(f, "and {} more; --json lists all", self.bans.len() - MOST_BANS)?;
+        if self.bans.len() > MOST_LISTED {
+            writeln!(f, "and {} more; --json lists all", self.bans.len() - MOST_LISTED)?;
         }
         Ok(())
     }

@@ -78,6 +78,7 @@ async fn read(job: impl FnOnce() -> Result<String> + Send + 'static) -> (StatusC
 
 /// Healthy is when every interface that was named is attached.
 fn health(site: &Site) -> Result<String> {
-    site.interfaces.iter().try_for_each(|name| Attachment::open_deciding(name).map(drop))?;
+    let mut named = site.interfaces.iter().filter(|name| !site.is_idle_pattern(name));
+    named.try_for_each(|name| Attachment::open_deciding(name).map(drop))?;
     Ok("ok\n".into())
 }

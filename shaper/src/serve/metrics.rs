@@ -1,6 +1,7 @@
 //! Prometheus metrics. No source gets a series, so a flood cannot add any.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 use prometheus::TextEncoder;
@@ -114,6 +115,15 @@ impl Page {
         );
         self.add_counts("", "that the interface", labels, &report.counts);
         self.add_counts("out_", "going out that the interface", labels, &report.out);
+        for member in report.interfaces.iter().filter(|it| it.name != interface.1) {
+            let labels = &[interface, ("member", &member.name)];
+            for (fate, tally) in [("passed", member.passed), ("dropped", member.dropped)] {
+                for (unit, count) in [("packets", tally.packets), ("bytes", tally.bytes)] {
+                    let help = format!("Incoming {unit} that one interface of a set has {fate}.");
+                    self.add(&format!("member_{fate}_{unit}_total"), &help, labels, count);
+                }
+            }
+        }
         self.add("rules", "Rules, the built-in ones included.", labels, report.rules.len() as u64);
         // A new rule gets the lowest free id: that of a removed rule, or else one after all others.
         report.rules.sort_by_key(|rule| rule.id);
@@ -240,9 +250,31 @@ pub(super) fn render(site: &Site) -> Result<String> {
             &[],
             reloads.failures,
         );
+        page.add(
+            "state_saved",
+            "Whether the service could write its state.",
+            &[],
+            reloads.is_saved.into(),
+        );
+    }
+    let told = &site.notifications;
+    for (outcome, count) in
+        [("delivered", &told.delivered), ("failed", &told.failed), ("skipped", &told.skipped)]
+    {
+        let help = "Events that were due to the program of --notify.";
+        page.add(
+            "notifications_total",
+            help,
+            &[("outcome", outcome)],
+            count.load(Ordering::Relaxed),
+        );
     }
     for name in site.interfaces()? {
         let report = Attachment::open_deciding(&name).and_then(|attachment| attachment.report(0));
+        // A pattern may have no interface for the time being, and that is no fault.
+        if report.is_err() && site.is_idle_pattern(&name) {
+            continue;
+        }
         page.add(
             "attached",
             "Whether shaper is attached to the interface.",

@@ -1,11 +1,13 @@
-//! What the HTTP server and the reconciler share.
+//! What the HTTP server and the crew share.
 
-use std::sync::{Mutex, PoisonError};
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::Result;
 
-use crate::kernel::Presence;
+use super::notify::Tally;
 use crate::kernel::link::Link;
+use crate::kernel::{Attachment, Presence, Target};
 
 /// How the following of a policy file is going.
 #[derive(Clone, Copy, Default)]
@@ -15,6 +17,8 @@ pub struct Reloads {
     pub failures: u64,
     /// Unix time.
     pub last_success_seconds: u64,
+    /// Whether the state could be written.
+    pub is_saved: bool,
 }
 
 pub struct Site {
@@ -22,7 +26,7 @@ pub struct Site {
     pub interfaces: Vec<String>,
     /// Rules beyond this many on an interface count only in its totals.
     pub metrics_rules: usize,
-    pub has_fleet: bool,
+    pub notifications: Arc<Tally>,
     pub reloads: Mutex<Option<Reloads>>,
 }
 
@@ -31,13 +35,27 @@ impl Site {
         self.reloads.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn is_idle_pattern(&self, word: &str) -> bool {
+        let Ok(Some(target @ Target::Set(set))) = &Target::find(word) else { return false };
+        set.names().next().is_none() && target.links().is_ok_and(|links| links.is_empty())
+    }
+
     pub fn interfaces(&self) -> Result<Vec<String>> {
         if self.interfaces.is_empty() { attached_interfaces() } else { Ok(self.interfaces.clone()) }
     }
 }
 
+/// The word for each attachment.
 pub fn attached_interfaces() -> Result<Vec<String>> {
-    let is_attached =
-        |link: &Link| Presence::on(link).is_ok_and(|presence| presence.program_id().is_some());
-    Ok(Link::all()?.into_iter().filter(is_attached).map(|link| link.name).collect())
+    let (mut words, mut programs) = (BTreeSet::new(), BTreeSet::new());
+    for presence in Link::all()?.iter().filter_map(|link| Presence::on(link).ok()) {
+        if presence.program_id().is_some_and(|id| programs.insert(id)) {
+            let set = presence
+                .is_member()
+                .is_ok_and(|it| it)
+                .then(|| Attachment::find(&presence.link).ok()?);
+            words.insert(set.flatten().map_or(presence.link.name, |attachment| attachment.name()));
+        }
+    }
+    Ok(words.into_iter().collect())
 }

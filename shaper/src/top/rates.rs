@@ -3,11 +3,10 @@
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::Instant;
 
-use ipnet::IpNet;
-
 use shaper_common::abi::Direction;
 
-use crate::report::{Counts, Report, SourceCounts, SourceReport, Tally};
+use crate::policy::Per;
+use crate::report::{Counts, Party, Report, SourceCounts, SourceReport, Tally};
 
 /// Enough for the widest screen.
 const HISTORY: usize = 512;
@@ -46,7 +45,7 @@ fn of_source(source: &SourceCounts) -> Tallies {
 }
 
 pub struct Row {
-    pub source: IpNet,
+    pub source: Party,
     pub rule: String,
     pub rate: Rate,
     pub is_banned: bool,
@@ -114,17 +113,18 @@ impl Side {
         let before: HashMap<_, _> = old
             .sources
             .iter()
-            .map(|row| ((row.source, &row.rule), of_source(row.going(way))))
+            .map(|row| ((&row.source, &row.rule), of_source(row.going(way))))
             .collect();
-        let banned: HashSet<_> = new.bans.iter().map(|ban| (ban.source, &ban.rule)).collect();
+        let banned: HashSet<_> =
+            new.bans.iter().map(|ban| (Party::Addresses(ban.source), &ban.rule)).collect();
         let row = |row: &SourceReport| {
-            let rate = since(before.get(&(row.source, &row.rule)), of_source(row.going(way)));
+            let rate = since(before.get(&(&row.source, &row.rule)), of_source(row.going(way)));
             (rate.bits > 0.0).then(|| Row {
-                source: row.source,
+                source: row.source.clone(),
                 rule: row.rule.clone(),
                 rate,
-                is_destination: row.per.is_some(),
-                is_banned: banned.contains(&(row.source, &row.rule)),
+                is_destination: row.per == Per::Destination.name(),
+                is_banned: banned.contains(&(row.source.clone(), &row.rule)),
             })
         };
         self.sources = new.sources.iter().filter_map(row).collect();

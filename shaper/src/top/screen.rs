@@ -187,7 +187,7 @@ fn draw_sources(frame: &mut Frame, area: Rect, rates: &Rates, view: &View) {
             source.rule.clone()
         };
         let to = if source.is_destination { "to " } else { "" };
-        row([format!("{to}{}", Shown(source.source)), rule], numbers(source.rate))
+        row([format!("{to}{}", source.source), rule], numbers(source.rate))
             .fg(if source.rate.dropped > 0.0 { Color::Red } else { Color::Reset })
     });
     let title =

@@ -12,6 +12,7 @@ use crate::error::shell_word;
 use crate::kernel::{Attachment, Change};
 use crate::policy::lists::{Action, ListEdit};
 use crate::policy::prefix::Shown;
+use crate::report::Party;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Order {
@@ -40,7 +41,7 @@ pub struct View {
     pub is_outgoing: bool,
     pub input: Input,
     /// The selected source and its rule. Until a key moves it, the first row.
-    selected: Option<(IpNet, String)>,
+    selected: Option<(Party, String)>,
     pub message: String,
 }
 
@@ -55,7 +56,7 @@ impl View {
         let is_wanted = |row: &&Row| {
             self.filter.is_empty()
                 || row.rule.contains(&self.filter)
-                || Shown(row.source).to_string().contains(&self.filter)
+                || row.source.to_string().contains(&self.filter)
         };
         let key = |row: &Row| match self.order {
             Order::Offered => row.rate.passed + row.rate.dropped,
@@ -117,7 +118,7 @@ impl View {
         let (rows, place) = self.rows(rates);
         let at = |place: usize| {
             rows.get(place.min(rows.len().saturating_sub(1)))
-                .map(|row| (row.source, row.rule.clone()))
+                .map(|row| (row.source.clone(), row.rule.clone()))
         };
         match code {
             KeyCode::Up | KeyCode::Char('k') => self.selected = at(place.saturating_sub(1)),
@@ -135,10 +136,13 @@ impl View {
                 self.message = "That row is a destination, and the lists hold sources".into()
             }
             KeyCode::Char(letter @ ('a' | 'd')) => match at(place) {
-                Some((source, _)) if source.prefix_len() == 0 => {
+                Some((Party::Interface { .. }, _)) => {
+                    self.message = "That row is an interface, and the lists hold sources".into()
+                }
+                Some((Party::Addresses(source), _)) if source.prefix_len() == 0 => {
                     self.message = "That row stands for every address".into()
                 }
-                Some((source, _)) => {
+                Some((Party::Addresses(source), _)) => {
                     self.input = Input::Confirm(
                         if letter == 'a' { Action::Allow } else { Action::Deny },
                         source,
@@ -163,7 +167,10 @@ fn add_to_list(interface: &str, action: Action, source: IpNet) -> Result<Option<
         max_removed: None,
     };
     let mut attachment = Attachment::lock(interface)?;
-    let session = Session::through(&attachment.link, "run `shaper deny` with --trial or --force");
+    let session = Session::through(
+        attachment.members()?.links(),
+        "run `shaper deny` with --trial or --force",
+    );
     attachment.commit(None, |stored| {
         Session::spare(session.as_ref(), stored, Change::to_lists(stored, &edit)?)
     })?;

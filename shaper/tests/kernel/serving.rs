@@ -6,17 +6,8 @@ use std::os::unix::fs::symlink;
 use nix::sys::signal::{SIGHUP, SIGTERM};
 
 use crate::support::frames::plain;
+use crate::support::service::*;
 use crate::support::*;
-
-fn until_metrics_say(line: &str) {
-    eventually(line, || {
-        get(9469, "/metrics").is_some_and(|(_, page)| page.lines().any(|shown| shown == line))
-    });
-}
-
-fn until_shown(device: &str, text: &str) {
-    eventually(text, || run(&format!("shaper show {device}")).out.contains(text));
-}
 
 #[test]
 #[ignore = "needs root"]
@@ -50,9 +41,7 @@ fn serve_follows_its_files_and_keeps_the_last_good_policy() {
     assert_says(&ok("shaper show lab0"), &["3pps"]);
     folder.write("policy.toml", policy("4pps"));
     until_metrics_say("shaper_config_last_reload_successful 1");
-    ok("shaper set lab0 --rate 9pps");
     server.signal(SIGHUP);
-    until_shown("lab0", "4pps");
     server.signal(SIGTERM);
     assert_says(&server.wait().err, &["policy.toml:3", "the last good policy stays"]);
     assert_says(&ok("shaper show lab0"), &["4pps"]);

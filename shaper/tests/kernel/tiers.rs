@@ -55,6 +55,9 @@ fn policy_for(tier: Tier, random: &mut Rng, may_queue: bool) -> String {
         Tier::Listed => format!("{lists}{default}{window}{ban}"),
         Tier::Ports => format!("{lists}{default}{first}{dns}{window}{ban}{odd}{detail}{action}"),
         Tier::Subscribers => format!("{lists}{default}{first}{dns}{second}{subscribers}"),
+        Tier::Guests => format!(
+            "{lists}{default}rate = '300pps'\nout-rate = '80pps'\nper = 'interface'\n{dns}{second}"
+        ),
         Tier::Guarded => format!("{lists}{default}{total}{dns}{other_total}"),
         Tier::Server => format!(
             "{lists}{default}{total}pass-replies = true\n{dns}{other_total}{ban}{odd}{detail}drop = true\n\
@@ -134,8 +137,8 @@ fn every_tier_gives_the_verdicts_of_a_replay() {
 #[ignore = "needs root"]
 fn every_tier_is_verified_within_its_budget() {
     /// A third above what Linux 6.1 takes, which gives up at a million.
-    const BUDGETS: [u32; 8] =
-        [95_000, 105_000, 130_000, 150_000, 125_000, 210_000, 125_000, 300_000];
+    const BUDGETS: [u32; 9] =
+        [95_000, 105_000, 130_000, 150_000, 115_000, 125_000, 210_000, 125_000, 300_000];
     let _lab = Lab::new();
     for (tier, budget) in Tier::ALL.into_iter().zip(BUDGETS) {
         let mut rig = Rig::new(Mode::Tc);

@@ -216,7 +216,7 @@ fn past_each_limit_comes_a_refusal_that_names_it_within_bounded_memory() {
 /// These files must never be edited: they are what running attachments hold.
 #[test]
 fn a_policy_stored_in_format_1_opens_whole() {
-    let (rules, serde::de::IgnoredAny) =
+    let (rules, _, serde::de::IgnoredAny) =
         read_rules(include_bytes!("../fixtures/format-1/rules.json")).unwrap();
     let lists: Lists =
         serde_json::from_str(include_str!("../fixtures/format-1/lists.json")).unwrap();

@@ -27,6 +27,8 @@ fn every_policy_and_command_in_the_docs_works() {
     for path in pages() {
         let (_lab, folder, page) = (Lab::new(), Folder::new(), read(&path));
         ok("ip tuntap add eth0 mode tap");
+        ok("ip tuntap add eth1 mode tap");
+        ok("ip tuntap add vnet7 mode tap");
         ok("shaper attach eth0");
         folder.write("drop.txt", "203.0.113.0/24,NL\n");
         folder
@@ -73,6 +75,7 @@ fn every_policy_and_command_in_the_docs_works() {
                 shell
                     .arg(&line)
                     .current_dir(folder.path(""))
+                    .env("STATE_DIRECTORY", folder.path("state"))
                     .env("PATH", format!("{binaries}:{}", std::env::var("PATH").unwrap()));
                 let ran = finish(shell, b"");
                 // A kernel without fq refuses a queue, as the docs say; the test machines run queues.

@@ -51,10 +51,7 @@ fn serve_puts_entries_back_and_keeps_a_list_whose_file_is_emptied() {
     });
     assert_eq!(lab.passes([plain("10.0.0.5")]), 0);
     server.signal(SIGTERM);
-    assert_says(
-        &server.wait().err,
-        &["wan has its allow and deny entries back", "drop.txt is empty"],
-    );
+    assert_says(&server.wait().err, &["drop.txt is empty"]);
 }
 
 #[test]

@@ -4,11 +4,13 @@
 
 pub mod crowd;
 pub mod frames;
+pub mod guest;
 pub mod lab;
 pub mod objects;
 pub mod rig;
 pub mod rivals;
 pub mod router;
+pub mod service;
 pub mod tcp;
 pub mod terminal;
 pub mod web;
@@ -104,6 +106,9 @@ pub fn command(line: &str) -> Command {
     command.args(words).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     // No test's network carries the session of whoever runs it.
     command.env("SSH_CONNECTION", "");
+    // A service's state goes with the folder of its policy.
+    let config = line.split_whitespace().skip_while(|word| *word != "--config").nth(1);
+    command.envs(config.map(|path| ("STATE_DIRECTORY", Path::new(path).with_file_name("state"))));
     command
 }
 

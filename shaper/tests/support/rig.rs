@@ -26,7 +26,12 @@ impl Rig {
 
     pub fn with_tick(mode: Mode, test_tick_ns: u32) -> Self {
         pin_to_cpu(0).unwrap();
-        let options = Options { capacity: Self::CAPACITY, has_ethernet_header: true, test_tick_ns };
+        let options = Options {
+            capacity: Self::CAPACITY,
+            has_ethernet_header: true,
+            is_set: false,
+            test_tick_ns,
+        };
         let (programs, store) = Store::create(options, Features::empty()).unwrap();
         Self { programs, store, mode }
     }

@@ -15,7 +15,7 @@ pub enum Kernel {
     Recent,
 }
 
-const MODULES: [&str; 24] = [
+const MODULES: [&str; 27] = [
     "veth",
     "tun",
     "ifb",
@@ -40,6 +40,9 @@ const MODULES: [&str; 24] = [
     "nft_ct",
     "virtio_pci",
     "virtio_net",
+    "virtio_blk",
+    "ext4",
+    "crc32c_generic",
 ];
 const TOOLS: [&str; 7] = ["ethtool", "ip", "tc", "mount", "setpriv", "nft", "wg"];
 /// The last line of a script that has succeeded.
@@ -50,7 +53,7 @@ pub const PASSED: &str = "the script passed";
 pub enum Guest {
     /// BusyBox, and [`TOOLS`].
     Bare,
-    /// A real Debian 12, in which systemd starts the script.
+    /// A real Debian 12, in which systemd starts the script: once, and again after a reboot.
     Debian,
 }
 
@@ -59,6 +62,7 @@ pub struct Image {
     pub release: String,
     pub kernel: PathBuf,
     pub initramfs: PathBuf,
+    pub disk: Option<PathBuf>,
     /// Holds the initramfs, and removes it when dropped.
     _scratch: TempDir,
 }
@@ -93,6 +97,7 @@ impl Kernel {
                 "cpio",
                 "kmod",
                 "iproute2",
+                "e2fsprogs",
                 "ethtool",
                 "nftables",
                 "wireguard-tools",
@@ -123,7 +128,9 @@ impl Kernel {
         for file in files {
             add_program(sh, root, file, file)?;
         }
-        if guest == Guest::Debian {
+        let disk = (guest == Guest::Debian).then(|| scratch.path().join("disk"));
+        if let Some(disk) = &disk {
+            cmd!(sh, "/sbin/mke2fs -q -t ext4 {disk} 2G").quiet().ignore_stdout().run()?;
             let debian = setup::debian(sh, &["systemd", "kmod", "iproute2", "redis-server"])?;
             sh.copy_file(debian, root.join("debian.tar"))?;
             sh.write_file(
@@ -141,7 +148,7 @@ impl Kernel {
             .quiet()
             .run()?;
         let kernel = kernel.join(format!("boot/vmlinuz-{release}"));
-        Ok(Image { release, kernel, initramfs, _scratch: scratch })
+        Ok(Image { release, kernel, initramfs, disk, _scratch: scratch })
     }
 }
 

@@ -13,9 +13,13 @@ if [ ! -e /debian.tar ]; then
     poweroff -f
 fi
 
-# With a Debian to run in, systemd takes over, and starts the script.
+# With a Debian to run in, systemd takes over, and starts the script. Its disk outlasts a reboot.
 mkdir /debian
-mount -t tmpfs -o mode=755 tmpfs /debian
+modprobe -a virtio_blk ext4 crc32c_generic
+until mount -t ext4 /dev/vda /debian; do sleep 1; done
+if [ -e /debian/script ]; then
+    exec switch_root /debian /lib/systemd/systemd --unit=script.service
+fi
 tar -xf /debian.tar -C /debian
 cp -r /lib/modules /debian/usr/lib/
 for file in $(cat /files) /script; do
@@ -33,7 +37,7 @@ cat > /debian/etc/systemd/system/script.service <<UNIT
 [Unit]
 Requires=multi-user.target
 After=multi-user.target
-SuccessAction=poweroff-immediate
+SuccessAction=reboot
 FailureAction=poweroff-immediate
 
 [Service]

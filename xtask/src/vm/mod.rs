@@ -21,6 +21,8 @@ impl Kernel {
         let script = format!("export SHAPER_TEST_MACHINE={}\n{script}", qemu.kind());
         let image = self.pack(sh, guest, files, &script)?;
         eprintln!("booting Linux {} ({})", image.release, qemu.kind());
-        qemu.boot(&image).with_context(|| format!("on Linux {}", image.release))
+        let boots = if guest == Guest::Debian { 2 } else { 1 };
+        let printed: Result<String> = (0..boots).map(|_| qemu.boot(&image)).collect();
+        printed.with_context(|| format!("on Linux {}", image.release))
     }
 }

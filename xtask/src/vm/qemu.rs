@@ -46,7 +46,7 @@ impl Qemu {
         if self.has_kvm { "kvm" } else { "emulated" }
     }
 
-    fn command(&self, Image { kernel, initramfs, .. }: &Image, time_limit: &str) -> Command {
+    fn command(&self, Image { kernel, initramfs, disk, .. }: &Image, time_limit: &str) -> Command {
         let mut qemu = Command::new("timeout");
         qemu.args(["--foreground", time_limit]).arg(&self.program).args([
             "-L",
@@ -64,6 +64,12 @@ impl Qemu {
         for card in ["near", "far"] {
             qemu.args(["-netdev", &format!("hubport,id={card},hubid=0")]);
             qemu.args(["-device", &format!("virtio-net-pci,netdev={card},romfile=")]);
+        }
+        if let Some(disk) = disk {
+            qemu.args([
+                "-drive",
+                &format!("file={},format=raw,if=virtio,cache=unsafe", disk.display()),
+            ]);
         }
         qemu.arg("-kernel").arg(kernel).arg("-initrd").arg(initramfs).arg("-append");
         qemu.arg("console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable init_on_alloc=0")

@@ -42,7 +42,7 @@ enum State {
 
 #[derive(Serialize)]
 struct Explanation<'a> {
-    interface: &'a str,
+    interface: String,
     address: IpAddr,
     state: State,
     lists: Vec<Listing>,
@@ -141,7 +141,7 @@ fn explain(attachment: &Attachment, address: IpAddr) -> Result<Explanation<'_>> 
         () if rules.iter().any(|taker| taker.rule.is_limited()) => State::Limited,
         () => State::Unlimited,
     };
-    let link = &shell_word(&attachment.link.name);
+    let link = &shell_word(&attachment.name());
     let exempt = || Release::Exempting(format!("shaper allow {link} {address}"));
     let free = match (state, &denying[..]) {
         (State::Allowed | State::Unlimited, _) => None,
@@ -171,7 +171,7 @@ fn explain(attachment: &Attachment, address: IpAddr) -> Result<Explanation<'_>> 
         }
     };
     Ok(Explanation {
-        interface: &attachment.link.name,
+        interface: attachment.name(),
         address,
         state,
         lists: allowing.into_iter().chain(denying).map(listing).collect(),

@@ -2,6 +2,8 @@
 
 pub(super) mod clsact;
 mod filter;
+pub mod members;
+pub mod needs;
 pub mod presence;
 pub mod queue;
 pub mod tc;

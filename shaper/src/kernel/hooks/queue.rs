@@ -43,6 +43,12 @@ fn owner(device: &Link) -> Option<u32> {
     }
 }
 
+/// Whether shaper has made this device, or is making it.
+pub fn is_part_of_one(device: &Link) -> bool {
+    let interface = interface_of(device.index);
+    [queue_of(interface), exit_of(interface)].contains(&device.index)
+}
+
 pub fn find(link: &Link) -> Result<Option<Link>> {
     Ok(Link::with_index(queue_of(link.index))?.filter(|it| owner(it) == Some(link.index)))
 }

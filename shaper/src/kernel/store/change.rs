@@ -1,18 +1,23 @@
 //! What a command asks of a commit.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::rc::Rc;
 
 use anyhow::Result;
 use ipnet::IpNet;
 
+use super::notes::Notes;
 use super::stored::LiftedBan;
 use super::stored::StoredPolicy;
 use super::stored::{LASTING, Part};
 use super::waits;
+use crate::compile::interfaces::{Interface, named_by};
 use crate::kernel::sys::clock;
+use crate::kernel::sys::link::Link;
 use crate::policy::lists::{Action, Covering, ListEdit, Lists, Timed};
-use crate::policy::{Policy, Rules, check_prefix_count, shrinkage};
-use shaper_common::abi::{Mode, RuleId};
+use crate::policy::{Overlay, Policy, Rules, check_prefix_count, shrinkage};
+use shaper_common::abi::{Counters, Mode, RuleId};
 
 /// What to replace in a policy. The rest is carried over without being read or compiled.
 #[derive(Default)]
@@ -20,8 +25,11 @@ pub struct Change {
     pub rules: Option<Rules>,
     pub lists: Option<Lists>,
     pub timed: Option<Timed>,
-    /// Whether it is to the layer of `allow` and `deny`, which a trial neither holds up nor undoes.
-    pub is_to_entries: bool,
+    pub notes: Option<Notes>,
+    /// Whether a trial neither holds it up nor undoes it, as for `allow` and `deny`, and for the service.
+    pub outlasts_trial: bool,
+    /// By name, what the rules had counted before these maps were made.
+    pub counted: Option<Rc<BTreeMap<String, [Counters; 2]>>>,
     /// `Some(None)` turns the limits off.
     pub mode: Option<Option<Mode>>,
     /// Bans that this change lifts, which come back if it is a trial that runs out.
@@ -31,28 +39,56 @@ pub struct Change {
 }
 
 impl Change {
-    /// Replaces what a policy file gives, and keeps the entries that commands made.
+    /// A command's: replaces what a policy file gives, and keeps the entries that commands made.
     pub fn to_policy(stored: &StoredPolicy, policy: &Policy) -> Result<Self> {
-        let mut lists: Lists = stored.read(Part::Lists)?;
-        shrinkage::check(&policy.editions, &lists.lengths)?;
-        let lengths = shrinkage::lengths(&policy.editions);
-        let lists_differ = lists.policy.allow != policy.allow
-            || lists.policy.deny != policy.deny
-            || lists.lengths != lengths;
-        lists.lengths = lengths;
-        (lists.policy.allow, lists.policy.deny) = (policy.allow.clone(), policy.deny.clone());
-        let rules = (stored.rules != policy.rules).then(|| policy.rules.clone());
-        Ok(Self { rules, lists: lists_differ.then_some(lists), ..Self::default() })
+        let lists: Lists = stored.read(Part::Lists)?;
+        let change = Self::to_rules(stored, |rules, overlay| {
+            rules.differences(&policy.rules).iter().for_each(|item| overlay.forget_lapses(item));
+            *rules = policy.rules.clone();
+            for (action, new) in [(Action::Allow, &policy.allow), (Action::Deny, &policy.deny)] {
+                if stored.notes.served_as.is_some() && lists.policy[action] != *new {
+                    overlay.cover_list(action, &lists.policy[action], new);
+                }
+            }
+            Ok(())
+        })?;
+        Ok(Self { lists: with_lists_of(policy, lists)?, ..change })
     }
 
-    /// What `edit` makes of the rules, if that differs.
+    /// A command's: what `edit` makes of the rules, if that differs.
     pub fn to_rules(
         stored: &StoredPolicy,
-        edit: impl FnOnce(&mut Rules) -> Result<()>,
+        edit: impl FnOnce(&mut Rules, &mut Overlay) -> Result<()>,
     ) -> Result<Self> {
-        let mut rules = stored.rules.clone();
-        edit(&mut rules)?;
-        Ok(Self { rules: (rules != stored.rules).then_some(rules), ..Self::default() })
+        let (mut rules, mut notes) = (stored.rules.clone(), stored.notes.clone());
+        edit(&mut rules, &mut notes.overlay)?;
+        if notes.served_as.is_some() {
+            for item in stored.rules.differences(&rules) {
+                notes.overlay.cover(&item, stored.rules.written(&item));
+            }
+            notes.overlay.tidy(&rules);
+        }
+        Ok(Self::to(stored, rules, notes))
+    }
+
+    /// To these, as far as they differ.
+    pub fn to(stored: &StoredPolicy, rules: Rules, notes: Notes) -> Self {
+        let notes = (notes != stored.notes).then_some(notes);
+        Self { rules: (rules != stored.rules).then_some(rules), notes, ..Self::default() }
+    }
+
+    /// Has the rules compiled again, if an interface that they name has come, gone or been renamed.
+    pub fn follow_interfaces(&mut self, stored: &StoredPolicy) -> Result<()> {
+        if self.rules.is_none() && interfaces_named_by(&stored.rules)? != stored.runtime.interfaces
+        {
+            self.rules = Some(stored.rules.clone());
+        }
+        Ok(())
+    }
+
+    /// The notes and the counts lie in the rules' document.
+    pub(super) fn needs_compiling(&self) -> bool {
+        self.rules.is_some() || self.notes.is_some() || self.counted.is_some()
     }
 
     /// What an `allow` or `deny` command does. A part that stays the same is not compiled again.
@@ -64,7 +100,7 @@ impl Change {
             let mut timed = old_timed.clone();
             ListEdit { lifetime, ..edit.clone() }.apply(&mut Lists::default(), &mut timed, now);
             let timed = (timed != old_timed).then_some(timed);
-            return Ok(Self { timed, is_to_entries: true, ..Self::default() });
+            return Ok(Self { timed, outlasts_trial: true, ..Self::default() });
         }
         let old_lists: Lists = stored.read(Part::Lists)?;
         let (mut lists, mut timed) = (stored.with_latest(old_lists.clone())?, stored.timed()?);
@@ -73,7 +109,7 @@ impl Change {
         Ok(Self {
             lists: (lists != old_lists).then_some(lists),
             timed: (timed != old_timed).then_some(timed),
-            is_to_entries: true,
+            outlasts_trial: true,
             ..Self::default()
         })
     }
@@ -117,12 +153,35 @@ impl Change {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.rules.is_none()
+        !self.needs_compiling()
             && self.lists.is_none()
             && self.timed.is_none()
             && self.mode.is_none()
             && self.lifted_bans.is_empty()
     }
+}
+
+/// The stored `lists` with a policy's own in their place, unless that changes nothing.
+pub fn with_lists_of(policy: &Policy, mut lists: Lists) -> Result<Option<Lists>> {
+    shrinkage::check(&policy.editions, &lists.lengths)?;
+    let lengths = shrinkage::lengths(&policy.editions);
+    if (&lists.policy.allow, &lists.policy.deny, &lists.lengths)
+        == (&policy.allow, &policy.deny, &lengths)
+    {
+        return Ok(None);
+    }
+    lists.lengths = lengths;
+    (lists.policy.allow, lists.policy.deny) = (policy.allow.clone(), policy.deny.clone());
+    Ok(Some(lists))
+}
+
+pub(super) fn interfaces_named_by(rules: &Rules) -> Result<Vec<Interface>> {
+    if rules.values().all(|rule| rule.interface.is_empty()) {
+        return Ok(Vec::new());
+    }
+    let mut all = Link::all()?;
+    all.sort_by_key(|link| link.index);
+    Ok(named_by(rules, all.into_iter().map(|Link { index, name, .. }| Interface { index, name })))
 }
 
 fn deadlines(timed: &Timed) -> impl Iterator<Item = u64> {

@@ -83,7 +83,7 @@ impl Store {
         // Anything else would either be undone with the trial, or confirm it unasked.
         ensure!(
             !matches!(deadline, Deadline::Keep(_))
-                || change.is_to_entries
+                || change.outlasts_trial
                 || (change.is_empty() && undo.is_empty()),
             "a change is on trial: keep it with `shaper confirm`, wait for it to be undone, or give --trial to add to it"
         );
@@ -91,7 +91,12 @@ impl Store {
             return Ok(None);
         }
 
-        let base = pending.map_or(current, |pending| &pending.fallback);
+        let base = state.settled();
+        // The two policies share their rules' ids, and one's rates carry on from the other's.
+        if change.needs_compiling() || undo.needs_compiling() {
+            change.rules.get_or_insert_with(|| current.rules.clone());
+            undo.rules.get_or_insert_with(|| base.rules.clone());
+        }
         let mut free =
             (0..POLICY_SLOTS).filter(|&slot| state.live().all(|stored| stored.slot != slot));
         let (Some(slot), Some(other_slot)) = (free.next(), free.next()) else {
@@ -106,6 +111,7 @@ impl Store {
         let fallback = match deadline {
             Deadline::None => None,
             Deadline::Keep(_) => {
+                runtime.lifted_bans.clone_from(&base.runtime.lifted_bans);
                 Some(self.write_slot(other_slot, base, undo, &mut runtime, base, &earlier)?)
             }
             Deadline::After(_) => {

@@ -8,22 +8,24 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde::de::{DeserializeOwned, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 
-use crate::policy::{Key, Rule, Rules};
+use super::notes::Notes;
+use crate::policy::{Rule, Rules};
 
 const FORMAT: u32 = 1;
 
-#[derive(Deserialize)]
-struct Document<'a> {
+#[derive(Serialize, Deserialize)]
+struct Document<Rules, Runtime> {
     format: u32,
     /// By name, each rule's fields, as they would be typed after their flags.
-    #[serde(borrow)]
-    rules: Unread<'a>,
-    runtime: &'a RawValue,
+    rules: Rules,
+    #[serde(default)]
+    notes: Notes,
+    runtime: Runtime,
 }
 
 /// Something to be written.
@@ -43,23 +45,38 @@ impl Serialize for Out<'_, Rule> {
 
 /// The document, with the runtime that `job` gives, and whatever else that gives.
 pub fn write_rules_while<R: Serialize, T>(
-    rules: &Rules,
+    (rules, notes): (&Rules, &Notes),
     job: impl FnOnce() -> Result<(R, T)>,
 ) -> Result<(Vec<u8>, T)> {
     let (rules, (runtime, rest)) = side_by_side(
-        || Ok(serde_json::to_string(&Out(rules))?),
-        || job().and_then(|(runtime, rest)| Ok((serde_json::to_string(&runtime)?, rest))),
+        || Ok(to_raw_value(&Out(rules))?),
+        || job().and_then(|(runtime, rest)| Ok((to_raw_value(&runtime)?, rest))),
     )?;
-    Ok((format!(r#"{{"format":{FORMAT},"rules":{rules},"runtime":{runtime}}}"#).into(), rest))
+    Ok((
+        serde_json::to_vec(&Document { format: FORMAT, rules, notes: notes.clone(), runtime })?,
+        rest,
+    ))
 }
 
-/// A name, which is copied only if it has a character that JSON escapes. No key or value has one.
-#[derive(Deserialize)]
+/// A text, which is copied only if it has a character that JSON escapes.
+#[derive(Serialize, Deserialize)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl AsRef<str> for Name<'_> {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
+}
 
 /// Each rule's name, and what belongs to it unread.
 #[derive(Default)]
 struct Unread<'a>(Vec<(Name<'a>, &'a RawValue)>);
+
+impl Serialize for Unread<'_> {
+    fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
+        json.collect_map(self.0.iter().map(|(name, fields)| (name, fields)))
+    }
+}
 
 impl<'de: 'a, 'a> Deserialize<'de> for Unread<'a> {
     fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
@@ -82,9 +99,9 @@ impl<'a> Visitor<'a> for Unread<'a> {
     }
 }
 
-/// Rules are not checked again: what an earlier release took, every later one must.
-pub fn read_rules<R: DeserializeOwned>(document: &[u8]) -> Result<(Rules, R)> {
-    let Document { format, rules, runtime } = serde_json::from_str(str::from_utf8(document)?)?;
+pub fn read_rules<R: DeserializeOwned>(document: &[u8]) -> Result<(Rules, Notes, R)> {
+    let Document::<Unread, &RawValue> { format, rules, notes, runtime } =
+        serde_json::from_str(str::from_utf8(document)?)?;
     ensure!(format <= FORMAT, "it is in format {format}, from a later release: run that release");
     let read_all = |rules: &[_]| rules.iter().map(read_rule).collect::<Result<Vec<_>>>();
     // The runtime takes as long as a third of the rules.
@@ -93,34 +110,25 @@ pub fn read_rules<R: DeserializeOwned>(document: &[u8]) -> Result<(Rules, R)> {
         || read_all(more),
         || Ok((read_all(fewer)?, serde_json::from_str(runtime.get())?)),
     )?;
-    Ok((fewer.into_iter().chain(more).collect(), runtime))
+    Ok((fewer.into_iter().chain(more).collect(), notes, runtime))
 }
 
 fn read_rule((Name(name), fields): &(Name, &RawValue)) -> Result<(String, Arc<Rule>)> {
-    let mut rule = Rule::default();
-    for (key, texts) in serde_json::from_str::<BTreeMap<&str, Vec<&str>>>(fields.get())? {
-        let unknown = || format!("it uses {key}, from a later release: run that release");
-        rule.set(Key::named(key).with_context(unknown)?, &texts)?;
-    }
+    let fields: BTreeMap<&str, Vec<Name>> = serde_json::from_str(fields.get())?;
+    let rule = Rule::from_fields(fields.iter().map(|(key, texts)| (*key, &**texts)))?;
     Ok((name.to_string(), rule.into()))
 }
 
-/// One rule of a document, and where it stands there.
-pub struct Excerpt<I> {
+/// One rule of a document whose others are left unread, which among 50,000 takes a tenth of the time.
+pub struct Excerpt<'a, I> {
     pub rule: Rule,
     pub identity: I,
-    place: std::ops::Range<usize>,
+    place: usize,
+    document: Document<Unread<'a>, &'a RawValue>,
 }
 
-impl<I: DeserializeOwned> Excerpt<I> {
-    /// Reads no other rule, which among 50,000 takes a tenth of the time.
-    pub fn of(document: &[u8], name: &str) -> Result<Option<Self>> {
-        #[derive(Deserialize)]
-        struct Whole<'a> {
-            #[serde(borrow)]
-            rules: Unread<'a>,
-            runtime: Runtime<'a>,
-        }
+impl<'a, I: DeserializeOwned> Excerpt<'a, I> {
+    pub fn of(document: &'a [u8], name: &str) -> Result<Option<Self>> {
         #[derive(Deserialize)]
         struct Runtime<'a> {
             #[serde(borrow)]
@@ -131,22 +139,27 @@ impl<I: DeserializeOwned> Excerpt<I> {
             #[serde(borrow)]
             rules: Unread<'a>,
         }
-        let Whole { rules, runtime } = serde_json::from_str(str::from_utf8(document)?)?;
-        let [rule, identity] =
-            [&rules, &runtime.ids.rules].map(|all| all.0.iter().find(|it| it.0.0 == name));
-        let (Some(entry @ (_, fields)), Some((_, identity))) = (rule, identity) else {
-            return Ok(None);
-        };
-        let start = fields.get().as_ptr().addr() - document.as_ptr().addr();
-        let (rule, identity) =
-            (Arc::unwrap_or_clone(read_rule(entry)?.1), serde_json::from_str(identity.get())?);
-        Ok(Some(Self { rule, identity, place: start..start + fields.get().len() }))
+        let document: Document<Unread, &RawValue> =
+            serde_json::from_str(str::from_utf8(document)?)?;
+        let identities = serde_json::from_str::<Runtime>(document.runtime.get())?.ids.rules;
+        let [place, identity] =
+            [&document.rules, &identities].map(|all| all.0.iter().position(|it| it.0.0 == name));
+        let (Some(place), Some(identity)) = (place, identity) else { return Ok(None) };
+        let rule = Arc::unwrap_or_clone(read_rule(&document.rules.0[place])?.1);
+        let identity = serde_json::from_str(identities.0[identity].1.get())?;
+        Ok(Some(Self { rule, identity, place, document }))
     }
 
-    /// Puts another rule in this one's place.
-    pub fn replace_in(&self, document: &mut Vec<u8>, rule: &Rule) -> Result<()> {
-        document.splice(self.place.clone(), serde_json::to_vec(&Out(rule))?);
-        Ok(())
+    pub fn notes(&mut self) -> &mut Notes {
+        &mut self.document.notes
+    }
+
+    /// The document, with another rule in this one's place.
+    pub fn with(self, rule: &Rule) -> Result<Vec<u8>> {
+        let fields = to_raw_value(&Out(rule))?;
+        let mut document: Document<Unread, _> = self.document;
+        document.rules.0[self.place].1 = &fields;
+        Ok(serde_json::to_vec(&document)?)
     }
 }
 

@@ -35,8 +35,9 @@ impl Store {
 
     /// New maps with a table of another size, and with this one's policy and counters. Its sources
     /// follow with [`Self::inherit_sources`] and [`Self::inherit_bans`].
-    pub(crate) fn resized(self, capacity: u32, features: Features) -> Result<(Programs, Self)> {
-        const KEPT: [&str; 11] = [
+    pub(crate) fn resized(self, options: Options, features: Features) -> Result<(Programs, Self)> {
+        const KEPT: [&str; 12] = [
+            maps::MEMBERS,
             maps::FLEET,
             maps::PROFILES,
             maps::COOKIES,
@@ -50,8 +51,7 @@ impl Store {
             maps::SAMPLES,
         ];
         let kept = |name: &str| self.maps.get(name).ok().filter(|_| KEPT.contains(&name));
-        let (current, options) =
-            (&self.state.current, Options { capacity, ..Options::of(&self.constants) });
+        let current = &self.state.current;
         let (programs, mut store) = Self::create_with(
             (options, features | self.features()),
             kept,
@@ -75,9 +75,12 @@ impl Store {
 
     /// Programs with just these features, on this one's maps as far as those have the right size.
     pub(crate) fn programs_for(&self, features: Features) -> Result<Programs> {
-        Programs::new(Options::of(&self.constants).constants(features), |name| {
-            self.maps.get(name).ok()
-        })
+        self.programs_as(Options::of(&self.constants), features)
+    }
+
+    /// The same with other options, but for the table's size.
+    pub(crate) fn programs_as(&self, options: Options, features: Features) -> Result<Programs> {
+        Programs::new(options.constants(features), |name| self.maps.get(name).ok())
     }
 
     /// The same, but on these very maps if they will do, so that programs on other hooks can stay.
@@ -92,8 +95,7 @@ impl Store {
 
     /// Whether the programs have just these features, as far as the ingress hooks go.
     pub(crate) fn is_loaded_for(&self, features: Features) -> bool {
-        let wanted = Options::of(&self.constants).constants(features);
-        (wanted.tier, wanted.on_demand) == (self.constants.tier, self.constants.on_demand)
+        program::are_alike(&Options::of(&self.constants).constants(features), &self.constants)
     }
 
     /// Goes on with the maps of these programs, which are about to take the hooks over.
@@ -115,8 +117,9 @@ impl Store {
 
     /// Makes `programs` those with just these features, and adopts them.
     pub(crate) fn fit(&mut self, programs: &mut Programs, features: Features) -> Result<()> {
-        if programs.constants != Options::of(&self.constants).constants(features) {
-            *programs = self.programs_for(features)?;
+        let options = Options::of(&programs.constants);
+        if programs.constants != options.constants(features) {
+            *programs = self.programs_as(options, features)?;
         }
         self.adopt(programs)
     }

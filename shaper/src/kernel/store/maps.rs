@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, HashMap, Map, MapData, MapInfo};
 use aya::programs::ProgramInfo;
-use aya_obj::generated::bpf_map_type::BPF_MAP_TYPE_ARRAY;
+use aya_obj::generated::bpf_map_type::{self, BPF_MAP_TYPE_ARRAY, BPF_MAP_TYPE_PERCPU_ARRAY};
 use shaper_common::abi::Constants;
 
 use crate::region::{Region, Resident};
@@ -32,16 +32,17 @@ pub const REPLIES: &str = "SHAPER_REPLIES";
 pub const COOKIES: &str = "SHAPER_COOKIES";
 pub const FLEET: &str = "SHAPER_FLEET";
 pub const CPUS: &str = "SHAPER_CPUS";
+pub const MEMBERS: &str = "SHAPER_MEMBERS";
 pub const SAMPLES: &str = "SHAPER_SAMPLES";
 pub const NOTICES: &str = "SHAPER_NOTICES";
 pub const LOGS: &str = "AYA_LOGS";
 /// Each loading has its own.
 pub const CONSTANTS: &str = ".rodata.shaper";
 
-pub const ALL: [&str; 25] = [
+pub const ALL: [&str; 26] = [
     HEAD, SLOTS, FIELDS, FILTERS, BLOCKS, STATES, CHUNKS, TAGS, ENTRIES, WORDS, LEDGERS, PACES,
     QUEUES, WINDOWS, MISSES, FLOWS, PROFILES, REPLIES, COOKIES, FLEET, CPUS, SAMPLES, NOTICES,
-    LOGS, CONSTANTS,
+    MEMBERS, LOGS, CONSTANTS,
 ];
 
 pub const BPF_F_MMAPABLE: u32 = 1 << 10;
@@ -73,6 +74,10 @@ impl Maps {
 
     pub fn get(&self, name: &str) -> Result<&MapData> {
         self.0.get(name).with_context(|| format!("the program has no map {name}"))
+    }
+
+    pub fn id(&self, name: &str) -> Result<u32> {
+        Ok(self.get(name)?.info()?.id())
     }
 
     /// Another handle on a map, for aya's typed wrappers to own.
@@ -113,7 +118,7 @@ impl Maps {
             let info = map.info()?;
             Ok(u64::from(info.max_entries())
                 * u64::from(info.value_size().max(1))
-                * if *name == CPUS { cpus } else { 1 })
+                * if [CPUS, MEMBERS].contains(name) { cpus } else { 1 })
         };
         self.0.iter().map(size).sum()
     }
@@ -133,9 +138,26 @@ pub fn region<T: Resident>(map: &MapData) -> Result<Region<T>> {
 }
 
 /// A new array of so many values of `size` bytes.
-pub fn create_array(name: &str, (size, length): (usize, usize), flags: u32) -> Result<MapData> {
+pub fn create_array(name: &str, shape: (usize, usize), flags: u32) -> Result<MapData> {
+    create(BPF_MAP_TYPE_ARRAY, name, shape, flags)
+}
+
+/// The same for one of the programs' own maps.
+pub fn create_named(name: &str, shape: (usize, usize)) -> Result<MapData> {
+    match name {
+        MEMBERS => create(BPF_MAP_TYPE_PERCPU_ARRAY, name, shape, 0),
+        _ => create_array(name, shape, BPF_F_MMAPABLE),
+    }
+}
+
+fn create(
+    kind: bpf_map_type,
+    name: &str,
+    (size, length): (usize, usize),
+    flags: u32,
+) -> Result<MapData> {
     let shape = aya_obj::Map::new_from_params(
-        BPF_MAP_TYPE_ARRAY as u32,
+        kind as u32,
         size_of::<u32>() as u32,
         size as u32,
         length as u32,

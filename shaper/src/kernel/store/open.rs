@@ -18,6 +18,7 @@ use super::migration::Migration;
 use super::state::{State, Trial};
 use super::stored::{Runtime, StoredPolicy, is_our_layout};
 use crate::kernel::sys::clock;
+use crate::policy::Per;
 use crate::policy::prefix::Prefixes;
 use crate::region::Region;
 use crate::report::{FleetReport, Report, Snapshot, States, seconds, states_of};
@@ -76,6 +77,11 @@ impl Store {
         let state = read(&head[0], &|slot| slots.read(slot))?.into();
         let fleet = maps.region(maps::FLEET)?;
         Ok(Self { state, slots, table, head, fleet, maps, constants, predecessor: None })
+    }
+
+    /// Whether its attachment may have several interfaces.
+    pub fn is_set(&self) -> bool {
+        self.constants.is_set != 0
     }
 
     pub(crate) fn is_resized(&self) -> bool {
@@ -201,6 +207,7 @@ impl Store {
                 _ if tracked.is_subnet() => overlaps(
                     &tracked.prefix(Grouping::SUBNET_LENGTHS[usize::from(tracked.is_ipv6())]),
                 ),
+                _ if identity.per == Per::Interface => false,
                 Some(shared) => {
                     shared.counted_prefixes().is_empty()
                         || shared.counted_prefixes().iter().any(overlaps)

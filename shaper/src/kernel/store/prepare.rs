@@ -8,7 +8,7 @@ use shaper_common::abi::{
     BLOCK_ARRAYS, Block, Chunk, Counters, DocumentRef, POLICY_SLOTS, RuleState, StoredMode, Trees,
 };
 
-use super::change::Change;
+use super::change::{Change, interfaces_named_by};
 use super::document::write_rules_while;
 use super::handover::{Earlier, Written};
 use super::maps::{self, BPF_F_INNER_MAP, BPF_F_MMAPABLE, MapOfMaps};
@@ -41,13 +41,18 @@ impl Store {
         if let Some(mode) = change.mode {
             header.mode = StoredMode::new(mode);
         }
+        let notes = change.notes.unwrap_or_else(|| base.notes.clone());
         if let Some(rules) = &change.rules {
-            let (document, compiled) = write_rules_while(rules, || {
+            let (document, compiled) = write_rules_while((rules, &notes), || {
                 self.identify(rules, runtime, suspended)?;
+                change.counted.inspect(|counted| runtime.ids.inherit(counted));
+                runtime.interfaces = interfaces_named_by(rules)?;
                 let time = (clock::clocks(), clock::now());
                 Ok((
                     &*runtime,
-                    compile::compile(rules, &runtime.ids, time, |way, id| earlier.rule(way, id))?,
+                    compile::compile(rules, &runtime.ids, time, &runtime.interfaces, |way, id| {
+                        earlier.rule(way, id)
+                    })?,
                 ))
             })?;
             let array = self.add_compiled(number, Part::Rules, &compiled.blocks, &document)?;
@@ -71,6 +76,7 @@ impl Store {
         header.features = compile::features_of(&header, of_rules);
         let policy = StoredPolicy {
             rules,
+            notes,
             runtime,
             warnings,
             ..StoredPolicy::unread(self.head(), number, header)?

@@ -2,6 +2,7 @@
 
 #![expect(unsafe_code, reason = "`dup3` onto a descriptor that aya owns")]
 
+use std::collections::HashMap;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -10,9 +11,11 @@ use aya::programs::{Program, ProgramError, ProgramInfo, loaded_programs};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use shaper_common::abi::{Constants, Features, Tier};
 
-use super::maps::{self, BPF_F_MMAPABLE, Maps};
+use super::maps::{self, Maps};
 use super::sizes::{SizedMap, sized_maps};
 use crate::compile::filters::shift_for;
+use crate::kernel::sys::bpf;
+use crate::kernel::sys::link::Link;
 
 /// Built by `cargo xtask build-ebpf`.
 static OBJECT: &[u8] = include_bytes!("limiter.bpf.o");
@@ -29,28 +32,31 @@ pub const STAMPER: &str = "shaper_stamp";
 pub struct Options {
     pub capacity: u32,
     pub has_ethernet_header: bool,
+    /// Whether the attachment may have several interfaces.
+    pub is_set: bool,
     /// Unless zero, take the time from [`shaper_common::abi::Head::test_time`], in ticks this long.
     pub test_tick_ns: u32,
 }
 
 impl Options {
     pub(super) fn of(constants: &Constants) -> Self {
-        let Constants { capacity, is_bare_ip, test_tick_ns, .. } = *constants;
-        Self { capacity, has_ethernet_header: is_bare_ip == 0, test_tick_ns }
+        let Constants { capacity, is_bare_ip, is_set, test_tick_ns, .. } = *constants;
+        Self { capacity, has_ethernet_header: is_bare_ip == 0, is_set: is_set != 0, test_tick_ns }
     }
 
     /// For a policy with these features, and no more than that takes.
     pub(super) fn constants(self, features: Features) -> Constants {
         let tier = Tier::covering(features);
         Constants {
-            features: tier.features() | (features & Features::OUT),
+            features: (tier.features() - Features::OPTIONAL)
+                | (features & (Features::OPTIONAL | Features::OUT)),
             on_demand: features & Features::ON_DEMAND,
             tier: tier as u32,
             capacity: self.capacity,
             filter_shift: shift_for(features),
             is_bare_ip: (!self.has_ethernet_header).into(),
             test_tick_ns: self.test_tick_ns,
-            padding: 0,
+            is_set: self.is_set.into(),
         }
     }
 }
@@ -61,11 +67,20 @@ pub fn covers(constants: &Constants, features: Features) -> bool {
         && constants.on_demand.contains(features & Features::ON_DEMAND)
 }
 
+/// Whether two loadings have the same code for incoming frames.
+pub fn are_alike(a: &Constants, b: &Constants) -> bool {
+    (a.tier, a.on_demand) == (b.tier, b.on_demand)
+}
+
 /// The object, on its maps. Each program goes through the verifier when it is first asked for.
 pub struct Programs {
     ebpf: Ebpf,
     pub(super) maps: Maps,
     pub constants: Constants,
+    /// Programs that already run, and stand in for those of the same names.
+    borrowed: HashMap<&'static str, bpf::Program>,
+    /// The same programs for the other kind of device: with an Ethernet header, or without.
+    counterpart: Option<Box<Self>>,
 }
 
 impl Programs {
@@ -99,15 +114,29 @@ impl Programs {
                 (Some(old), _) if sized.is_none_or(|it| has_shape(old, it)) => {
                     substitute(old, placeholder)?
                 }
-                (_, Some(it)) => {
-                    substitute(&maps::create_array(name, it.shape, BPF_F_MMAPABLE)?, placeholder)?
-                }
+                (_, Some(it)) => substitute(&maps::create_named(name, it.shape)?, placeholder)?,
                 (_, None) => {}
             }
             Ok((name, MapData::from_fd(placeholder.try_clone_to_owned()?)?))
         };
         let maps = maps::ALL.into_iter().map(provide).collect::<Result<_>>()?;
-        Ok(Self { ebpf, maps, constants })
+        Ok(Self { ebpf, maps, constants, borrowed: HashMap::new(), counterpart: None })
+    }
+
+    /// Those that suit an interface.
+    pub(crate) fn for_link(&mut self, link: &Link) -> Result<&mut Self> {
+        let constants =
+            Constants { is_bare_ip: (!link.has_ethernet_header).into(), ..self.constants };
+        if constants == self.constants {
+            return Ok(self);
+        }
+        let new = || Self::new(constants, |name| self.maps.get(name).ok()).map(Box::new);
+        let counterpart = self.counterpart.take().map_or_else(new, Ok)?;
+        Ok(self.counterpart.insert(counterpart))
+    }
+
+    pub(crate) fn borrow(&mut self, name: &'static str, running: bpf::Program) {
+        self.borrowed.insert(name, running);
     }
 
     pub fn get(&mut self, name: &str) -> Result<&Program> {
@@ -131,6 +160,9 @@ impl Programs {
     }
 
     pub fn fd(&mut self, name: &str) -> Result<BorrowedFd<'_>> {
+        if self.borrowed.contains_key(name) {
+            return Ok(self.borrowed[name].as_fd());
+        }
         Ok(self.get(name)?.fd()?.as_fd())
     }
 }

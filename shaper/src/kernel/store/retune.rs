@@ -13,6 +13,7 @@ use super::commit::Prepared;
 use super::document::Excerpt;
 use super::handover::{Earlier, Written};
 use super::maps::{self, Maps};
+use super::notes::Notes;
 use super::open::Store;
 use super::state::State;
 use super::stored::{Blocks, Part, StoredPolicy, is_our_layout};
@@ -23,7 +24,7 @@ use crate::compile::terms::Terms;
 use crate::compile::{self, directory};
 use crate::kernel::sys::clock;
 use crate::policy::prefix::to_words;
-use crate::policy::{DEFAULT, Rule, Rules};
+use crate::policy::{DEFAULT, Item, Rule, Rules};
 use crate::region::Region;
 
 /// A shorter document is read whole in a few milliseconds.
@@ -65,19 +66,29 @@ impl Retuner {
         let (base, alone) = (&*state.current, |rule: &Rule| {
             Rules::from_iter([(name.to_owned(), rule.clone().into())])
         });
-        let Some(mut document) = base.document(Part::Rules).filter(|_| name != DEFAULT) else {
+        let Some(document) = base.document(Part::Rules).filter(|_| name != DEFAULT) else {
             return Ok(None);
         };
-        let Some(excerpt) = Excerpt::<Identity>::of(&document, name)? else { return Ok(None) };
+        let Some(mut excerpt) = Excerpt::<Identity>::of(&document, name)? else { return Ok(None) };
         let Some(rule) = edit(&alone(&excerpt.rule))? else { return Ok(None) };
         let has_room = base.header.sections.iter().all(|it| it.plan_count < MOST_PLANS);
-        if !has_room || rule.fleet || !compile::differ_only_in_limits(&excerpt.rule, &rule) {
+        let item = Item::rule(name);
+        let lapses = excerpt.notes().overlay.lapses_of(&item).next().is_some();
+        if !has_room
+            || lapses
+            || rule.fleet
+            || !compile::differ_only_in_limits(&excerpt.rule, &rule)
+        {
             return Ok(None);
         }
         if rule != excerpt.rule {
             check_waits(&alone(&rule))?;
-            excerpt.replace_in(&mut document, &rule)?;
-            let Some(written) = write(&store, base, (&rule, &excerpt.identity), &document)? else {
+            let (before, identity) = (excerpt.rule.to_fields(), excerpt.identity.clone());
+            if let Notes { served_as: Some(_), overlay, .. } = excerpt.notes() {
+                overlay.cover_one(&item, before, &rule.to_fields());
+            }
+            let Some(written) = write(&store, base, (&rule, &identity), &excerpt.with(&rule)?)?
+            else {
                 return Ok(None);
             };
             store.switch_to(Prepared::settled(written))?;

@@ -2,8 +2,8 @@
 
 use shaper_common::abi::{
     Connections, Constants, Entry, FIRST_RULES, FLOWS, Features, FieldTables, Filter, Flow, Head,
-    Histories, Ledger, Misses, POLICY_SLOTS, PROFILES, Pace, Profile, QueueState, RuleStates, Slot,
-    Tags, WAYS, Word,
+    Histories, INTERFACE_PLACES, Ledger, Member, Misses, POLICY_SLOTS, PROFILES, Pace, Profile,
+    QueueState, RuleStates, Slot, Tags, WAYS, Word,
 };
 
 use super::maps;
@@ -17,7 +17,7 @@ pub struct SizedMap {
 }
 
 /// Those that the loader makes. One that no rule needs has room for one item, or for none.
-pub fn sized_maps(constants: &Constants) -> [SizedMap; 16] {
+pub fn sized_maps(constants: &Constants) -> [SizedMap; 17] {
     let Constants { features, on_demand, .. } = *constants;
     let sources = constants.capacity as usize;
     let variable = |name, placeholder, bytes: usize| SizedMap {
@@ -52,6 +52,7 @@ pub fn sized_maps(constants: &Constants) -> [SizedMap; 16] {
             ".bss.replies",
             with(features, Features::REPLIES, size_of::<Connections>()),
         ),
+        array(maps::MEMBERS, size_of::<Member>(), (constants.is_set * INTERFACE_PLACES) as usize),
         array(maps::LEDGERS, size_of::<Ledger>(), sources),
         array(maps::PACES, size_of::<Pace>(), with(on_demand, Features::TOTALS, sources)),
         array(

@@ -54,6 +54,11 @@ impl State {
         }
     }
 
+    /// The policy that stays if no trial is confirmed.
+    pub fn settled(&self) -> &Rc<StoredPolicy> {
+        self.trial.as_ref().map_or(&self.current, |trial| &trial.fallback)
+    }
+
     /// The policies that frames may meet from now on.
     pub(crate) fn live(&self) -> impl Iterator<Item = &StoredPolicy> {
         [&*self.current].into_iter().chain(self.trial.as_ref().map(|trial| &*trial.fallback))

@@ -15,7 +15,9 @@ use shaper_common::abi::{
 
 use super::document::read_rules;
 use super::maps;
+use super::notes::Notes;
 use crate::compile::ids::RuleIds;
+use crate::compile::interfaces::Interface;
 use crate::compile::terms::Terms;
 use crate::policy::lists::{Action, Lists, Timed};
 use crate::policy::prefix::to_words;
@@ -44,6 +46,8 @@ pub struct Runtime {
     pub ids: RuleIds,
     /// The ids of the maps of [`shaper_common::abi::Chunk`]s.
     pub chunks: Vec<u32>,
+    /// Those that the rules named when they were compiled.
+    pub interfaces: Vec<Interface>,
     /// What earlier queues of this attachment had dropped.
     pub queue_drops: u64,
     /// To be put back, if this policy comes into force because a trial ran out.
@@ -68,6 +72,7 @@ pub struct OpenArray {
 /// One whole policy as it is stored. The lists, which may be long, are read only when asked for.
 pub struct StoredPolicy {
     pub rules: Rules,
+    pub notes: Notes,
     pub runtime: Runtime,
     /// What compiling the rules warned of, if this process did that.
     pub warnings: Vec<String>,
@@ -83,10 +88,11 @@ impl StoredPolicy {
     pub(crate) fn open(head: &Head, slot: usize, header: Slot) -> Result<Self> {
         let mut stored = Self::unread(head, slot, header)?;
         if let Some(document) = stored.document(Part::Rules) {
-            (stored.rules, stored.runtime) = match is_our_layout(head) {
+            (stored.rules, stored.notes, stored.runtime) = match is_our_layout(head) {
                 true => read_rules(&document),
-                false => read_rules(&document)
-                    .map(|(rules, serde::de::IgnoredAny)| (rules, Runtime::default())),
+                false => read_rules(&document).map(|(rules, notes, serde::de::IgnoredAny)| {
+                    (rules, notes, Runtime::default())
+                }),
             }
             .map_err(|error| anyhow::anyhow!("cannot read the stored policy: {error:#}"))?;
         }
@@ -101,8 +107,8 @@ impl StoredPolicy {
             map.map(|map| anyhow::Ok(OpenArray { blocks: maps::region(&map)?, map })).transpose()
         };
         let arrays = [open(&documents[0])?, open(&documents[1])?, open(&documents[2])?];
-        let (rules, runtime, warnings) = Default::default();
-        Ok(Self { rules, runtime, warnings, slot, header, documents, arrays })
+        let (rules, notes, runtime, warnings) = Default::default();
+        Ok(Self { rules, notes, runtime, warnings, slot, header, documents, arrays })
     }
 
     pub(crate) fn blocks(&self, part: Part) -> Option<&Blocks> {
@@ -141,9 +147,9 @@ impl StoredPolicy {
         (self.header.sections[0].rules as usize..end).map(|place| blocks.read(place)).collect()
     }
 
-    /// A number that changes with the rules, and not with the lists.
-    pub(crate) fn rules_edition(&self) -> u32 {
-        self.documents[Part::Rules as usize].map_id
+    /// A number that changes with this part, and with no other.
+    pub(crate) fn edition(&self, part: Part) -> u32 {
+        self.documents[part as usize].map_id
     }
 
     /// Every document starts with a block.

@@ -121,8 +121,8 @@ fn get(message: LinkMessage) -> Result<Option<Link>> {
 }
 
 impl Link {
-    /// The number of its network namespace, which is this thread's.
-    pub fn namespace(&self) -> Result<u64> {
+    /// The number of this thread's network namespace.
+    pub fn namespace() -> Result<u64> {
         Ok(nix::sys::stat::stat("/proc/thread-self/ns/net")?.st_ino)
     }
 
@@ -190,6 +190,14 @@ impl Link {
 
     pub fn reread(&self) -> Result<Self> {
         Self::with_index(self.index)?.with_context(|| format!("the interface {self} is gone"))
+    }
+
+    /// What came of a job on it; none if that failed and the device has gone.
+    pub fn unless_gone<T>(&self, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(_) if Self::with_index(self.index)?.is_none() => Ok(None),
+            result => result.map(Some),
+        }
     }
 
     /// Linux 6.1 renames only a device that is down.

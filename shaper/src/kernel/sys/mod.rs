@@ -3,6 +3,7 @@
 pub mod bpf;
 pub mod clock;
 pub mod ethtool;
+pub mod lease;
 pub mod link;
 mod link_message;
 pub mod lock;

@@ -87,6 +87,28 @@ pub fn dump_from<M: NetlinkSerializable + NetlinkDeserializable>(
     bail!("the network's configuration keeps changing while it is being read: try again")
 }
 
+/// Hears of devices that come, go or change.
+pub struct LinkMonitor(Socket);
+
+impl LinkMonitor {
+    pub fn start() -> Result<Self> {
+        let mut socket = Socket::new(NETLINK_ROUTE).context("cannot open a netlink socket")?;
+        socket.bind_auto()?;
+        socket.add_membership(libc::RTNLGRP_LINK)?;
+        socket.set_non_blocking(true)?;
+        Ok(Self(socket))
+    }
+
+    /// Whether any has since the last call. An error says that there were too many to tell of.
+    pub fn has_news(&self) -> bool {
+        let is_news = |_: &usize| {
+            let heard = self.0.recv(&mut &mut [0u8; 64][..], 0);
+            !heard.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        };
+        (0..1000).take_while(is_news).count() > 0
+    }
+}
+
 struct Answers<M> {
     messages: Vec<M>,
     is_interrupted: bool,

@@ -4,7 +4,7 @@ mod census;
 mod named;
 mod source;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use toml::Spanned;
@@ -51,13 +51,17 @@ impl Included<'_> {
 }
 
 pub fn load(path: &Path) -> Result<Policy> {
-    load_noting(path, &mut Vec::new())
+    load_with(path, read_text)
 }
 
-/// Reads a policy and the files that it names. Their paths go to `named` even if it fails.
-pub fn load_noting(path: &Path, named: &mut Vec<PathBuf>) -> Result<Policy> {
+/// Reads a policy and the files that it names, each with the text that `text_of` gives.
+pub fn load_with<T: AsRef<str>>(
+    path: &Path,
+    mut text_of: impl FnMut(&Path) -> Result<T>,
+) -> Result<Policy> {
     let folder = path.parent().unwrap_or(Path::new(""));
-    let (text, name) = (read_text(path)?, name_of(path));
+    let (text, name) = (text_of(path)?, name_of(path));
+    let text = text.as_ref();
     // A failed save or a full disk leaves such a file, which must not lift every limit.
     require!(
         !text
@@ -66,10 +70,9 @@ pub fn load_noting(path: &Path, named: &mut Vec<PathBuf>) -> Result<Policy> {
             .all(|line| line.is_empty() || line.starts_with('#')),
         "{name} is empty: for a policy with no limits, write the line [rules.default]"
     );
-    parse(&text, &name, |file, included| {
+    parse(text, &name, |file, included| {
         let file = folder.join(file);
-        named.push(file.clone());
-        included.read(&read_text(&file)?, &name_of(&file))
+        included.read(text_of(&file)?.as_ref(), &name_of(&file))
     })
 }
 
