@@ -13,9 +13,9 @@ use aya_ebpf::maps::RingBuf;
 use shaper_common::abi::bits::opaque;
 use shaper_common::abi::{
     BLOCK_ARRAYS, Block, Chunk, Connections, Constants, Cookies, Cpu, Direction, Entry,
-    FIRST_RULES, Features, FieldTables, Fleet, Flow, Head, Histories, Index, Ledger, MAX_CHUNKS,
-    Member, Memory, Misses, Nanos, POLICY_SLOTS, PROFILES, Pace, Profile, QueueState, RuleId,
-    RuleStates, Shared, Slot, Sources, Tags, Word,
+    FIRST_RULES, Features, FieldTables, Fleet, Flow, GroupStates, Head, Histories, Index, Ledger,
+    MAX_CHUNKS, Member, Memory, Misses, Nanos, POLICY_SLOTS, PROFILES, Pace, Profile, QueueState,
+    RuleId, RuleStates, Shared, Slot, Sources, Tags, Word,
 };
 
 use shaper_common::packet::Handshake;
@@ -93,6 +93,7 @@ variables! {
     tags: SHAPER_TAGS in ".bss.tags" of Tags;
     entry: SHAPER_ENTRIES in ".bss.entries" of Entry;
     second_word: SHAPER_WORDS in ".bss.words" of Word;
+    group_states: SHAPER_GROUPS in ".bss.groups" of GroupStates;
     misses: SHAPER_MISSES in ".bss.misses" of Misses;
     connections: SHAPER_REPLIES in ".bss.replies" of Connections;
 }
@@ -253,6 +254,11 @@ impl Memory<'static> for Maps {
     fn chunk(self, number: u32) -> Option<&'static Chunk> {
         // SAFETY: the value has a chunk's size and alignment, and any bytes are a valid one.
         Some(unsafe { &*SHAPER_CHUNKS.get_value_ptr_mut(number, &0)?.cast() })
+    }
+
+    #[inline(always)]
+    fn group_states(self, place: usize) -> &'static GroupStates {
+        group_states(place)
     }
 
     #[inline(always)]

@@ -214,6 +214,11 @@ where
     }
 
     #[inline(always)]
+    fn stripped_length(&self) -> u64 {
+        self.tag_length()
+    }
+
+    #[inline(always)]
     fn plain_length(&self, _: &Packet) -> Option<u64> {
         (self.field(|skb| skb.gso_size) == 0).then(|| self.tagged_length())
     }

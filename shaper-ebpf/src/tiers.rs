@@ -31,6 +31,7 @@ programs! {
     Listed: shaper_xdp_listed shaper_tc_listed shaper_out_listed;
     Ports: shaper_xdp_ports shaper_tc_ports shaper_out_ports;
     Subscribers: shaper_xdp_subscribers shaper_tc_subscribers shaper_out_subscribers;
+    Network: shaper_xdp_network shaper_tc_network shaper_out_network;
     Guests: shaper_xdp_guests shaper_tc_guests shaper_out_guests;
     Guarded: shaper_xdp_guarded shaper_tc_guarded shaper_out_guarded;
     Server: shaper_xdp_server shaper_tc_server shaper_out_server;

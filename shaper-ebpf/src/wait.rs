@@ -38,6 +38,10 @@ const TICKET: usize = 4;
 const TYPE_SHIFT: u32 = LAST_INTERFACE.count_ones();
 const TYPE_BITS: u32 = 7 << TYPE_SHIFT;
 
+/// A source's hash picks one of the queue's lanes, of which the even ones are for incoming frames. The kernel
+/// brings the number into range by subtracting, so it must be small.
+const LANE_CHOICES: u32 = 64;
+
 /// `BPF_SKB_CLOCK_MONOTONIC`: the stamp is a departure time, and not one of arrival.
 const MONOTONIC: u32 = 1;
 
@@ -106,9 +110,13 @@ pub fn shaper_stamp(context: TcContext) -> i32 {
         }
         if (*skb).ifindex == exit_of(interface) {
             (*skb).tc_index = IS_BACK;
+            (&raw mut (*skb).queue_mapping).write_volatile(0);
             let flags = if is_incoming { BPF_F_INGRESS.into() } else { 0 };
             return bpf_redirect(interface, flags) as i32;
         }
+        // The kernel takes this for one more than the queue that it came in on, and sends it out on that one.
+        let lane = (*skb).hash / 2 % LANE_CHOICES * 2 + u32::from(!is_incoming);
+        (&raw mut (*skb).queue_mapping).write_volatile(1 + lane);
         // A frame that is not plain IP cannot be given a stamp that survives the way here, so it
         // carries its departure time in its control block.
         if !Skb::new(skb).is_plain_ip() {

@@ -10,8 +10,8 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use bytemuck::{Pod, Zeroable};
 use memmap2::{MmapOptions, MmapRaw};
 use shaper_common::abi::{
-    Block, Chunk, Entry, FieldTables, Fleet, Flow, Head, Histories, Ledger, Pace, Profile,
-    QueueState, RuleStates, Shared, Slot, Tags, Word,
+    Block, Chunk, Entry, FieldTables, Fleet, Flow, GroupStates, Head, Histories, Ledger, Pace,
+    Profile, QueueState, RuleStates, Shared, Slot, Tags, Word,
 };
 
 /// A type that may live in a [`Region`].
@@ -41,6 +41,7 @@ residents!(
     Chunk,
     Fleet,
     Flow,
+    GroupStates,
     Profile,
     RuleStates,
     Shared<Block>,

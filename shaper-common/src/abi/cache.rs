@@ -10,6 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use super::cpu::DropMark;
 use super::direction::StoredDirection;
 use super::features::Features;
+use super::group::GroupId;
 use super::head::TrialState;
 use super::packet::Hook;
 use super::plan::{Masks, RuleFlags};
@@ -201,8 +202,9 @@ pub struct CachedRule {
     pub total: [CachedLimit; 2],
     pub key: u64,
     pub plan: u64,
-    /// [`super::Rule::ages`], and room to spare.
-    pub ages: [[u8; 2]; 4],
+    /// [`super::Rule::ages`].
+    pub ages: [[u8; 2]; 3],
+    pub parent: GroupId,
     /// The floor of the source's first limit, before [`super::Rule::offset`].
     pub plan_floor: u64,
     /// For each of the source's limits, the tokens that may wait.

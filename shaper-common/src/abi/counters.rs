@@ -21,15 +21,16 @@ pub const SOURCE_FATES: usize = 3;
 pub struct Counter(pub usize);
 
 impl Counter {
-    pub const COUNT: usize = 16;
-    pub const COOKIES_SENT: Self = Self(15);
+    pub const COUNT: usize = 20;
+    pub const COOKIES_SENT: Self = Self(18);
+    pub const TRUNCATED: Self = Self(19);
     /// It has the place that dropped packets leave free.
     pub const COOKIES_ACCEPTED: Self = Self::of(Fate::Dropped, Unit::Packets);
 
     /// In a range that the verifier can see.
     #[inline(always)]
-    pub(crate) const fn place(self) -> usize {
-        self.0 % Self::COUNT
+    pub(crate) fn place(self) -> usize {
+        self.0.min(Self::COUNT - 1)
     }
 
     /// Dropped packets are not here, but under their reasons.

@@ -5,6 +5,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::block::Block;
+use super::group::GroupId;
 use super::rule::{Owner, RuleId};
 
 /// One family's table in one direction. All zeroes is none.
@@ -40,5 +41,5 @@ pub struct Listing {
     pub revision: u8,
     /// Zero in a free place.
     pub length: u8,
-    pub padding: u16,
+    pub parent: GroupId,
 }

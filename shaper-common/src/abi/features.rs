@@ -35,6 +35,9 @@ bitflags! {
         const SHADOWS = 1 << 13;
         /// A rule that names an interface, or counts by them.
         const INTERFACES = 1 << 14;
+        /// A rule with a total above it.
+        const GROUPS = 1 << 15;
+        const FRAMING = 1 << 16;
 
         // These need no code of their own.
 
@@ -59,7 +62,7 @@ impl Features {
     /// Those that outgoing frames pass by.
     pub const INCOMING: Self = Self::DROPS.union(Self::PROFILES).union(Self::COOKIES);
     /// Those whose code the verifier removes unless they are used, even from a tier that has it.
-    pub const OPTIONAL: Self = Self::INTERFACES;
+    pub const OPTIONAL: Self = Self::INTERFACES.union(Self::GROUPS).union(Self::FRAMING);
     /// Those, and the ones that have a large map or a slow load, are left out unless used.
     pub const ON_DEMAND: Self = Self::OPTIONAL
         .union(Self::TOTALS)
@@ -84,6 +87,8 @@ pub enum Tier {
     Listed,
     Ports,
     Subscribers,
+    /// Subscribers in groups.
+    Network,
     /// Rules by interface.
     Guests,
     Guarded,
@@ -94,11 +99,12 @@ pub enum Tier {
 }
 
 impl Tier {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Bucket,
         Self::Listed,
         Self::Ports,
         Self::Subscribers,
+        Self::Network,
         Self::Guests,
         Self::Guarded,
         Self::Server,
@@ -122,18 +128,29 @@ impl Tier {
             Self::Listed => LISTED,
             Self::Ports => const { of(&[LISTED, F::RULES, F::DETAILS, F::SHADOWS]) },
             Self::Subscribers => const { of(&[F::LISTS, F::RULES, F::ADDRESSES]) },
+            Self::Network => const { of(&[F::LISTS, F::RULES, F::ADDRESSES, F::GROUPS]) },
             Self::Guests => const { of(&[F::LISTS, F::RULES, F::INTERFACES]) },
             Self::Guarded => GUARDED,
             Self::Server => const { of(&[GUARDED, F::DETAILS, F::REPLIES, F::COOKIES, F::BANS]) },
-            Self::Line => const { of(&[F::LISTS, F::TOTALS, F::DISCIPLINE]) },
+            Self::Line => const { of(&[F::LISTS, F::TOTALS, F::DISCIPLINE, F::FRAMING]) },
             Self::Whole => F::CODE,
         }
     }
 
     /// What the names of its programs end in.
     pub const fn name(self) -> &'static str {
-        ["bucket", "listed", "ports", "subscribers", "guests", "guarded", "server", "line", "whole"]
-            [self as usize]
+        [
+            "bucket",
+            "listed",
+            "ports",
+            "subscribers",
+            "network",
+            "guests",
+            "guarded",
+            "server",
+            "line",
+            "whole",
+        ][self as usize]
     }
 
     pub fn covering(features: Features) -> Self {

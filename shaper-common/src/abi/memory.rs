@@ -5,6 +5,7 @@ use super::block::Block;
 use super::cache::{CachedRule, Tick, TickKey};
 use super::features::Features;
 use super::fleet::Fleet;
+use super::group::{GROUPS_IN_BLOCK, Group, GroupId, GroupState, GroupStates};
 use super::head::Head;
 use super::plan::{BLOCKS_OF_A_PLAN, Plan, Totals};
 use super::profile::Profile;
@@ -60,6 +61,13 @@ pub trait Sources<'m>: Copy {
     }
 
     #[inline(always)]
+    fn group(self, tick: &Tick, GroupId(id): GroupId) -> Option<&'m Group> {
+        let index = tick.sections.groups.wrapping_add(u32::from(id) / GROUPS_IN_BLOCK as u32);
+        let groups: &[Group; GROUPS_IN_BLOCK] = self.block(tick.array, index)?.start();
+        Some(&groups[opaque(id.into()) as usize % GROUPS_IN_BLOCK])
+    }
+
+    #[inline(always)]
     fn totals(self, tick: &Tick, number: u64) -> Option<&'m Totals> {
         let index = tick.sections.plans.wrapping_add(number as u32 * BLOCKS_OF_A_PLAN + 1);
         self.block(tick.array, index).map(Block::start)
@@ -76,6 +84,7 @@ pub trait Memory<'m>: Sources<'m> {
 
     fn first_states(self) -> &'m [RuleStates; FIRST_RULES];
     fn chunk(self, number: u32) -> Option<&'m Chunk>;
+    fn group_states(self, place: usize) -> &'m GroupStates;
     fn misses(self) -> &'m Misses;
     fn flow(self, index: u32) -> Option<&'m Flow>;
     fn profile(self, rule: RuleId) -> Option<&'m Profile>;
@@ -113,6 +122,12 @@ pub trait Memory<'m>: Sources<'m> {
                 Some(&chunk.states[opaque(id.0.into()) as usize % RULES_IN_CHUNK])
             }
         }
+    }
+
+    /// In the tick's direction.
+    #[inline(always)]
+    fn group_state(self, tick: &Tick, id: GroupId) -> &'m GroupState {
+        &self.group_states(id.place())[tick.direction.0 as usize % 2]
     }
 
     /// That of a cached rule, in the tick's direction.

@@ -36,7 +36,10 @@ impl Hook {
 #[repr(C)]
 pub struct Frame {
     pub packet: Packet,
+    /// While it meets a rule's limits, as that rule's line counts it…
     pub size: Size,
+    /// …and its bytes here.
+    pub length: u64,
     pub hook: Hook,
     /// Worked out only where its rule's total goes by that.
     pub suspicion: Suspicion,

@@ -7,6 +7,7 @@ use bitflags::bitflags;
 use bytemuck::{Pod, Zeroable};
 
 use super::block::Block;
+use super::group::Claim;
 use super::packet::Address;
 use super::time::Nanos;
 
@@ -75,6 +76,17 @@ bitflags! {
         const WARMS_UP = 1 << 18;
         /// Its sources are interfaces, whose indexes stand for IPv4 addresses.
         const PER_INTERFACE = 1 << 19;
+        /// A total lies above it.
+        const GROUPED = 1 << 20;
+        /// In a group: strangers can be among its sources, so standing counts…
+        const OPEN = 1 << 21;
+        /// …and what it shares with its siblings is packets.
+        const AMONG_PACKETS = 1 << 22;
+        /// These two say why it has [`Self::DROP_ALL`].
+        const SUSPENDED = 1 << 23;
+        const OVER_QUOTA = 1 << 24;
+        /// Its limits count by its [`LineFraming`].
+        const FRAMED = 1 << 25;
     }
 }
 
@@ -159,6 +171,16 @@ pub struct Plan {
     pub limits: [Limit; 2],
     pub queues: [Queue; 2],
     pub window: Window,
+    pub claim: Claim,
+    pub framing: LineFraming,
+}
+
+/// What a line adds to each IP packet, and the least that it then counts.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct LineFraming {
+    pub overhead: u32,
+    pub least: u32,
 }
 
 /// What holds for many sources together. Rules that have any of this never share a plan.

@@ -38,6 +38,27 @@ pub struct Flow {
     pub waits_until: Shared<Soon>,
     /// When a light flow's rate would have carried what it has sent.
     pub paid_until: Shared<Soon>,
+    /// The time that the rate has spent on it, on the scale of [`QueueState::front`].
+    pub served: Shared<Service>,
+    /// It runs ahead while the flow ignores drops.
+    pub overruns_until: Shared<Soon>,
+}
+
+/// A sum of lengths of time, in steps of 1,024 ns. It wraps, so only differences count.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Service(u32);
+
+impl Service {
+    #[inline(always)]
+    pub const fn plus(self, nanoseconds: i64) -> Self {
+        Self(self.0.wrapping_add((nanoseconds >> Soon::SHIFT) as u32))
+    }
+
+    #[inline(always)]
+    pub const fn behind(self, other: Self) -> u64 {
+        (other.0.wrapping_sub(self.0) as u64) << Soon::SHIFT
+    }
 }
 
 /// CPUs may overwrite each other here. That can move a signal or a light frame, and never a limit.
@@ -55,6 +76,8 @@ pub struct QueueState {
     /// The frames that were dropped or marked in this spell.
     pub signals: Shared<u16>,
     pub is_too_long: Shared<u16>,
+    /// The service of the heavy flow that has had most.
+    pub front: Shared<Service>,
 }
 
 /// When and how a frame under a rule with a queue goes on.
@@ -70,4 +93,17 @@ pub struct Departure {
     pub is_light: u32,
     /// It is to tell its sender of congestion, by ECN.
     pub is_marked: u32,
+}
+
+/// How long a frame would wait for its source's own rates, and how long it and a full one take at the
+/// slowest of those and its share.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Times {
+    pub own_wait_ns: u64,
+    pub frame_ns: u64,
+    pub full_frame_ns: u64,
+    /// What its groups have said. See [`super::Turn`].
+    pub group_wait_ns: u64,
+    pub is_late: u64,
 }

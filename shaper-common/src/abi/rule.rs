@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::bits::opaque;
 use super::block::Block;
+use super::group::GroupId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
 #[repr(transparent)]
@@ -64,7 +65,8 @@ pub struct Rule {
     /// By [`super::Scope`], for each limit: revisions since its words began to mean what they mean
     /// now, up to 255.
     pub ages: [[u8; 2]; 3],
-    pub padding: u32,
+    pub parent: GroupId,
+    pub padding: u16,
 }
 
 pub const RULES_IN_BLOCK: usize = size_of::<Block>() / size_of::<Rule>();

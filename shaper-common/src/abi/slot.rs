@@ -101,6 +101,9 @@ pub struct Sections {
     pub rule_count: u32,
     pub plans: u32,
     pub plan_count: u32,
+    /// The first block of the groups, which lie by their ids too.
+    pub groups: u32,
+    pub padding: u32,
     /// For IPv4 and IPv6.
     pub directories: [Directory; 2],
 }

@@ -100,6 +100,8 @@ pub struct Ledger {
     pub is_ipv6: Shared<u8>,
     /// It counts while the status says that the source is spread.
     pub weight: Shared<Weight>,
+    /// One more than the stamp of a recent drop; zero for none.
+    pub dropped_at: Word,
 }
 
 /// How fast a source sends, now and usually. See [`crate::flood::pace`].
@@ -117,7 +119,7 @@ pub struct Pace {
     pub usual_stamps: Shared<u32>,
 }
 
-const _: () = assert!(size_of::<Entry>() == 32 && size_of::<Ledger>() == 96);
+const _: () = assert!(size_of::<Entry>() == 32 && size_of::<Ledger>() == 104);
 
 /// How long we have known a source, and how it has behaved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]

@@ -36,6 +36,8 @@ pub struct RuleState {
     pub shares: Shares,
     pub lease: Lease,
     pub warmth: Warmth,
+    /// Its own, among the children of its group.
+    pub service: Word,
 }
 
 /// How far a total has warmed up. See [`crate::fleet::warm_up`].

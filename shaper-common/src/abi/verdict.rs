@@ -4,8 +4,9 @@ use bitflags::bitflags;
 use bytemuck::{Pod, Zeroable};
 
 use super::direction::StoredDirection;
+use super::group::Turn;
 use super::packet::Packet;
-use super::queue::Departure;
+use super::queue::{Departure, Times};
 use super::rule::RuleId;
 use super::sockets::Cookie;
 use super::time::Nanos;
@@ -31,11 +32,15 @@ pub enum Verdict {
     Banned,
     /// A rule with `drop` took it.
     Rule,
+    GroupRate,
+    Suspended,
+    /// Its rule has used its quota up.
+    Quota,
 }
 
 impl Verdict {
     /// The reasons to drop, in the order of their counters.
-    pub const REASONS: [Self; 7] = [
+    pub const REASONS: [Self; 10] = [
         Self::SourceRate,
         Self::SubnetRate,
         Self::TotalRate,
@@ -43,6 +48,9 @@ impl Verdict {
         Self::Denied,
         Self::Banned,
         Self::Rule,
+        Self::GroupRate,
+        Self::Suspended,
+        Self::Quota,
     ];
 
     #[inline(always)]
@@ -68,6 +76,9 @@ impl Verdict {
             Self::Denied => "denied",
             Self::Banned => "banned",
             Self::Rule => "rule",
+            Self::GroupRate => "group_rate",
+            Self::Suspended => "suspended",
+            Self::Quota => "quota",
         }
     }
 }
@@ -94,8 +105,11 @@ pub struct Outcome {
     pub events: Events,
     /// Set under a rule with a queue.
     pub departure: Departure,
+    pub times: Times,
     /// Set for a SYN that is to be answered.
     pub cookie: Cookie,
+    /// Set under a rule in a group.
+    pub turn: Turn,
 }
 
 /// A frame's events on their way to `shaper log`.

@@ -28,7 +28,7 @@ impl Cookies {
 /// Whether a frame with this verdict is to get a cookie, if the kernel has one.
 #[inline(always)]
 pub(crate) fn is_due(tick: &Tick, rule: &CachedRule, packet: &Packet, verdict: Verdict) -> bool {
-    matches!(verdict, Verdict::TotalRate | Verdict::SubnetRate)
+    matches!(verdict, Verdict::TotalRate | Verdict::SubnetRate | Verdict::GroupRate)
         && packet.flags.contains(PacketFlags::SYN)
         && rule.flags.contains(RuleFlags::COOKIES)
         && tick.cookies_left != 0

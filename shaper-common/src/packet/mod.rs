@@ -5,6 +5,7 @@
 
 mod bytes;
 mod fingerprint;
+mod framing;
 mod handshake;
 mod headers;
 mod link;

@@ -5,7 +5,7 @@ use crate::abi::bits::opaque;
 use crate::abi::{
     CACHED_DROPS, CachedRule, Counter, Counts, Direction, DropMark, Entry, FIRST_RULES, Fate,
     Features, Frame, Index, Memory, PendingDrops, RULES_IN_CHUNK, RuleFlags, RuleId, Size, Sources,
-    Unit, Verdict,
+    Status, Unit, Verdict,
 };
 use crate::table::{Found, NO_ENTRY};
 
@@ -80,6 +80,9 @@ pub fn count<'m>(
         };
         if !is_counted {
             memory.count_in_ledger(counts, rule, frame, source, is_refused.into());
+            if is_refused {
+                memory.note_drop(rule, source);
+            }
         }
     } else if source == NO_ENTRY {
         counts.untracked += frame.size[0];
@@ -119,6 +122,17 @@ pub(super) fn count_drop(
         entry.count(true, size);
     }
     has_room
+}
+
+/// Records when a source has lost a frame. Not every drop comes here, but the first of most stamps does.
+#[inline(always)]
+pub fn note_drop<'m>(memory: impl Sources<'m>, rule: &CachedRule, source: u32) -> Option<()> {
+    let (ledger, now) =
+        (memory.ledger(memory.index(source)?)?, Status::SEEN.get(rule.current.0) + 1);
+    if rule.drop_mark.fate() == Fate::Dropped && ledger.dropped_at.get() != now {
+        ledger.dropped_at.set(now);
+    }
+    Some(())
 }
 
 /// Counts a frame that has found no room: among the pending drops if those in its place are stale, and

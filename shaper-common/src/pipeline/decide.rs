@@ -17,7 +17,7 @@ use crate::packet::Kind;
 /// twice: by that rule, which only counts, and by the one that would take them without it.
 #[inline(always)]
 pub fn decide<'m>(memory: impl Subprograms<'m>, cpu: &mut Cpu, input: &impl Input) -> Verdict {
-    (cpu.frame, cpu.outcome) = (zeroed::<_, 12>(), zeroed::<_, 5>());
+    (cpu.frame, cpu.outcome) = (zeroed::<_, 13>(), zeroed::<_, 14>());
     let (hook, key) = (input.hook(), memory.tick_key());
     if key != cpu.tick.key {
         memory.begin_tick(&mut cpu.tick, key.0, hook.direction().stored().0);
@@ -58,7 +58,7 @@ pub fn decide<'m>(memory: impl Subprograms<'m>, cpu: &mut Cpu, input: &impl Inpu
             break;
         }
         // The first rule may have swapped the addresses.
-        cpu.frame = zeroed::<_, 12>();
+        cpu.frame = zeroed::<_, 13>();
         input.parse(&mut cpu.frame);
     }
     verdict
@@ -97,7 +97,11 @@ fn enforce<'m>(
             packet = stand_in;
         }
         source = memory.look_up(tick, rule, packet, counts);
+        if memory.is_loaded(Features::FRAMING) && rule.flags.contains(RuleFlags::FRAMED) {
+            memory.put_on_line(tick, rule, frame, input.stripped_length());
+        }
         verdict = memory.judge(tick, rule, frame, source, outcome);
+        frame.size[1] = frame.length;
         if verdict == Verdict::NotMine {
             return verdict;
         }

@@ -60,6 +60,11 @@ pub trait Input: Sockets + Sized {
 
     fn size(&self, packet: &Packet) -> Size;
 
+    /// The bytes of each segment's link header that are counted, and no longer lie before its IP header.
+    fn stripped_length(&self) -> u64 {
+        0
+    }
+
     /// Its bytes, if it is one packet and those are known with no call.
     fn plain_length(&self, _: &Packet) -> Option<u64> {
         None

@@ -5,21 +5,26 @@
 //! memory, and the subnet is then never looked up.
 
 use super::subprograms::Subprograms;
-use crate::abi::bits::zeroed;
 use crate::abi::{
     CachedRule, Conditions, Events, FLOWS, Features, Frame, Outcome, RuleFlags, RuleId, Size,
     Status, Threshold, Tick, Verdict,
 };
 use crate::flood::total::{self, Answer};
 use crate::limit::{self, Draw};
-use crate::queue::discipline::{self, Ruling, Times};
+use crate::packet::FULL_FRAME_LENGTH;
+use crate::queue::discipline::{self, Ruling};
 use crate::table::{Found, NO_ENTRY, ban};
 
 impl CachedRule {
-    /// The verdict of `deny`, or of a rule with `drop`.
+    /// The verdict of `deny`, or of a rule that passes nothing.
     #[inline(always)]
     pub(super) fn drop_verdict(&self) -> Verdict {
-        if self.id == RuleId::DENY { Verdict::Denied } else { Verdict::Rule }
+        match self.flags {
+            _ if self.id == RuleId::DENY => Verdict::Denied,
+            flags if flags.contains(RuleFlags::SUSPENDED) => Verdict::Suspended,
+            flags if flags.contains(RuleFlags::OVER_QUOTA) => Verdict::Quota,
+            _ => Verdict::Rule,
+        }
     }
 
     /// What a frame of a source with this status asks of its subnet's account.
@@ -68,6 +73,15 @@ pub fn judge<'m>(
             return Verdict::SubnetRate;
         }
     }
+    let is_grouped = |rule: &CachedRule| {
+        memory.is_loaded(Features::GROUPS) && rule.flags.contains(RuleFlags::GROUPED)
+    };
+    if is_grouped(rule)
+        && !discipline::only_looks(rule, frame)
+        && !memory.meet_groups(tick, rule, frame, source, &mut outcome.turn)
+    {
+        return memory.refuse_in_group(tick, rule, source, &outcome.turn);
+    }
     if memory.is_loaded(Features::DISCIPLINE) {
         if source != NO_ENTRY
             && (rule.flags.contains(RuleFlags::QUEUED)
@@ -80,6 +94,9 @@ pub fn judge<'m>(
                 }
                 Ruling::EarlyDrop => return Verdict::QueueFull,
                 Ruling::OverShare => return Verdict::TotalRate,
+                Ruling::OverGroup => {
+                    return memory.refuse_in_group(tick, rule, source, &outcome.turn);
+                }
             }
         }
         if discipline::only_looks(rule, frame) {
@@ -95,6 +112,9 @@ pub fn judge<'m>(
     }
     if rule.flags.contains(RuleFlags::TOTAL) {
         memory.pay_total(tick, rule, frame, source);
+    }
+    if is_grouped(rule) {
+        memory.pay_groups(tick, rule, frame, &outcome.turn);
     }
     verdict
 }
@@ -117,6 +137,7 @@ pub fn refuse_source<'m>(
         if !entry.status().is_fresh(rule.current) {
             memory.refresh_source(tick, rule, source, 0);
         }
+        memory.note_drop(rule, source);
         let mut events = Events::empty();
         if has_bans {
             events = Events::from_bits_retain(memory.strike(tick, rule, source, frame.size[0]));
@@ -197,22 +218,31 @@ pub fn regulate<'m>(
     rule: &CachedRule,
     frame: &Frame,
     source: u32,
-    Outcome { departure, events, .. }: &mut Outcome,
+    outcome: &mut Outcome,
 ) -> Ruling {
     let (is_sharing, mut ruling) = (rule.conditions.contains(Conditions::SHARING), Ruling::Go);
-    (departure.flow, departure.delay_ns) = (FLOWS, 0);
-    if is_sharing && !memory.is_within_share(tick, rule, source, departure) {
+    (outcome.departure.flow, outcome.departure.delay_ns) = (FLOWS, 0);
+    if is_sharing && !memory.is_within_share(tick, rule, source, &mut outcome.departure) {
         ruling = Ruling::OverShare;
     } else if rule.flags.contains(RuleFlags::SHORT_QUEUE) {
-        let mut times: Times = zeroed::<_, 3>();
-        departure.flow = memory.flow_of(tick, &frame.packet);
-        memory.measure(tick, rule, frame, source, &mut times);
-        ruling = memory.keep_short(tick, frame, &times, source, departure);
+        outcome.departure.flow = memory.flow_of(tick, &frame.packet);
+        memory.measure_wait(tick, rule, frame, source, outcome);
+        outcome.times.frame_ns =
+            memory.sending_ns(tick, rule, frame.size[0], frame.size[1], &outcome.turn);
+        outcome.times.full_frame_ns =
+            memory.sending_ns(tick, rule, 1, FULL_FRAME_LENGTH.into(), &outcome.turn);
+        ruling = memory.admit_to_queue(tick, frame, source, outcome);
+        if ruling == Ruling::Go
+            && outcome.departure.is_light == 0
+            && !discipline::only_looks(rule, frame)
+        {
+            ruling = memory.keep_short(tick, frame, source, outcome);
+        }
     }
     if ruling == Ruling::OverShare {
         if memory.state_of(tick, rule).is_some_and(|state| state.note_over_share(tick.now.stamp()))
         {
-            *events |= Events::TOTAL_REACHED;
+            outcome.events |= Events::TOTAL_REACHED;
         }
     } else if ruling == Ruling::Go && is_sharing && !discipline::only_looks(rule, frame) {
         memory.charge_share(tick, rule, frame, source);

@@ -85,7 +85,10 @@ pub fn source<'m>(
                 || !status.was_calm()
                 || !memory.is_loaded(Features::TOTALS)
                 || !rule.flags.contains(RuleFlags::SUBNET)
-                || !memory.is_subnet_pressed(tick, rule, packet));
+                || !memory.is_subnet_pressed(tick, rule, packet))
+            && !(memory.is_loaded(Features::GROUPS)
+                && rule.flags.contains(RuleFlags::GROUPED)
+                && memory.is_group_pressed(tick, rule));
         let idle = memory.refresh_source(tick, rule, number, is_calm.into());
         if rule.flags.intersects(RuleFlags::TOTAL.union(RuleFlags::SUBNET)) {
             let pending = &counts.drops[number as usize % CACHED_DROPS];
@@ -226,7 +229,7 @@ pub fn establish<'m>(
     let (rule, now) = (memory.rule(tick, id)?, tick.now.stamp());
     let plan = memory.plan(tick, rule.plan.into())?;
     let has = |flag| plan.flags.intersects(flag);
-    (has(RuleFlags::TOTAL.union(RuleFlags::SUBNET))
+    (has(RuleFlags::TOTAL.union(RuleFlags::SUBNET).union(RuleFlags::GROUPED))
         && !has(RuleFlags::PER_DESTINATION.union(RuleFlags::PER_INTERFACE)))
     .then_some(())?;
     let grouping = Grouping::new(&tick.keys, id, rule.owners, plan.masks, has(RuleFlags::SHARED));

@@ -10,12 +10,13 @@
 //! | `judge` | Does it fit every limit? Only then is any charged. |
 //! | `count` | Where is the outcome counted? |
 //!
-//! `sockets` comes in where a rule has `pass-replies` or `syn-cookies`. The kernel's programs try
+//! `groups` is the part of `judge` for a rule with a parent. `sockets` comes in where a rule has `pass-replies` or `syn-cookies`. The kernel's programs try
 //! [`decide_quickly`] first, which takes the same steps where none of them has anything to bring up to date.
 
 mod classify;
 mod count;
 mod decide;
+mod groups;
 mod input;
 mod judge;
 mod look_up;

@@ -10,6 +10,7 @@ pub fn parse(input: &impl Input, frame: &mut Frame) -> Kind {
     let packet = &mut frame.packet;
     let kind = read_usual(input, packet).map_or_else(|| input.walk(packet), |()| Kind::Ip);
     (frame.size, frame.hook) = (input.size(packet), input.hook());
+    frame.length = frame.size[1];
     if input.hook() == Hook::EGRESS {
         packet.turn_around();
     }

@@ -17,8 +17,8 @@ use super::subprograms::Subprograms;
 use crate::abi::bits::{give_up_if, opaque_mut};
 use crate::abi::{
     CACHED_RULES, CachedLimit, CachedRule, Conditions, Counts, Cpu, FIRST_RULES, Fate, Features,
-    Filter, Fingerprint, Hook, Line, Packet, PacketFlags, RuleFlags, RuleId, Size, Status,
-    Threshold, Tick, TickKey, Total, Verdict,
+    Filter, Fingerprint, GroupState, Hook, Line, Packet, PacketFlags, RuleFlags, RuleId, Size,
+    Status, Threshold, Tick, TickKey, Total, Verdict,
 };
 use crate::classify::may_be_in;
 use crate::flood::{cookies, replies};
@@ -238,6 +238,7 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
         }
         give_up_if(source.is_some_and(|it| !it.entry.has_room(false, case.rule.drop_mark, size)))?;
         give_up_if(self.has(Features::PORTIONS) && status.is_spread())?;
+        give_up_if(self.group_of(&case).is_some_and(|group| !group.has_credit(size)))?;
         if has_totals && case.rule.flags.contains(RuleFlags::TOTAL) {
             self.meet_total(&case, status)?;
         }
@@ -262,6 +263,12 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
         }
         self.charge_source(&case, source)?;
         self.pass(case, source, status)
+    }
+
+    #[inline(always)]
+    fn group_of(self, Case { rule, .. }: &Case) -> Option<&'m GroupState> {
+        (self.uses(Features::GROUPS) && rule.flags.contains(RuleFlags::GROUPED))
+            .then(|| self.hook.direction().of(self.memory.group_states(rule.parent.place())))
     }
 
     /// Goes on only if the total has room, and has nothing to note of the frame.
@@ -309,6 +316,7 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
 
     #[inline(always)]
     fn pass(self, case: Case, source: Option<Found<'m, M>>, status: Status) -> Option<Verdict> {
+        self.group_of(&case).inspect(|group| group.spend(case.size));
         let Case { rule, counts, size, id, .. } = case;
         if self.has(Features::TOTALS) && rule.flags.contains(RuleFlags::TOTAL) {
             let limits = &self.total_limits(rule);

@@ -8,23 +8,26 @@
 
 use types::*;
 
-use super::{classify, count, judge, look_up, sockets, tick};
-use crate::abi::{Counter, Features, Index, Line, Memory, RuleFlags, RuleId, Status, Threshold};
+use super::{classify, count, groups, judge, look_up, sockets, tick};
+use crate::abi::{
+    Counter, Features, GroupId, Index, Line, Memory, RuleFlags, RuleId, Status, Threshold,
+};
 use crate::classify::{first_match, interface_roots};
 use crate::fleet;
 use crate::flood::{cookies, total};
 use crate::limit::{self, Draw};
-use crate::queue::{departure, discipline};
+use crate::queue::{self, departure, discipline};
 use crate::table::{Found, Key, admit, ban};
 
 /// Those in the signatures, for whoever uses [`crate::with_subprograms`].
 pub mod types {
     pub use crate::abi::{
-        CachedRule, Counts, Departure, Fingerprint, Frame, Outcome, Packet, Tick, Trees, Verdict,
+        CachedRule, Counts, Departure, Fingerprint, Frame, Outcome, Packet, Tick, Trees, Turn,
+        Verdict,
     };
     pub use crate::flood::total::Answer;
     pub use crate::pipeline::look_up::Visit;
-    pub use crate::queue::discipline::{Ruling, Times};
+    pub use crate::queue::discipline::Ruling;
 }
 
 /// Hands the subprograms to the macro `$each`, each with the features that it is for. Before Linux 6.8
@@ -127,6 +130,45 @@ macro_rules! with_subprograms {
                 count::count_in_ledger(memory, counts, (rule.drop_mark, frame.size), source, is_refused != 0).is_some()
             }
 
+            [] fn note_drop(rule: &CachedRule, source: u32) -> bool {
+                count::note_drop(memory, rule, source).is_some()
+            }
+            [FRAMING] fn put_on_line(tick: &Tick, rule: &CachedRule, frame: &mut Frame, stripped: u64) -> bool {
+                let link_length = u64::from(frame.packet.network) + stripped;
+                memory.plan(tick, rule.plan).map(|it| frame.size = it.framing.size(&frame.packet, frame.size, link_length)).is_some()
+            }
+
+            [GROUPS] fn meet_groups(tick: &Tick, rule: &CachedRule, frame: &Frame, source: u32, turn: &mut Turn) -> bool {
+                groups::meet(memory, tick, rule, frame, source, turn)
+            }
+            [GROUPS] fn ask_groups(tick: &Tick, rule: &CachedRule, frame: &Frame, turn: &mut Turn) -> bool {
+                groups::ask(memory, tick, rule, frame, turn);
+                true
+            }
+            [GROUPS] fn add_lag(tick: &Tick, rule: &CachedRule, frame: &Frame, id: u32, turn: &mut Turn) -> bool {
+                queue::groups::add_lag(memory, (tick, rule), frame.size, GroupId(id as u16), turn).is_some()
+            }
+            [GROUPS] fn meet_group(tick: &Tick, rule: &CachedRule, frame: &Frame, id: u32, turn: &mut Turn) -> u32 {
+                queue::groups::meet_totals(memory, (tick, rule), frame.size, GroupId(id as u16), turn).unwrap_or_default().0.into()
+            }
+            [GROUPS] fn refuse_in_group(tick: &Tick, rule: &CachedRule, source: u32, turn: &Turn) -> Verdict {
+                groups::refuse(memory, tick, rule, source, turn);
+                Verdict::GroupRate
+            }
+            [GROUPS] fn is_group_pressed(tick: &Tick, rule: &CachedRule) -> bool {
+                memory.group_state(tick, rule.parent).pressed.is_pressing(tick.now.stamp())
+            }
+            [GROUPS] fn pay_groups(tick: &Tick, rule: &CachedRule, frame: &Frame, turn: &Turn) -> bool {
+                groups::pay(memory, tick, rule, frame, turn);
+                true
+            }
+            [GROUPS] fn serve(tick: &Tick, rule: &CachedRule, frame: &Frame, id: u32, turn: &Turn) -> bool {
+                queue::groups::serve(memory, (tick, rule), frame.size, GroupId(id as u16), turn).is_some()
+            }
+            [GROUPS] fn charge_group(tick: &Tick, packets: u64, bytes: u64, id: u32, turn: &Turn) -> u32 {
+                queue::groups::charge_totals(memory, tick, [packets, bytes], GroupId(id as u16), turn.now).unwrap_or_default().0.into()
+            }
+
             // `link` has totals under any policy, so these are needed in part by all.
             [TOTALS] fn refund_credit(tick: &Tick, rule: & CachedRule) -> bool {
                 total::refund_credit(memory, tick, rule).is_some()
@@ -224,11 +266,17 @@ macro_rules! with_subprograms {
             [QUEUES] fn flow_of(tick: &Tick, packet: &Packet) -> u32 {
                 discipline::flow_of(tick, packet)
             }
-            [QUEUES] fn measure(tick: &Tick, rule: &CachedRule, frame: &Frame, source: u32, times: &mut Times) -> bool {
-                discipline::measure(memory, tick, rule, frame, source, times).is_some()
+            [QUEUES] fn measure_wait(tick: &Tick, rule: &CachedRule, frame: &Frame, source: u32, outcome: &mut Outcome) -> bool {
+                discipline::measure_wait(memory, tick, rule, frame, source, outcome).is_some()
             }
-            [QUEUES] fn keep_short(tick: &Tick, frame: &Frame, times: &Times, source: u32, departure: &mut Departure) -> Ruling {
-                discipline::keep_short(memory, tick, (frame, times), source, departure).unwrap_or_default()
+            [QUEUES] fn sending_ns(tick: &Tick, rule: &CachedRule, packets: u64, bytes: u64, turn: &Turn) -> u64 {
+                discipline::sending_ns(memory, tick, rule, [packets, bytes], turn)
+            }
+            [QUEUES] fn admit_to_queue(tick: &Tick, frame: &Frame, source: u32, outcome: &mut Outcome) -> Ruling {
+                discipline::admit_to_queue(memory, tick, (frame, &outcome.times), source, &mut outcome.departure).unwrap_or_default()
+            }
+            [QUEUES] fn keep_short(tick: &Tick, frame: &Frame, source: u32, outcome: &mut Outcome) -> Ruling {
+                discipline::keep_short(memory, tick, (frame, &outcome.times), source, &mut outcome.departure).unwrap_or_default()
             }
             [QUEUES] fn wait_ns(tick: &Tick, rule: &CachedRule, frame: &Frame, first_spent: i64, second_spent: i64) -> u64 {
                 departure::wait_ns(memory, tick, rule, frame, [first_spent, second_spent])

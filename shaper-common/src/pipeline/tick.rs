@@ -189,6 +189,7 @@ pub fn open_quick_path(tick: &Tick, rule: &mut CachedRule, line: Line) {
         || (has(RuleFlags::PER_DESTINATION) && (has(RuleFlags::SUBNET) || !has(RuleFlags::SHARED)))
         || (has(RuleFlags::PER_INTERFACE) && is_lent)
         || has(RuleFlags::HAS_QUEUE)
+        || rule.flags.intersects(RuleFlags::FRAMED | RuleFlags::SUSPENDED | RuleFlags::OVER_QUOTA)
         || is_shadow(tick, rule)
         || (rule.id.0 as usize >= FIRST_RULES && !tick.features.contains(Features::ADDRESSES));
     let hook = match tick.direction.get() {
@@ -241,14 +242,14 @@ impl CachedRule {
         self.take_identity(id, rule.revision, rule.offset);
         let is_shared = self.flags.contains(RuleFlags::SHARED);
         self.grouping = Grouping::new(&tick.keys, id, rule.owners, self.grouping.masks, is_shared);
-        let [source, subnet, total] = rule.ages;
-        self.ages = [source, subnet, total, [0; 2]];
+        (self.ages, self.parent) = (rule.ages, rule.parent);
     }
 
     /// The same, as far as the quick path needs it for a frame of one family.
     #[inline(always)]
     pub(super) fn lend_briefly(&mut self, listing: &Listing, tick: &Tick, is_ipv6: bool) {
         self.take_identity(listing.id, listing.revision, listing.offset);
+        self.parent = listing.parent;
         let salt =
             tick.keys.salt(listing.id, listing.owner, self.flags.contains(RuleFlags::SHARED));
         self.grouping.owners[usize::from(is_ipv6)] = listing.owner;

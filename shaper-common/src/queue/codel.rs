@@ -8,12 +8,17 @@ const INTERVAL_NS: u64 = 100_000_000;
 /// A queue that is too long again within so many intervals is taken up where it was left.
 const RESUMES_WITHIN: u64 = 16;
 
+/// The wait that a queue may keep. `full_frame_ns` is how long the rate takes over a frame of full size.
+#[inline(always)]
+pub(super) fn target_ns(full_frame_ns: u64) -> u64 {
+    TARGET_NS.max(full_frame_ns + full_frame_ns / 2)
+}
+
 impl QueueState {
-    /// Whether a frame that would wait so long is to be dropped or marked. `full_frame_ns` is how long
-    /// the rate takes over a frame of full size.
+    /// Whether a frame that would wait so long is to be dropped or marked.
     #[inline(always)]
     pub(crate) fn must_signal(&self, wait_ns: u64, full_frame_ns: u64, now: Nanos) -> bool {
-        let target_ns = TARGET_NS.max(full_frame_ns + full_frame_ns / 2);
+        let target_ns = target_ns(full_frame_ns);
         let (interval_ns, next) = (INTERVAL_NS + target_ns - TARGET_NS, self.next_signal.get());
         if wait_ns <= target_ns {
             self.is_too_long.set(0);

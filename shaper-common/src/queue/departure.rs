@@ -4,7 +4,7 @@
 //! and would overtake it. So once a source has used the queue, all its frames go through it until
 //! the source pauses. Sources that never wait, as in a flood of forged ones, stay out of it.
 
-use crate::abi::{CachedRule, Departure, Frame, Memory, RuleFlags, Tick, Verdict};
+use crate::abi::{CachedRule, Departure, Frame, Memory, Plan, RuleFlags, Tick, Verdict};
 
 /// How late the queue may be in releasing a frame.
 const LATEST_RELEASE_NS: u64 = 1_000_000_000;
@@ -12,18 +12,10 @@ const LATEST_RELEASE_NS: u64 = 1_000_000_000;
 /// from another rule.
 const SHORT_QUEUE_NS: u64 = 250_000_000;
 
-/// How long the source's own rates take over so many tokens of each.
-#[inline(never)]
-pub(super) fn time_of<'m>(
-    memory: impl Memory<'m>,
-    tick: &Tick,
-    rule: &CachedRule,
-    first: u64,
-    second: u64,
-) -> u64 {
-    memory.plan(tick, rule.plan).map_or(0, |plan| {
-        plan.queues[0].ns_per_token.times(first).max(plan.queues[1].ns_per_token.times(second))
-    })
+/// How long a plan's rates take over so many tokens of each.
+#[inline(always)]
+pub(super) fn time_in(plan: &Plan, [first, second]: [u64; 2]) -> u64 {
+    plan.queues[0].ns_per_token.times(first).max(plan.queues[1].ns_per_token.times(second))
 }
 
 /// How long a frame has to wait for its source's own rates, where those had so much spent before it.
@@ -37,7 +29,7 @@ pub fn wait_ns<'m>(
 ) -> u64 {
     let size = rule.in_order(frame.size);
     let backlog = |place: usize| rule.source[place].backlog(spent[place], size[place]);
-    time_of(memory, tick, rule, backlog(0), backlog(1))
+    memory.plan(tick, rule.plan).map_or(0, |plan| time_in(plan, [backlog(0), backlog(1)]))
 }
 
 /// The way on for a frame that a rule with a queue has accepted, and that is to wait as long as its
@@ -75,6 +67,6 @@ pub fn enqueue<'m>(
         return Some(Verdict::Follow);
     }
     ledger.delayed[0].raise(frame.size[0]);
-    ledger.delayed[1].raise(frame.size[1]);
+    ledger.delayed[1].raise(frame.length);
     Some(Verdict::Delay)
 }

@@ -1,19 +1,18 @@
 //! What a frame that fits every limit still has to meet: its source's share of the total, and a queue
 //! that keeps itself short.
 
-use super::departure::{time_of, wait_ns};
+use super::codel::target_ns;
+use super::departure::{time_in, wait_ns};
 use super::flows::{self, Sending};
 use crate::abi::{
-    CachedRule, Conditions, Departure, FLOWS, Frame, Hook, Memory, Packet, PacketFlags, RuleFlags,
-    RuleState, Size, Stamp, Tick,
+    CachedRule, Conditions, Departure, FLOWS, Frame, GROUP_TIME_SHIFT, Hook, Lateness, Memory,
+    Outcome, Packet, PacketFlags, RuleFlags, RuleState, Size, Stamp, Tick, Times, Turn,
 };
 use crate::flood::pace;
 use crate::flood::total::EPISODE;
 use crate::limit::Account;
-use crate::packet::FULL_FRAME_LENGTH;
 use crate::table::{Found, mix};
 
-const FULL_FRAME: Size = [1, FULL_FRAME_LENGTH as u64];
 /// A heavy flow may wait this long, or as long as so many full frames take, but never over the most.
 const LEAST_ALLOWED_WAIT_NS: u64 = 100_000_000;
 const ALLOWED_WAIT_FRAMES: u64 = 8;
@@ -29,16 +28,26 @@ pub enum Ruling {
     /// It is dropped to slow its sender down, which is no offence.
     EarlyDrop,
     OverShare,
+    OverGroup,
 }
 
-/// How long a frame would wait for its source's own rates, and how long it and a full one take at the
-/// slowest of those and its share.
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-pub struct Times {
-    pub own_wait_ns: u64,
-    pub frame_ns: u64,
-    pub full_frame_ns: u64,
+impl Times {
+    /// How long a heavy flow may wait.
+    #[inline(always)]
+    fn longest_ns(&self) -> u64 {
+        (ALLOWED_WAIT_FRAMES * self.full_frame_ns)
+            .clamp(LEAST_ALLOWED_WAIT_NS, MOST_ALLOWED_WAIT_NS)
+    }
+
+    /// The ruling on a frame that is not to wait so long. It is `own` if its source's rate makes it wait.
+    #[inline(always)]
+    fn blame(&self, wait_ns: u64, own: Ruling) -> Ruling {
+        match wait_ns {
+            _ if wait_ns == self.own_wait_ns => own,
+            _ if wait_ns == self.group_wait_ns => Ruling::OverGroup,
+            _ => Ruling::OverShare,
+        }
+    }
 }
 
 /// XDP only looks at a frame that it leaves to tc.
@@ -124,36 +133,40 @@ fn divided_cost(rule: &CachedRule, [packets, bytes]: Size) -> u64 {
 }
 
 #[inline(always)]
-pub fn measure<'m>(
+pub fn measure_wait<'m>(
     memory: impl Memory<'m>,
     tick: &Tick,
     rule: &CachedRule,
     frame: &Frame,
     source: u32,
-    times: &mut Times,
+    Outcome { times, turn, departure, .. }: &mut Outcome,
 ) -> Option<()> {
+    // A frame in no group, and one that XDP only looks at, has a turn of zeroes.
+    (times.group_wait_ns, times.is_late) =
+        (turn.wait_ns, (turn.lateness == Lateness::Late as u8).into());
+    departure.delay_ns = departure.delay_ns.max(turn.wait_ns);
     let source = Found::numbered(memory, source)?;
     let spent = |place: usize| match rule.source[place].is_active() {
         true => rule.source[place].spent(source.word(place).get()),
         false => 0,
     };
     times.own_wait_ns = wait_ns(memory, tick, rule, frame, [spent(0), spent(1)]);
-    times.frame_ns = sending_ns(memory, tick, rule, frame.size[0], frame.size[1]);
-    times.full_frame_ns = sending_ns(memory, tick, rule, FULL_FRAME[0], FULL_FRAME[1]);
     Some(())
 }
 
-#[inline(never)]
-fn sending_ns<'m>(
+/// How long the slowest of a source's rates and its share take over so much.
+#[inline(always)]
+pub fn sending_ns<'m>(
     memory: impl Memory<'m>,
     tick: &Tick,
     rule: &CachedRule,
-    packets: u64,
-    bytes: u64,
+    [packets, bytes]: Size,
+    turn: &Turn,
 ) -> u64 {
     let [first, second] = rule.in_order([packets, bytes]);
-    let own_ns =
-        time_of(memory, tick, rule, rule.source[0].cost(first), rule.source[1].cost(second));
+    let tokens = [rule.source[0].cost(first), rule.source[1].cost(second)];
+    let own_ns = memory.plan(tick, rule.plan).map_or(0, |plan| time_in(plan, tokens));
+    let own_ns = own_ns.max(turn.share_price.wrapping_mul(bytes) >> GROUP_TIME_SHIFT);
     if rule.conditions.contains(Conditions::SHARING)
         && let (Some(state), Some(totals)) =
             (memory.state_of(tick, rule), memory.totals(tick, rule.plan))
@@ -164,7 +177,37 @@ fn sending_ns<'m>(
     own_ns
 }
 
-/// Rules on a frame for a short queue, whose `departure` has its flow and the delay of its share.
+/// Rules on a frame for a short queue, whose `departure` has its flow and the delay of its share, and says
+/// there whether it is light.
+#[inline(always)]
+pub fn admit_to_queue<'m>(
+    memory: impl Memory<'m>,
+    tick: &Tick,
+    (frame, times): (&Frame, &Times),
+    source: u32,
+    departure: &mut Departure,
+) -> Option<Ruling> {
+    let (flow, queue) = (memory.flow(departure.flow)?, memory.queue_state(memory.index(source)?)?);
+    let (wait_ns, now) = (times.own_wait_ns.max(departure.delay_ns), tick.now);
+    let sending = Sending { bytes: frame.size[1], frame_ns: times.frame_ns };
+    let is_light = flows::is_light(flow, queue, sending, times.full_frame_ns, now);
+    if !is_light && times.is_late != 0 {
+        return Some(Ruling::OverGroup);
+    }
+    if !is_light && wait_ns > times.longest_ns() {
+        return Some(times.blame(wait_ns, Ruling::Overflow));
+    }
+    if frame.hook != Hook::XDP {
+        flow.charge(times.frame_ns, now);
+        if is_light && wait_ns != 0 {
+            queue.charge_light(sending, now);
+        }
+        departure.is_light = is_light.into();
+    }
+    Some(Ruling::Go)
+}
+
+/// Rules on the frame of a heavy flow, which has found room in a short queue.
 #[inline(always)]
 pub fn keep_short<'m>(
     memory: impl Memory<'m>,
@@ -173,35 +216,26 @@ pub fn keep_short<'m>(
     source: u32,
     departure: &mut Departure,
 ) -> Option<Ruling> {
-    let (Times { own_wait_ns, frame_ns, full_frame_ns }, now) = (*times, tick.now);
     let (flow, queue) = (memory.flow(departure.flow)?, memory.queue_state(memory.index(source)?)?);
-    let wait_ns = own_wait_ns.max(departure.delay_ns);
-    let sending = Sending { bytes: frame.size[1], frame_ns };
-    let is_light = flows::is_light(flow, queue, sending, full_frame_ns, now);
-    let longest_ns =
-        (ALLOWED_WAIT_FRAMES * full_frame_ns).clamp(LEAST_ALLOWED_WAIT_NS, MOST_ALLOWED_WAIT_NS);
-    let is_own_queue = own_wait_ns == wait_ns;
-    if !is_light && wait_ns > longest_ns {
-        return Some(if is_own_queue { Ruling::Overflow } else { Ruling::OverShare });
+    let (wait_ns, longest_ns, now) =
+        (times.own_wait_ns.max(departure.delay_ns), times.longest_ns(), tick.now);
+    let (lag_ns, target_ns) = (flow.lag_ns(queue, longest_ns), target_ns(times.full_frame_ns));
+    if flow.is_deaf(now) && wait_ns > target_ns - target_ns / 8 + lag_ns / 2 {
+        flow.note_overrun(times.frame_ns, now);
+        return Some(times.blame(wait_ns, Ruling::Overflow));
     }
-    if frame.hook == Hook::XDP {
-        return Some(Ruling::Go);
+    let is_behind = lag_ns >= longest_ns / 2;
+    if !is_behind && wait_ns > longest_ns / 2 && queue.signals.get() != 0 {
+        flow.note_overrun(times.frame_ns, now);
     }
-
-    flow.charge(frame_ns, now);
-    if is_light && wait_ns != 0 {
-        queue.charge_light(sending, now);
+    if !(is_behind && wait_ns > target_ns) && queue.must_signal(wait_ns, times.full_frame_ns, now) {
+        if frame.packet.ecn == 0 {
+            return Some(times.blame(wait_ns, Ruling::EarlyDrop));
+        }
+        departure.is_marked = 1;
     }
-    departure.is_light = is_light.into();
-    if is_light || !queue.must_signal(wait_ns, full_frame_ns, now) {
-        return Some(Ruling::Go);
-    }
-    departure.is_marked = (frame.packet.ecn != 0).into();
-    Some(match frame.packet.ecn {
-        0 if is_own_queue => Ruling::EarlyDrop,
-        0 => Ruling::OverShare,
-        _ => Ruling::Go,
-    })
+    flow.serve(queue, lag_ns, times.frame_ns);
+    Some(Ruling::Go)
 }
 
 /// The record of the packet's flow. The two directions of a connection have one each.

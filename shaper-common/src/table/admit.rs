@@ -175,6 +175,7 @@ pub fn occupy<'m>(
         ledger.counts.as_flattened().iter().for_each(|word| word.set(0));
         ledger.delayed.iter().for_each(|word| word.set(0));
         ledger.penalty.set(0);
+        ledger.dropped_at.set(0);
         if memory.is_loaded(Features::TOTALS) {
             memory.pace(index).inspect(|pace| pace.forget());
         }

@@ -10,6 +10,7 @@ mod cost;
 mod features;
 mod fleet;
 mod live;
+mod network;
 mod picture;
 mod queues;
 mod recipes;
@@ -18,11 +19,13 @@ mod sets;
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 12] = [
+    let parts: [(&str, fn()); 14] = [
         ("cookies", cookies::run),
         ("cost", cost::run),
         ("recipes", recipes::run),
         ("sets", sets::run),
+        ("network", network::run),
+        ("carried", network::run_queues),
         ("features", features::run),
         ("live", live::run),
         ("control", control::run),

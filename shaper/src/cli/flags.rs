@@ -9,13 +9,35 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use crate::console;
 use crate::error::require;
 use crate::policy::prefix::{Prefixes, Shown};
-use crate::policy::{DEFAULT, Edits, Form, Key, Policy, Rule, file, rule_name};
+use crate::policy::{DEFAULT, Edits, Form, Item, Key, Kind, Policy, Rule, file, rule_name};
 
 #[derive(Args)]
 pub struct Interface {
     /// The network interface, or a set of them such as eth0,eth1 or 'vnet*'
     #[arg(id = "iface", value_name = "IFACE")]
     pub name: String,
+}
+
+/// What names a group or a plan, in place of a rule.
+#[derive(Args)]
+#[group(id = "other", multiple = false)]
+pub struct OtherItem {
+    /// A group, in place of a rule
+    #[arg(long, value_name = "NAME", conflicts_with = "rule")]
+    group: Option<String>,
+    /// A plan, in place of a rule
+    #[arg(long, value_name = "NAME", conflicts_with = "rule")]
+    edit_plan: Option<String>,
+}
+
+impl OtherItem {
+    pub fn item(&self) -> Result<Option<Item>> {
+        let named = [(Kind::Group, &self.group), (Kind::Plan, &self.edit_plan)];
+        let item = |(kind, name): (_, &Option<String>)| {
+            Some(rule_name(name.as_ref()?).map(|name| Item { kind, name }))
+        };
+        named.into_iter().find_map(item).transpose()
+    }
 }
 
 /// A flag for each [`Key`], and `--rule`.
@@ -123,7 +145,7 @@ impl PolicyFlags {
         }
         let Some((name, edits)) = self.edit()? else { return Ok(None) };
         let mut policy = Policy::default();
-        policy.rules.edit(&name, edits)?;
+        policy.rules.edit(&Item::rule(&name), edits)?;
         Ok(Some(policy))
     }
 

@@ -29,6 +29,7 @@ mod show;
 mod stats;
 mod trial;
 mod unban;
+mod usage;
 mod why;
 
 use std::process::ExitCode;
@@ -69,6 +70,7 @@ enum Command {
     Show(show::Show),
     Stats(stats::Stats),
     Why(why::Why),
+    Usage(usage::Usage),
     /// Watch traffic, rules and sources live
     Top(flags::Interface),
     Log(log::Log),
@@ -98,6 +100,7 @@ impl Command {
             Self::Show(command) => command.run(),
             Self::Stats(command) => command.run(),
             Self::Why(command) => command.run(),
+            Self::Usage(command) => command.run(),
             Self::Top(interface) => crate::top::run(&interface.name),
             Self::Log(command) => command.run(),
             Self::Capture(command) => command.run(),

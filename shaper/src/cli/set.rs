@@ -2,13 +2,15 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 
 use super::answer::Answer;
-use super::flags::{Interface, RuleFlags};
+use super::flags::{Interface, OtherItem, RuleFlags};
 use super::guard::Guard;
 use super::show;
 use crate::doctor::{self, Setup};
 use crate::error::{invalid, require, shell_word, suggestion};
 use crate::kernel::{Attachment, Change, StoredPolicy, clock};
-use crate::policy::{DEFAULT, Edits, Item, Rule, Rules, Span, describe, rule_name};
+use crate::policy::{
+    Edits, Item, Key, Kind, Rule, Rules, Span, describe, describe_item, rule_name,
+};
 use crate::serve::post::is_served;
 use crate::{compile, console};
 
@@ -23,36 +25,47 @@ pub struct Set {
     #[command(flatten)]
     guard: Guard,
     #[command(flatten)]
+    other: OtherItem,
+    #[command(flatten)]
     rule: RuleFlags,
 }
 
 impl Set {
     pub fn run(self) -> Result<Answer> {
-        require!(!self.rule.edits.is_empty(), "nothing to set: give a flag such as --rate 1000pps");
-        let name = self.rule.rule_name()?.ok_or_else(|| {
-            invalid!("a rule that matches on these needs a name: add --rule NAME")
-        })?;
+        let (other, edits) = (self.other.item()?, &self.rule.edits);
+        require!(
+            !edits.is_empty() || other.is_some(),
+            "nothing to set: give a flag such as --rate 1000pps"
+        );
+        let item =
+            other.or(self.rule.rule_name()?.map(|name| Item::rule(&name))).ok_or_else(|| {
+                invalid!("a rule that matches on these needs a name: add --rule NAME")
+            })?;
         self.rule.check_spelling()?;
-        if let Some(text) = self.retune(&name)? {
+        if let Some(text) = self.retune(&item)? {
             return Ok(Answer { text, warnings: Vec::new() });
         }
         let mut attachment = Attachment::lock(&self.interface.name)?;
-        let description =
-            describe(&name, &attachment.current().rules.edited(&name, &self.rule.edits)?);
+        let edited = attachment.current().rules.edited(&item, edits)?;
+        let description = describe_item(&item, &edited);
+        ensure!(
+            !edits.contains_key(&Key::Quota) || edited.quota.is_none() || is_served(&attachment)?,
+            "a quota needs the service, which counts usage: start `shaper serve {} --config FILE`",
+            shell_word(&attachment.name())
+        );
         ensure!(
             self.lifetime.is_none() || is_served(&attachment)?,
             "--for needs the service, which undoes the change: start `shaper serve {}`, or use --trial",
             shell_word(&attachment.name())
         );
-        let (item, until) =
-            (Item::rule(&name), self.lifetime.map(|it| clock::now().plus(it.nanoseconds()).0));
+        let until = self.lifetime.map(|it| clock::now().plus(it.nanoseconds()).0);
         let mut warnings = commit(&mut attachment, &self.guard, |stored| {
             change(stored, &item, &self.rule.edits, until)
         })?;
         show::lapses(&attachment.current().notes.overlay, &item)
             .for_each(|lapse| log::info!("{item}: {lapse}"));
         let fleet = attachment.store.fleet_report();
-        if attachment.current().rules.get(&name).is_some_and(|rule| rule.fleet) {
+        if edited.fleet {
             warnings.extend(doctor::without_fleet(&attachment));
             if fleet.is_some_and(|fleet| fleet.served && fleet.members > 1) {
                 log::info!("this changes one member of the fleet: give the others the same rule");
@@ -64,8 +77,15 @@ impl Set {
     }
 
     /// Takes the quick way among thousands of rules, if it can, and gives the rule's description.
-    fn retune(&self, name: &str) -> Result<Option<String>> {
-        if self.guard.trial.length().is_some() || self.lifetime.is_some() {
+    fn retune(&self, item @ Item { kind, name }: &Item) -> Result<Option<String>> {
+        let needs_others = [Key::Plan, Key::Parent, Key::Quota, Key::Suspended]
+            .iter()
+            .any(|key| self.rule.edits.contains_key(key));
+        if self.guard.trial.length().is_some()
+            || self.lifetime.is_some()
+            || needs_others
+            || *kind != Kind::Rule
+        {
             return Ok(None);
         }
         // The notes of an edit are for when it is made.
@@ -73,43 +93,51 @@ impl Set {
         let retuned = Attachment::retune(&self.interface.name, name, |rules| {
             alone = rules.clone();
             // A slow rule could cut off the SSH session, which takes all the rules to tell.
-            let rule = console::quietly(|| rules.edited(name, &self.rule.edits))?;
+            let rule = console::quietly(|| rules.edited(item, &self.rule.edits))?;
             Ok(Some(rule).filter(|rule| !doctor::is_slow(rule)))
         })?;
-        retuned.map(|_| Ok(describe(name, &alone.edited(name, &self.rule.edits)?))).transpose()
+        retuned.map(|_| Ok(describe(name, &alone.edited(item, &self.rule.edits)?))).transpose()
     }
 }
 
-/// Remove a rule. `default` stays, and loses its limits
+/// Remove a rule, a group or a plan. `default` stays, and loses its limits
 #[derive(Args)]
 pub struct Unset {
     #[command(flatten)]
     interface: Interface,
     /// The rule's name
-    #[arg(value_name = "NAME")]
-    rule: String,
+    #[arg(value_name = "NAME", required_unless_present = "other")]
+    rule: Option<String>,
+    #[command(flatten)]
+    other: OtherItem,
     #[command(flatten)]
     guard: Guard,
 }
 
 impl Unset {
     pub fn run(self) -> Result<Answer> {
-        let name = rule_name(&self.rule)?;
+        let item = match &self.rule {
+            Some(name) => Item::rule(&rule_name(name)?),
+            None => self.other.item()?.ok_or_else(|| invalid!("give a rule's name"))?,
+        };
         let mut attachment = Attachment::lock(&self.interface.name)?;
         let rules = &attachment.current().rules;
-        if !rules.contains_key(&name) {
-            let names: Vec<_> = rules.keys().map(String::as_str).collect();
-            bail!("{} has no rule {name}: {}", attachment, suggestion(&name, &names));
+        if rules.item(&item).is_none() {
+            let names: Vec<_> = rules.of(item.kind).keys().map(String::as_str).collect();
+            bail!("{} has no {item}: {}", attachment, suggestion(&item.name, &names));
+        }
+        if let Some(user) = rules.user_of(&item) {
+            return Err(invalid!("{item} is in use, by {user} for one: give those another first"));
         }
         let warnings = commit(&mut attachment, &self.guard, |stored| {
             Change::to_rules(stored, |rules, overlay| {
-                overlay.forget_lapses(&Item::rule(&name));
-                rules.replace([(&Item::rule(&name), None)])
+                overlay.forget_lapses(&item);
+                rules.replace([(&item, None)])
             })
         })?;
-        let text = match name == DEFAULT {
-            true => describe(DEFAULT, &Rule::default()),
-            false => format!("removed rule {name}\n"),
+        let text = match item.is_default() {
+            true => describe(&item.name, &Rule::default()),
+            false => format!("removed {item}\n"),
         };
         Ok(Answer { text, warnings })
     }
@@ -123,7 +151,7 @@ pub(super) fn change(
     until: Option<u64>,
 ) -> Result<Change> {
     Change::to_rules(stored, |rules, overlay| {
-        rules.edit(&item.name, edits)?;
+        rules.edit(item, edits)?;
         let keys = edits.keys().map(|key| key.name().to_owned());
         match until {
             None => overlay.settle(item, |key| edits.keys().all(|it| it.name() != key)),

@@ -76,6 +76,6 @@ impl Subscribers {
 
 /// A listing with what its rule now says.
 pub fn updated(listing: Listing, rule: &Rule, is_ipv6: bool) -> Listing {
-    let Rule { offset, plan, revision, owners, .. } = *rule;
-    Listing { offset, plan, revision, owner: owners[usize::from(is_ipv6)], ..listing }
+    let Rule { offset, plan, revision, owners, parent, .. } = *rule;
+    Listing { offset, plan, revision, parent, owner: owners[usize::from(is_ipv6)], ..listing }
 }

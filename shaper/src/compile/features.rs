@@ -24,6 +24,8 @@ pub fn features_of_rule(rule: &Rule) -> Features {
         (has_total(Direction::In), Features::TOTALS | Features::PROFILES),
         (has_total(Direction::Out) || !rule.subnet_rate.is_empty(), Features::TOTALS),
         (Direction::BOTH.into_iter().any(divides), Features::SHARES),
+        (Direction::BOTH.into_iter().any(|way| rule.is_grouped(way)), Features::GROUPS),
+        (rule.framing.on_the_line().is_some(), Features::FRAMING),
         (rule.pass_replies, Features::REPLIES),
         (rule.syn_cookies, Features::COOKIES),
         (rule.is_queued(Direction::In), Features::QUEUE),

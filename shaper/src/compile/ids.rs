@@ -1,14 +1,14 @@
 //! Gives each rule an id for its counters, for as long as it has its name, and owners for its
 //! sources, for as long as it also groups them alike.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use shaper_common::abi::{Counters, Owner, RuleId};
+use shaper_common::abi::{Counters, GroupId, Owner, RuleId};
 
 use super::built_in::built_in;
-use crate::policy::{DEFAULT, Per, Rule, Rules};
+use crate::policy::{DEFAULT, Kind, Per, Rule, Rules};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Identity {
@@ -38,8 +38,23 @@ impl Identity {
     }
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GroupIdentity {
+    id: u16,
+    /// What it has counted, less what the rules that are now below it have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub carried: Option<Box<[Counters; 2]>>,
+}
+
+impl GroupIdentity {
+    pub fn id(&self) -> GroupId {
+        GroupId(self.id)
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RuleIds {
+    pub groups: BTreeMap<String, GroupIdentity>,
     pub rules: Arc<BTreeMap<String, Identity>>,
     /// All ids that ever counted a frame are below this.
     pub used: u32,
@@ -89,7 +104,16 @@ impl RuleIds {
             .iter()
             .map(|(name, rule)| identify(name, (name == DEFAULT).then_some(RuleId::DEFAULT), rule));
         let has_outgoing = earlier().any(|ids| ids.has_outgoing) || rules.has_outgoing_limit();
+        let taken =
+            HashSet::<_>::from_iter(earlier().flat_map(|ids| ids.groups.values()).map(|it| it.id));
+        let mut free = (1..).filter(|id| !taken.contains(id));
+        let group = |name: &String| {
+            let id =
+                earlier().find_map(|ids| Some(ids.groups.get(name)?.id)).or_else(|| free.next());
+            (name.clone(), GroupIdentity { id: id.unwrap_or_default(), carried: None })
+        };
         Self {
+            groups: rules.of(Kind::Group).keys().map(group).collect(),
             rules: Arc::new(named.chain(built_in).collect()),
             used,
             last_owner,
@@ -113,6 +137,18 @@ impl RuleIds {
                 (*base, *sum) = (base.wrapping_sub(*count), sum.wrapping_add(*count));
             }
         }
+    }
+
+    /// A rule's own, from what was ever counted under its id.
+    pub fn own_counters(
+        &self,
+        name: &str,
+        by_id: impl FnOnce(RuleId) -> [Counters; 2],
+    ) -> [Counters; 2] {
+        let identity = &self.rules[name];
+        let (counted, baseline) =
+            (by_id(identity.id()), identity.baseline.as_deref().copied().unwrap_or_default());
+        [0, 1].map(|way| std::array::from_fn(|it| counted[way][it].wrapping_sub(baseline[way][it])))
     }
 
     /// By id, whether a rule has it.

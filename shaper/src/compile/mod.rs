@@ -9,6 +9,7 @@ pub mod directory;
 mod features;
 mod fields;
 pub mod filters;
+mod groups;
 pub mod ids;
 pub mod interfaces;
 pub mod lists;

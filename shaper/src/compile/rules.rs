@@ -15,7 +15,7 @@ use super::ids::RuleIds;
 use super::interfaces::{self, Interface};
 use super::plans::{Pending, Plans, Previous};
 use super::terms::{Clocks, Terms};
-use super::{classes, fields, warnings};
+use super::{classes, fields, groups, warnings};
 use crate::policy::{self, DEFAULT, Key, Rules};
 
 pub struct Compiled {
@@ -96,6 +96,7 @@ pub fn compile(
             let (draft, place) = (Terms::new(rule, id, way, clocks), id.0 as usize);
             compiled[place] =
                 plans.add((id, identity.owners()), draft, previous(way, id), is_listed[place]);
+            compiled[place].parent = groups::parent_of(rule, ids, way);
         }
         (compiled, plans)
     };
@@ -103,6 +104,11 @@ pub fn compile(
     let mut sections = [Sections::zeroed(); 2];
     for (section, (rules, _)) in sections.iter_mut().zip(&by_direction) {
         section.directories = subscribers.each_ref().map(|family| family.push(&mut blocks, rules));
+    }
+    for (section, &way) in
+        sections.iter_mut().zip(directions).filter(|_| features.contains(Features::GROUPS))
+    {
+        section.groups = blocks.push_all(&groups::compile(rules, ids, way));
     }
     for (section, (rules, _)) in sections.iter_mut().zip(&by_direction) {
         (section.rules, section.rule_count) = (blocks.push_all(rules), count);

@@ -8,8 +8,9 @@ use shaper_common::abi::{
 use shaper_common::limit::{FARTHEST, window};
 use shaper_common::packet::FULL_FRAME_LENGTH;
 
+use super::groups::claim_of;
 use crate::policy::prefix::to_words;
-use crate::policy::{self, Allowance, Limit, Per, Rate};
+use crate::policy::{self, Allowance, Limit, Per, Rate, Stop};
 
 /// A limit runs on the kernel's tick only if it has at least this many ticks of slack.
 const TICKS_OF_SLACK: f64 = 8.0;
@@ -39,6 +40,11 @@ impl Terms {
         rule.ban_after = written.ban_after.unwrap_or(0);
         rule.ban_for_ns = written.ban_for.map_or(0, |span| span.nanoseconds());
         totals.warm_up_ns = written.warm_up_ns(direction).unwrap_or(0);
+        let (is_grouped, framing) = (written.is_grouped(direction), written.framing.on_the_line());
+        rule.framing = framing.unwrap_or_else(Zeroable::zeroed);
+        if is_grouped {
+            rule.claim = claim_of(written, direction);
+        }
         let has_window = written.algorithm().is_window() && !written.rate(direction).is_empty();
         if has_window {
             let length_ns = written.window_length(direction).nanoseconds();
@@ -68,8 +74,20 @@ impl Terms {
         let divided = total.get(Unit::Bytes).or(total.get(Unit::Packets).filter(|_| is_short));
         terms.totals.ns_per_token = divided.map_or(Ratio::zeroed(), ns_per_token);
         let is_built_in = (RuleId::ALLOW..RuleId::FIRST_NAMED).contains(&id);
+        let is_one_source = written.shared
+            || matches!(written.source[..], [only] if u32::from(only.prefix_len()) >= written.prefix_lengths()[usize::from(only.addr().is_ipv6())]);
+        let is_open = is_grouped && is_incoming && !is_one_source && written.per == Per::Source;
         let uses = [
             (id == RuleId::DENY || written.is_drop, RuleFlags::DROP_ALL),
+            (written.stop == Some(Stop::Suspended), RuleFlags::DROP_ALL | RuleFlags::SUSPENDED),
+            (written.stop == Some(Stop::OverQuota), RuleFlags::DROP_ALL | RuleFlags::OVER_QUOTA),
+            (is_grouped, RuleFlags::GROUPED),
+            (is_open, RuleFlags::OPEN),
+            (
+                is_open && direction.pick(written.grouping) == Some(Unit::Packets),
+                RuleFlags::AMONG_PACKETS,
+            ),
+            (framing.is_some(), RuleFlags::FRAMED),
             (is_incoming && !is_built_in && !written.is_drop, RuleFlags::PROFILED),
             (is_incoming && written.pass_replies, RuleFlags::PASSES_REPLIES),
             (is_incoming && written.syn_cookies && !written.monitor, RuleFlags::COOKIES),

@@ -59,7 +59,12 @@ impl<'a> Warnings<'a> {
             let losers = candidates[place + 1..].iter();
             let robbed = losers.filter(|loser| {
                 let escapes = |way| {
-                    winner.rule.total_rate(way).is_empty() && !loser.rule.total_rate(way).is_empty()
+                    let has_total =
+                        |rule: &Rule| !rule.total_rate(way).is_empty() || rule.is_grouped(way);
+                    !has_total(winner.rule)
+                        && has_total(loser.rule)
+                        && !winner.rule.suspended
+                        && winner.rule.stop.is_none()
                 };
                 let goes_out = winner.rule.takes_outgoing() && loser.rule.takes_outgoing();
                 (escapes(Direction::In) || (goes_out && escapes(Direction::Out)))
@@ -89,7 +94,7 @@ impl<'a> Warnings<'a> {
     pub fn finish(self) -> Vec<String> {
         let escapes = spell_out(self.escapes, |(rule, other)| {
             format!(
-                "rule {rule} takes traffic out from under the total-rate of rule {other}; rules inherit nothing, so it needs a total of its own"
+                "rule {rule} takes traffic out from under the total-rate of rule {other}; rules inherit nothing, so it needs a total of its own, or both need one parent"
             )
         });
         let fragments = spell_out(self.fragments, |(rule, other)| {

@@ -111,11 +111,11 @@ impl Session {
     }
 }
 
-/// Whether a rule has a rate of under a packet a second.
+/// Whether a rule has a rate of under a packet a second, or is suspended.
 pub fn is_slow(rule: &Rule) -> bool {
     let both = Direction::BOTH.into_iter().flat_map(|way| [rule.rate(way), rule.total_rate(way)]);
     let mut rates = both.chain([&rule.subnet_rate]).filter_map(|it| it.get(Unit::Packets));
-    rates.any(|rate| rate.nanoseconds_for(1.0) > 1e9)
+    rule.suspended || rates.any(|rate| rate.nanoseconds_for(1.0) > 1e9)
 }
 
 /// Whether an address is reached through other devices alone. What lies beneath a tunnel or PPP, and

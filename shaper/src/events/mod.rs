@@ -29,6 +29,7 @@ pub enum What {
     FloodStart(FloodReport),
     FloodEnd(FloodReport),
     Changed { changes: Vec<String> },
+    QuotaUsed { rule: String, quota: u64 },
     ReloadFailed { error: String },
 }
 
@@ -70,6 +71,9 @@ impl Event {
             What::Banned { rule, source, seconds, monitor } => {
                 let length = crate::report::text::time_left(*seconds);
                 format!("rule {rule}: {source} is banned for {length}{}", monitor_note(*monitor))
+            }
+            What::QuotaUsed { rule, quota } => {
+                format!("rule {rule}: its quota of {} is used up", indicatif::DecimalBytes(*quota))
             }
             What::Changed { changes } => changes.join("; "),
             What::ReloadFailed { error } => error.clone(),

@@ -63,7 +63,24 @@ impl View {
             (true, None) => changes.insert(0, "the trial is over".into()),
             _ => {}
         }
-        Ok(Vec::from_iter((!changes.is_empty()).then_some(What::Changed { changes })))
+        let [was_over, is_over] = [&old, self].map(|it| &it.stored.notes.over_quota);
+        let with_quota =
+            |name: &String| Some((name.clone(), self.stored.rules.get(name)?.quota?.bytes));
+        changes.extend(
+            was_over
+                .difference(is_over)
+                .filter_map(with_quota)
+                .map(|(name, _)| format!("rule {name} is within its quota again")),
+        );
+        let used = is_over
+            .difference(was_over)
+            .filter_map(with_quota)
+            .map(|(rule, quota)| What::QuotaUsed { rule, quota });
+        Ok((!changes.is_empty())
+            .then_some(What::Changed { changes })
+            .into_iter()
+            .chain(used)
+            .collect())
     }
 
     fn list_changes(&self, new: &Self, action: Action) -> Vec<String> {

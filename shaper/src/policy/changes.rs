@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::describe::{brief_value, describe, fields_in_a_line, value};
+use super::describe::{brief_value, describe_item, fields_in_a_line, value};
+use super::item::Item;
 use super::key::Key;
 use super::number::counted;
 use super::prefix::{Prefixes, Shown};
@@ -15,8 +16,8 @@ use super::rules::{Policy, Rules};
 const MOST_NAMED: usize = 10;
 const NAMED_OF_A_KIND: usize = 3;
 
-/// A rule's name, and the rule before and after.
-type Change<'a> = (&'a str, Option<&'a Rule>, Option<&'a Rule>);
+/// An item, before and after.
+type Change<'a> = (Item, Option<&'a Rule>, Option<&'a Rule>);
 
 /// What `apply` prints: nothing, if the two are the same. If `is_brief`, many rules are summed up.
 pub fn changes(old: &Policy, new: &Policy, is_brief: bool) -> String {
@@ -46,12 +47,12 @@ pub fn phrases_of_rules(old: &Rules, new: &Rules) -> Vec<String> {
                 format!("{key} from {old} to {new}")
             };
             format!(
-                "changed rule {name}: {}",
+                "changed {name}: {}",
                 Vec::from_iter(changed_keys(old, new).map(field)).join(", ")
             )
         }
-        (_, Some(new)) => format!("added rule {name}: {}", fields_in_a_line(&new.to_fields())),
-        _ => format!("removed rule {name}"),
+        (_, Some(new)) => format!("added {name}: {}", fields_in_a_line(&new.to_fields())),
+        _ => format!("removed {name}"),
     };
     changes.into_iter().map(phrase).collect()
 }
@@ -61,28 +62,33 @@ fn as_comments(phrases: Vec<String>) -> String {
 }
 
 fn rule_changes<'a>(old: &'a Rules, new: &'a Rules) -> Vec<Change<'a>> {
-    let names = old.keys().filter(|name| !new.contains_key(*name)).chain(new.keys());
-    let all = names.map(|name| (name.as_str(), old.get(name), new.get(name)));
-    all.filter(|(_, old, new)| old != new).collect()
+    let both = |item: Item| {
+        let (old, new) = (old.item(&item), new.item(&item));
+        (item, old, new)
+    };
+    old.differences(new).into_iter().map(both).collect()
 }
 
 fn changed_keys<'a>(old: &'a Rule, new: &'a Rule) -> impl Iterator<Item = Key> + 'a {
-    Key::ALL.iter().copied().filter(|&key| old.get(key) != new.get(key))
+    Key::ALL.iter().copied().filter(move |&key| {
+        let [was, is] = [old, new].map(|it| it.origins.inherited.has(key));
+        was != is || (!is && old.get(key) != new.get(key))
+    })
 }
 
 fn in_full(changes: &[Change]) -> String {
     let mut text = String::new();
-    for &(name, old, new) in changes {
+    for &(ref name, old, new) in changes {
         let _ = match (old, new) {
             (Some(old), Some(new)) => {
                 let was = |key| format!("{key} was {}", value(key, &old.get(key)));
                 let were: Vec<_> = changed_keys(old, new).map(was).collect();
-                writeln!(text, "# changed rule {name}: {}", were.join(", "))
+                writeln!(text, "# changed {name}: {}", were.join(", "))
             }
-            (Some(_), None) => writeln!(text, "# removed rule {name}"),
-            (None, _) => writeln!(text, "# added rule {name}"),
+            (Some(_), None) => writeln!(text, "# removed {name}"),
+            (None, _) => writeln!(text, "# added {name}"),
         };
-        text.extend(new.map(|rule| describe(name, rule)));
+        text.extend(new.map(|rule| describe_item(name, rule)));
     }
     text
 }
@@ -90,7 +96,7 @@ fn in_full(changes: &[Change]) -> String {
 /// A line for each kind of change, the commonest first. Addresses differ by rule, and are left out.
 fn summary(changes: &[Change]) -> Vec<String> {
     let mut kinds: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for &(name, old, new) in changes {
+    for &(ref name, old, new) in changes {
         let (verb, fields): (_, Vec<_>) = match (old, new) {
             (Some(old), Some(new)) => {
                 let field = |key: Key| match [old, new].map(|rule| value(key, &rule.get(key))) {
@@ -100,22 +106,24 @@ fn summary(changes: &[Change]) -> Vec<String> {
                 ("changed", changed_keys(old, new).map(field).collect())
             }
             (None, Some(new)) => {
-                let limits = new.fields().filter(|(key, _)| !key.matches());
+                let limits = new.written().filter(|(key, _)| !key.matches());
                 ("added", limits.map(|(key, it)| format!("{key} = {}", value(key, &it))).collect())
             }
             (_, None) => ("removed", Vec::new()),
         };
-        kinds.entry((verb, fields.join(", "))).or_default().push(name);
+        kinds.entry((verb, name.kind, fields.join(", "))).or_default().push(&*name.name);
     }
     let mut kinds = Vec::from_iter(kinds);
-    kinds.sort_by_key(|((verb, _), names)| (*verb != "removed", Reverse(names.len())));
+    kinds.sort_by_key(|((verb, ..), names)| (*verb != "removed", Reverse(names.len())));
 
     let mut phrases = Vec::new();
-    for ((verb, fields), names) in kinds.iter().take(MOST_NAMED) {
+    for ((verb, kind, fields), names) in kinds.iter().take(MOST_NAMED) {
         let some = names[..names.len().min(NAMED_OF_A_KIND)].join(", ");
         let more = if names.len() > NAMED_OF_A_KIND { ", …" } else { "" };
-        let (rules, colon) =
-            (counted(names.len(), "rule", "rules"), if fields.is_empty() { "" } else { ": " });
+        let (rules, colon) = (
+            counted(names.len(), kind.name(), kind.plural()),
+            if fields.is_empty() { "" } else { ": " },
+        );
         phrases.push(format!("{verb} {rules} ({some}{more}){colon}{fields}"));
     }
     if let rest @ 1.. = kinds.iter().skip(MOST_NAMED).map(|(_, names)| names.len()).sum() {

@@ -8,10 +8,10 @@ use shaper_common::abi::{Control, Direction, Unit};
 use shaper_common::limit::window;
 use shaper_common::packet::FULL_FRAME_LENGTH;
 
+use super::item::{Item, Kind};
 use super::key::Key;
 use super::limits::Allowance;
 use super::matching::Protocol;
-use super::name::DEFAULT;
 use super::rate::Rate;
 use super::rule::{Algorithm, Per, Queue, Rule};
 use super::size::{Size, Sizes};
@@ -34,17 +34,36 @@ pub(super) struct Unused {
 impl Rule {
     /// `names_algorithm` is whether that is being written, and so is not the queue's to choose.
     pub(super) fn unused(&self, key: Key, names_algorithm: bool) -> Option<Unused> {
-        if key.matches() || matches!(key, Key::Drop | Key::Monitor) {
+        if key.matches() || matches!(key, Key::Drop | Key::Monitor | Key::Plan) {
             return None;
         }
         let algorithm = if names_algorithm { self.algorithm } else { self.algorithm() };
-        let direction = if key == Key::OutBurst { Direction::Out } else { Direction::In };
+        let direction = if matches!(key, Key::OutBurst | Key::OutMinRate) {
+            Direction::Out
+        } else {
+            Direction::In
+        };
         let has_rate = self.own_rates().next().is_some();
         let why: Cow<str> = match key {
             _ if self.is_drop => "the rule has drop, and passes nothing".into(),
             Key::OutRate | Key::OutTotalRate if !self.takes_outgoing() => {
                 "outgoing frames pass by a rule with syn or a detail".into()
             }
+            Key::MinRate | Key::OutMinRate => {
+                let (total, shared) = (
+                    direction.pick([Key::TotalRate, Key::OutTotalRate]),
+                    direction.pick(self.grouping),
+                );
+                let rate = self.min_rates(direction).iter().find(|it| Some(it.unit) != shared)?;
+                let why = match shared {
+                    None => format!("no group above it has a {total}"),
+                    Some(Unit::Bytes) => format!("the {total} above it is in bits"),
+                    Some(Unit::Packets) => format!("the {total} above it is in packets"),
+                };
+                return Some(Unused { text: rate.to_string(), why });
+            }
+            Key::OverQuota if self.quota.is_none() => "the rule has no quota".into(),
+            Key::Framing if !self.counts_bits() => "the rule has no bit rate".into(),
             Key::WarmUp if self.total_rate.is_empty() => "the rule has no total-rate".into(),
             Key::Fleet
                 if !has_rate
@@ -52,7 +71,11 @@ impl Rule {
             {
                 "the rule has no rate or total".into()
             }
-            Key::SynCookies if self.total_rate.is_empty() && self.subnet_rate.is_empty() => {
+            Key::SynCookies
+                if self.total_rate.is_empty()
+                    && self.subnet_rate.is_empty()
+                    && Direction::In.pick(self.grouping).is_none() =>
+            {
                 "the rule has no total-rate or subnet-rate".into()
             }
             Key::SynCookies if !self.takes_tcp(TcpFlags::SYN) => "the rule takes no SYN".into(),
@@ -117,14 +140,45 @@ impl Rule {
         Some(Unused { text: self.get(key).into_iter().next()?, why: why.into() })
     }
 
+    fn counts_bits(&self) -> bool {
+        let others = [self.total_rate, self.out_total_rate, self.subnet_rate];
+        self.own_rates()
+            .chain(others.iter().flat_map(|it| it.iter()))
+            .any(|it| it.unit == Unit::Bytes)
+            || self.grouping != [None; 2]
+            || self.over_quota.is_some()
+    }
+
+    /// A key that an item of this kind cannot have.
+    pub(super) fn stray_key(&self, kind: Kind) -> Option<(Key, Error)> {
+        let (is_stray, has): (fn(Key) -> bool, _) = match kind {
+            Kind::Rule => return None,
+            Kind::Group => (
+                |key| !key.is_of_groups(),
+                "only parent, total-rate, out-total-rate, min-rate and out-min-rate",
+            ),
+            Kind::Plan => {
+                (|key| key.matches() || key == Key::Plan, "no matches, and no plan of its own")
+            }
+        };
+        let (key, _) = self.fields().find(|(key, _)| is_stray(*key))?;
+        Some((key, invalid!("a {} takes {has}: give {key} to its rules", kind.name())))
+    }
+
     /// The first thing that is wrong with the rule, and the field to blame.
-    pub(super) fn fault(&self, name: &str, names_algorithm: bool) -> Option<(Key, Error)> {
+    pub(super) fn fault(&self, item: &Item, names_algorithm: bool) -> Option<(Key, Error)> {
+        // What a plan's keys come to depends on each of its rules.
+        if let stray @ Some(_) = self.stray_key(item.kind) {
+            return stray;
+        } else if item.kind == Kind::Plan {
+            return None;
+        }
         for &key in Key::ALL {
             if let Some(Unused { text, why }) = self.unused(key, names_algorithm) {
                 return Some((key, invalid!("{key} {text} would be ignored: {why}")));
             }
         }
-        if name == DEFAULT
+        if item.is_default()
             && let Some((key, _)) = self.fields().find(|(key, _)| key.matches())
         {
             return Some((

@@ -5,16 +5,20 @@ use std::fmt::{self, Write};
 use shaper_common::abi::Direction;
 use toml_writer::{ToTomlKey, ToTomlValue, TomlKeyBuilder, TomlStringBuilder};
 
-use super::item::{Fields, Item};
+use super::item::{Fields, Item, Kind};
 use super::key::Key;
 use super::name::DEFAULT;
 use super::prefix::Shown;
 use super::rule::{Algorithm, Per, Rule};
 use super::rules::Policy;
 
-fn header(name: &str) -> String {
+fn header(Item { kind, name }: &Item) -> String {
     let key = TomlKeyBuilder::new(name);
-    format!("[rules.{}]", key.as_unquoted().unwrap_or_else(|| key.as_basic()).to_toml_key())
+    format!(
+        "[{}.{}]",
+        kind.plural(),
+        key.as_unquoted().unwrap_or_else(|| key.as_basic()).to_toml_key()
+    )
 }
 
 /// A field's texts as a TOML value.
@@ -70,11 +74,16 @@ impl Policy {
                 writeln!(f, "]\n")?;
             }
         }
-        let named = self.rules.iter().filter(|(name, _)| *name != DEFAULT);
-        for (name, rule) in self.rules.get_key_value(DEFAULT).into_iter().chain(named) {
-            writeln!(f, "{}{}", if name == DEFAULT { "" } else { "\n" }, header(name))?;
-            remarks(&Item::rule(name)).iter().try_for_each(|remark| writeln!(f, "# {remark}"))?;
-            rule.fields()
+        let all = Kind::AS_SHOWN.into_iter().flat_map(|kind| {
+            let (all, is_rule) = (self.rules.of(kind), kind == Kind::Rule);
+            let named = all.iter().filter(move |(name, _)| !is_rule || *name != DEFAULT);
+            let all = all.get_key_value(DEFAULT).filter(|_| is_rule).into_iter().chain(named);
+            all.map(move |(name, rule)| (Item::new(kind, name), rule))
+        });
+        for (place, (item, rule)) in all.enumerate() {
+            writeln!(f, "{}{}", if place == 0 { "" } else { "\n" }, header(&item))?;
+            remarks(&item).iter().try_for_each(|remark| writeln!(f, "# {remark}"))?;
+            rule.written()
                 .try_for_each(|(key, texts)| writeln!(f, "{key} = {}", value(key, &texts)))?;
         }
         Ok(())
@@ -108,17 +117,30 @@ fn understood(rule: &Rule, key: Key) -> Vec<String> {
     }
 }
 
+/// The same for any kind of item. Groups and plans have no defaults.
+pub fn describe_item(item: &Item, rule: &Rule) -> String {
+    let fields = rule.written().map(|(key, texts)| format!("{key} = {}\n", value(key, &texts)));
+    match item.kind {
+        Kind::Rule => describe(&item.name, rule),
+        _ => header(item) + "\n" + &String::from_iter(fields),
+    }
+}
+
 /// A rule as it is understood, defaults included.
 pub fn describe(name: &str, rule: &Rule) -> String {
-    let mut text = header(name) + "\n";
+    let mut text = header(&Item::rule(name)) + "\n";
     for &key in Key::ALL {
         let texts = understood(rule, key);
         if !texts.is_empty() {
-            let note = if rule.get(key).is_empty() { "  # default" } else { "" };
+            let note = match rule.get(key).is_empty() {
+                true => "  # default",
+                false if rule.origins.inherited.has(key) => "  # from its plan",
+                false => "",
+            };
             let _ = writeln!(text, "{key} = {}{note}", value(key, &texts));
         }
     }
-    if rule.is_drop && !rule.monitor {
+    if (rule.is_drop || rule.suspended) && !rule.monitor {
         text += "# all that this rule takes is dropped\n";
     } else if !rule.is_limited() {
         text += "# no limit: all that this rule takes is passed\n";

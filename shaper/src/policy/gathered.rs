@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::Result;
 use ipnet::IpNet;
 
+use super::item::{Item, Kind};
 use super::key::Key;
 use super::name::DEFAULT;
 use super::prefix::{Shown, order};
@@ -17,23 +18,23 @@ pub struct Gathered {
     rules: Rules,
     has_default: bool,
     /// Each table's name, and the names and numbers of its rows.
-    tables: Vec<(String, Vec<(String, usize)>)>,
+    tables: Vec<(String, Vec<(Item, usize)>)>,
 }
 
 impl Gathered {
-    pub(super) fn add(&mut self, name: String, rule: Rule) -> Result<()> {
-        let is_known = match name == DEFAULT {
+    pub(super) fn add(&mut self, item: Item, rule: Rule) -> Result<()> {
+        let is_known = match item.is_default() {
             true => std::mem::replace(&mut self.has_default, true),
-            false => self.rules.contains_key(&name),
+            false => self.rules.item(&item).is_some(),
         };
         require!(
             !is_known,
-            "the rule {name} is written twice, {}: join the two",
-            self.places()
-                .get(&*name)
+            "the {item} is written twice, {}: join the two",
+            self.places(item.kind)
+                .get(&*item.name)
                 .map_or("in the policy file too".into(), |it| format!("in {it} too"))
         );
-        self.rules.insert(name, rule)
+        self.rules.insert(item, rule)
     }
 
     pub(super) fn start_table(&mut self, name: &str) {
@@ -41,22 +42,25 @@ impl Gathered {
     }
 
     /// Adds a row of the table that was started last.
-    pub(super) fn add_row(&mut self, name: String, rule: Rule, number: usize) -> Result<()> {
-        self.add(name.clone(), rule)?;
+    pub(super) fn add_row(&mut self, item: Item, rule: Rule, number: usize) -> Result<()> {
+        self.add(item.clone(), rule)?;
         if let Some((_, rows)) = self.tables.last_mut() {
-            rows.push((name, number));
+            rows.push((item, number));
         }
         Ok(())
     }
 
-    fn places(&self) -> HashMap<&str, Place<'_>> {
+    fn places(&self, kind: Kind) -> HashMap<&str, Place<'_>> {
         let rows = self.tables.iter().flat_map(|(table, rows)| {
-            rows.iter().map(move |(name, row)| (name.as_str(), Place { table, row: *row }))
+            rows.iter()
+                .filter(move |it| it.0.kind == kind)
+                .map(move |(item, row)| (&*item.name, Place { table, row: *row }))
         });
         rows.collect()
     }
 
-    pub(super) fn finish(self) -> Result<Rules> {
+    pub(super) fn finish(mut self) -> Result<Rules> {
+        self.rules.link(true)?;
         if !self.tables.is_empty() {
             self.refuse_twins()?;
         }
@@ -86,7 +90,7 @@ impl Gathered {
             }));
             alike.sort_unstable();
             for [(_, first), (_, second)] in alike.array_windows().filter(|[a, b]| a.0 == b.0) {
-                let places = places.get_or_insert_with(|| self.places());
+                let places = places.get_or_insert_with(|| self.places(Kind::Rule));
                 if places.contains_key(first) || places.contains_key(second) {
                     let [first, second] = [first, second].map(|name| match places.get(name) {
                         Some(place) => format!("{name} ({place})"),

@@ -12,13 +12,22 @@ use super::rule::Rule;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     Rule,
+    Group,
+    Plan,
 }
 
 impl Kind {
-    pub const ALL: [Self; 1] = [Self::Rule];
+    pub const ALL: [Self; 3] = [Self::Rule, Self::Group, Self::Plan];
+    /// What a rule refers to comes before it.
+    pub const AS_SHOWN: [Self; 3] = [Self::Group, Self::Plan, Self::Rule];
 
     pub const fn name(self) -> &'static str {
-        ["rule"][self as usize]
+        ["rule", "group", "plan"][self as usize]
+    }
+
+    /// Also its table in a policy file.
+    pub const fn plural(self) -> &'static str {
+        ["rules", "groups", "plans"][self as usize]
     }
 }
 
@@ -37,6 +46,10 @@ impl Item {
 
     pub fn rule(name: &str) -> Self {
         Self::new(Kind::Rule, name)
+    }
+
+    pub fn is_default(&self) -> bool {
+        self.kind == Kind::Rule && self.name == super::DEFAULT
     }
 }
 
@@ -79,7 +92,11 @@ impl Rule {
         Ok(rule)
     }
 
+    pub fn from_stored(fields: &Fields) -> Result<Self> {
+        Self::from_fields(fields.iter().map(|(key, texts)| (&**key, &**texts)))
+    }
+
     pub fn to_fields(&self) -> Fields {
-        self.fields().map(|(key, texts)| (key.name().to_owned(), texts)).collect()
+        self.written().map(|(key, texts)| (key.name().to_owned(), texts)).collect()
     }
 }

@@ -66,6 +66,7 @@ keys! {
     Fragment "fragment" Switch, "Match every fragment, the first included";
     Payload "payload" One("HEX"), "Match UDP or TCP whose payload starts with these bytes, up to 8";
     Drop "drop" Switch, "Drop all that the rule matches. Such a rule comes before all others";
+    Plan "plan" One("NAME"), "Take the keys of this plan, but for those that the rule has itself";
     Rate "rate" Many("RATE"), "The limit of each source: 1000pps, 10/min, 10mbit, 1MB/s. Give it twice for a packet and a bit rate";
     Burst "burst" Many("SIZE"), "What may pass at once: 100 (packets), 64KiB or 200ms [default: 250ms, at least 5 packets or 16KiB]";
     OutRate "out-rate" Many("RATE"), "The limit of what is sent to each source";
@@ -81,6 +82,13 @@ keys! {
     SubnetRate "subnet-rate" Many("RATE"), "A further limit for each /24 or /48";
     TotalRate "total-rate" Many("RATE"), "A limit for the whole rule, which serves established sources first";
     OutTotalRate "out-total-rate" Many("RATE"), "As --total-rate, for what is sent";
+    Parent "parent" One("NAME"), "The group whose totals also hold it";
+    MinRate "min-rate" Many("RATE"), "What it gets first when its parent is full";
+    OutMinRate "out-min-rate" Many("RATE"), "As --min-rate, for what is sent";
+    Quota "quota" One("BYTES/PERIOD"), "Bytes for the whole rule, both ways together, such as 500GB/month. It needs `shaper serve --config`";
+    OverQuota "over-quota" Many("RATE"), "The rate each way once the quota is used up [default: drop]";
+    Suspended "suspended" Switch, "Drop the rule's frames both ways, and keep its keys";
+    Framing "framing" One("FRAMING"), "What the line counts of a frame: link, ip, ethernet, docsis or pppoe [default: link]";
     WarmUp "warm-up" One("TIME"), "Start the total at a third, and reach all of it after this long at the limit";
     SynCookies "syn-cookies" Switch, "Answer a SYN with a cookie where the total or the subnet's rate would drop it";
     PassReplies "pass-replies" Switch, "Never limit the frames of connections that this machine opened";
@@ -102,7 +110,7 @@ impl Key {
     }
 
     /// Whether its values are text, even if they have only digits.
-    fn is_text(self) -> bool {
+    pub(super) fn is_text(self) -> bool {
         self == Self::Payload || matches!(self.form(), Form::One("NAME") | Form::Many("NAME"))
     }
 
@@ -125,9 +133,40 @@ impl Key {
         if self.is_address() { check_prefix_count(count) } else { check_value_count(count) }
     }
 
+    /// Whether a group may have it.
+    pub fn is_of_groups(self) -> bool {
+        matches!(
+            self,
+            Self::Parent | Self::TotalRate | Self::OutTotalRate | Self::MinRate | Self::OutMinRate
+        )
+    }
+
     /// Whether the field says which frames the rule takes.
     pub fn matches(self) -> bool {
         self <= Self::Payload
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct KeySet(u64);
+
+const _: () = assert!(Key::ALL.len() <= u64::BITS as usize);
+
+impl KeySet {
+    pub fn has(self, key: Key) -> bool {
+        self.0 >> key as u32 & 1 != 0
+    }
+
+    pub fn set(&mut self, key: Key, is_in: bool) {
+        self.0 = self.0 & !(1 << key as u32) | u64::from(is_in) << key as u32;
+    }
+
+    pub fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub fn keys(self) -> impl Iterator<Item = Key> {
+        Key::ALL.iter().copied().filter(move |&key| self.has(key))
     }
 }
 

@@ -145,7 +145,9 @@ impl Overlay {
                     later.before.iter_mut().for_each(|it| copy_field(&key, &before, it));
                 }
             }
-            let undone = rules.restore(&item, &before, &keys);
+            let mut fields = rules.written(&item).unwrap_or_default();
+            keys.iter().for_each(|key| copy_field(key, &before, &mut fields));
+            let undone = rules.restore(&item, &fields);
             warn_if_stuck(&item, undone.or_else(|_| rules.replace([(&item, Some(before))])));
         }
         self.tidy(rules);

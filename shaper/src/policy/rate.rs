@@ -189,6 +189,16 @@ impl Rates {
         self.0.into_iter().flatten()
     }
 
+    /// The slower of each kind.
+    pub fn lowered_to(self, others: Self) -> Self {
+        let slower =
+            |a: Rate, b: Rate| if b.nanoseconds_for(1.0) > a.nanoseconds_for(1.0) { b } else { a };
+        Self(
+            Unit::BOTH
+                .map(|unit| [self, others].iter().filter_map(|it| it.get(unit)).reduce(slower)),
+        )
+    }
+
     pub fn is_empty(&self) -> bool {
         self.iter().next().is_none()
     }

@@ -5,15 +5,18 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
-use shaper_common::abi::{Direction, Fingerprint, MAX_SUBWINDOWS, PacketFlags};
+use shaper_common::abi::{Direction, Fingerprint, MAX_SUBWINDOWS, PacketFlags, Unit};
 use shaper_common::table::ban::MAX_BAN_AFTER;
 
 use super::details::{Details, FlagTest, IcmpTypes, Payload};
+use super::framing::Framing;
 use super::interfaces::Interfaces;
-use super::key::{Form, Key};
+use super::key::{Form, Key, KeySet};
 use super::matching::{Numbers, Protocol, Ranges};
+use super::name::rule_name;
 use super::prefix::{Prefixes, Shown};
-use super::rate::Rates;
+use super::quota::{OverQuota, Quota, Stop};
+use super::rate::{Rate, Rates};
 use super::size::Sizes;
 use super::span::Span;
 use crate::error::{invalid, quoted, require, suggestion};
@@ -129,6 +132,30 @@ pub struct Rule {
     pub ban_for: Option<Span>,
     pub fleet: bool,
     pub monitor: bool,
+    pub plan: Option<String>,
+    pub parent: Option<String>,
+    /// By direction.
+    pub(super) min_rates: Option<Box<[Rates; 2]>>,
+    pub quota: Option<Quota>,
+    pub over_quota: Option<OverQuota>,
+    pub suspended: bool,
+    pub framing: Framing,
+    pub(super) origins: Origins,
+    /// By direction, what it shares with the other children of its parent; none if no total lies above it.
+    pub grouping: [Option<Unit>; 2],
+    /// Set only in a rule as it is enforced.
+    pub stop: Option<Stop>,
+}
+
+/// The keys that a rule does not simply have, or lack, as written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Origins {
+    /// From its plan.
+    pub inherited: KeySet,
+    /// Written as empty, so that its plan's value does not hold.
+    pub cleared: KeySet,
+    /// From its table's `defaults`, until it is linked.
+    pub defaults: KeySet,
 }
 
 impl Rule {
@@ -186,7 +213,23 @@ impl Rule {
             Key::WarmUp => self.warm_up = one.map(str::parse).transpose()?,
             Key::Fleet => self.fleet = switch()?,
             Key::Monitor => self.monitor = switch()?,
+            Key::Plan => self.plan = one.map(rule_name).transpose()?,
+            Key::Parent => self.parent = one.map(rule_name).transpose()?,
+            Key::MinRate | Key::OutMinRate => {
+                let mut both = self.min_rates.take().unwrap_or_default();
+                both[usize::from(key == Key::OutMinRate)] = Rates::parse(&texts)?;
+                self.min_rates = Some(both).filter(|it| **it != <[Rates; 2]>::default());
+            }
+            Key::Quota => self.quota = one.map(str::parse).transpose()?,
+            Key::OverQuota => self.over_quota = OverQuota::parse(&texts)?,
+            Key::Suspended => self.suspended = switch()?,
+            Key::Framing => self.framing = one.map(Framing::parse).transpose()?.unwrap_or_default(),
         }
+        let may_be_default =
+            matches!(key, Key::Algorithm | Key::Per | Key::Framing) || key.form() == Form::Switch;
+        let is_cleared = texts.is_empty() || (may_be_default && self.get(key).is_empty());
+        self.origins.cleared.set(key, is_cleared && !key.matches() && key != Key::Plan);
+        self.origins.inherited.set(key, false);
         Ok(())
     }
 
@@ -238,10 +281,46 @@ impl Rule {
             Key::WarmUp => texts(self.warm_up),
             Key::Fleet => texts(self.fleet.then_some(true)),
             Key::Monitor => texts(self.monitor.then_some(true)),
+            Key::Plan => texts(&self.plan),
+            Key::Parent => texts(&self.parent),
+            Key::MinRate => texts(self.min_rates(Direction::In).iter()),
+            Key::OutMinRate => texts(self.min_rates(Direction::Out).iter()),
+            Key::Quota => texts(self.quota),
+            Key::OverQuota => self.over_quota.map(OverQuota::texts).unwrap_or_default(),
+            Key::Suspended => texts(self.suspended.then_some(true)),
+            Key::Framing => {
+                texts((self.framing != Framing::default()).then(|| self.framing.name()))
+            }
         }
     }
 
-    /// Every field that was written.
+    /// Its own fields, as they are stored and shown.
+    pub fn written(&self) -> impl Iterator<Item = (Key, Vec<String>)> {
+        let field = |&key: &Key| match self.get(key) {
+            _ if self.origins.inherited.has(key) => None,
+            _ if self.plan.is_some() && self.origins.cleared.has(key) => {
+                Some((key, vec![if key.form() == Form::Switch { "false" } else { "none" }.into()]))
+            }
+            texts => (!texts.is_empty()).then_some((key, texts)),
+        };
+        Key::ALL.iter().filter_map(field)
+    }
+
+    pub(super) fn min_rates(&self, direction: Direction) -> Rates {
+        self.min_rates.as_ref().map_or_else(Rates::default, |both| direction.pick(**both))
+    }
+
+    /// The one in the unit that it shares with its siblings.
+    pub fn min_rate(&self, direction: Direction) -> Option<Rate> {
+        self.min_rates(direction).get(direction.pick(self.grouping)?)
+    }
+
+    /// Whether it meets the totals of its groups. One that only monitors takes nothing from them.
+    pub fn is_grouped(&self, direction: Direction) -> bool {
+        direction.pick(self.grouping).is_some() && !self.monitor
+    }
+
+    /// Every field that was written, or that its plan brings.
     pub fn fields(&self) -> impl Iterator<Item = (Key, Vec<String>)> {
         Key::ALL.iter().map(|&key| (key, self.get(key))).filter(|(_, texts)| !texts.is_empty())
     }
@@ -272,6 +351,8 @@ impl Rule {
 
     pub fn has_limit(&self, direction: Direction) -> bool {
         !self.rate(direction).is_empty()
+            || direction.pick(self.grouping).is_some()
+            || (self.suspended || self.stop.is_some() || self.quota.is_some())
             || !self.total_rate(direction).is_empty()
             || (direction == Direction::In && (self.is_drop || !self.subnet_rate.is_empty()))
     }
@@ -285,7 +366,11 @@ impl Rule {
         let has_rate = !self.rate(direction).is_empty();
         match self.queue {
             Queue::None => false,
-            Queue::Auto => has_rate || !self.total_rate(direction).is_empty(),
+            Queue::Auto => {
+                has_rate
+                    || !self.total_rate(direction).is_empty()
+                    || direction.pick(self.grouping).is_some()
+            }
             Queue::Sized(_) => has_rate,
         }
     }

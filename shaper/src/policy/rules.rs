@@ -1,14 +1,14 @@
-//! A whole policy: its rules by name, and its lists.
+//! A whole policy: its rules, groups and plans by name, and its lists.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
-use shaper_common::abi::Direction;
+use shaper_common::abi::{Direction, MAX_GROUPS};
 
 use super::edit::Edits;
-use super::item::{Fields, Item};
-use super::key::Key;
+use super::item::{Fields, Item, Kind};
+use super::linking::Linker;
 use super::name::DEFAULT;
 use super::prefix::Prefixes;
 use super::rule::Rule;
@@ -17,24 +17,32 @@ use crate::error::require;
 
 pub const MAX_RULES: usize = 65_536;
 
-/// The count includes [`DEFAULT`].
-pub fn check_rule_count(count: usize) -> Result<()> {
-    require!(
-        count <= MAX_RULES + 1,
-        "a policy may have at most 65,536 rules: give sources with the same limits one rule"
-    );
+/// The count of rules includes [`DEFAULT`].
+pub fn check_count(kind: Kind, count: usize) -> Result<()> {
+    match kind {
+        Kind::Rule => require!(
+            count <= MAX_RULES + 1,
+            "a policy may have at most 65,536 rules: give sources with the same limits one rule"
+        ),
+        _ => require!(
+            count <= MAX_GROUPS,
+            "a policy may have at most 4,096 {}s: join some",
+            kind.name()
+        ),
+    }
     Ok(())
 }
 
-/// Rules by name. [`DEFAULT`] is always among them.
-///
 /// Copies share their rules until one is changed.
+pub type Named = Arc<BTreeMap<String, Arc<Rule>>>;
+
+/// Rules by name, and the groups and plans that they refer to. [`DEFAULT`] is always among the rules.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rules(Arc<BTreeMap<String, Arc<Rule>>>);
+pub struct Rules([Named; 3]);
 
 impl Default for Rules {
     fn default() -> Self {
-        Self(Arc::new([(DEFAULT.to_owned(), Arc::default())].into()))
+        Self::from_iter([])
     }
 }
 
@@ -42,7 +50,7 @@ impl FromIterator<(String, Arc<Rule>)> for Rules {
     fn from_iter<I: IntoIterator<Item = (String, Arc<Rule>)>>(rules: I) -> Self {
         let mut rules = BTreeMap::from_iter(rules);
         rules.entry(DEFAULT.to_owned()).or_default();
-        Self(rules.into())
+        Self([rules.into(), Named::default(), Named::default()])
     }
 }
 
@@ -50,88 +58,122 @@ impl std::ops::Deref for Rules {
     type Target = BTreeMap<String, Arc<Rule>>;
 
     fn deref(&self) -> &Self::Target {
-        &self.0
+        self.of(Kind::Rule)
     }
 }
 
 impl Rules {
+    pub fn of(&self, kind: Kind) -> &Named {
+        &self.0[kind as usize]
+    }
+
+    pub(super) fn of_mut(&mut self, kind: Kind) -> &mut Named {
+        &mut self.0[kind as usize]
+    }
+
     pub fn get(&self, name: &str) -> Option<&Rule> {
-        self.0.get(name).map(|rule| &**rule)
+        self.of(Kind::Rule).get(name).map(|rule| &**rule)
     }
 
-    pub fn insert(&mut self, name: String, rule: Rule) -> Result<()> {
-        Arc::make_mut(&mut self.0).insert(name, rule.into());
-        check_rule_count(self.0.len())
+    pub fn item(&self, Item { kind, name }: &Item) -> Option<&Rule> {
+        self.of(*kind).get(name).map(|rule| &**rule)
     }
 
-    /// Removes a rule; `default` loses its limits instead.
-    pub fn remove(&mut self, name: &str) -> Option<Arc<Rule>> {
-        let rules = Arc::make_mut(&mut self.0);
-        match name {
-            DEFAULT => rules.insert(DEFAULT.to_owned(), Arc::default()),
-            _ => rules.remove(name),
-        }
+    /// Something that has this plan, or this group as its parent.
+    pub fn user_of(&self, Item { kind, name }: &Item) -> Option<Item> {
+        let uses = |it: &Rule| [&None, &it.parent, &it.plan][*kind as usize].as_ref() == Some(name);
+        let of_kind = |kind| {
+            self.of(kind).iter().find(|(_, it)| uses(it)).map(|(name, _)| Item::new(kind, name))
+        };
+        Kind::ALL.into_iter().find_map(of_kind)
     }
 
-    /// A rule as it would be with the given fields changed. It need not exist.
-    pub fn edited(&self, name: &str, edits: &Edits) -> Result<Rule> {
-        let mut rule = self.get(name).cloned().unwrap_or_default();
-        rule.edit(name, edits)?;
+    /// [`Self::link`] is due after this.
+    pub fn insert(&mut self, Item { kind, name }: Item, rule: impl Into<Arc<Rule>>) -> Result<()> {
+        Arc::make_mut(self.of_mut(kind)).insert(name, rule.into());
+        check_count(kind, self.of(kind).len())
+    }
+
+    /// An item as it would be with the given fields changed. It need not exist.
+    pub fn edited(&self, item: &Item, edits: &Edits) -> Result<Rule> {
+        let (mut rule, linker) = (self.item(item).cloned().unwrap_or_default(), Linker::new(self)?);
+        rule.edit(item, edits, |rule| {
+            if item.kind == Kind::Plan { Ok(()) } else { linker.link(item, rule) }
+        })?;
         Ok(rule)
     }
 
-    /// Creates a rule, or changes the given fields of one.
-    pub fn edit(&mut self, name: &str, edits: &Edits) -> Result<()> {
-        self.insert(name.to_owned(), self.edited(name, edits)?)
+    /// Creates an item, or changes the given fields of one. If it fails, nothing has changed.
+    pub fn edit(&mut self, item: &Item, edits: &Edits) -> Result<()> {
+        let mut new = self.clone();
+        new.insert(item.clone(), self.edited(item, edits)?)?;
+        new.link(true).map(|()| *self = new)
     }
 
     /// An item as it is stored; none if there is no such item.
     pub fn written(&self, item: &Item) -> Option<Fields> {
-        self.get(&item.name).map(Rule::to_fields)
+        self.item(item).map(Rule::to_fields)
     }
 
-    /// Puts stored items in, or with no fields takes them out. If it fails, nothing has changed.
+    /// Puts stored items in, or with no fields takes them out; `default` loses its limits instead. If it
+    /// fails, nothing has changed.
     pub fn replace<'i>(
         &mut self,
         items: impl IntoIterator<Item = (&'i Item, Option<Fields>)>,
     ) -> Result<()> {
-        let mut new = self.clone();
+        let (mut new, mut items) = (self.clone(), items.into_iter().peekable());
+        let has_any = items.peek().is_some();
         for (item, fields) in items {
-            match fields {
-                Some(fields) => {
-                    let fields = fields.iter().map(|(key, texts)| (&**key, &**texts));
-                    new.insert(item.name.clone(), Rule::from_fields(fields)?)?
-                }
-                None => drop(new.remove(&item.name)),
+            match fields.or(item.is_default().then(Fields::new)) {
+                Some(fields) => new.insert(item.clone(), Rule::from_stored(&fields)?)?,
+                None => drop(Arc::make_mut(new.of_mut(item.kind)).remove(&item.name)),
             }
         }
-        *self = new;
-        Ok(())
+        if has_any { new.link(true).map(|()| *self = new) } else { Ok(()) }
     }
 
-    /// Gives these keys of an item what they had `before`.
-    pub fn restore(&mut self, item: &Item, before: &Fields, keys: &BTreeSet<String>) -> Result<()> {
-        let edit =
-            |key: &String| Some((Key::named(key)?, before.get(key).cloned().unwrap_or_default()));
-        self.edit(&item.name, &keys.iter().filter_map(edit).collect())
+    /// Gives an item these fields, but for those that the others leave without a use.
+    pub fn restore(&mut self, item: &Item, fields: &Fields) -> Result<()> {
+        let mut new = self.clone();
+        new.insert(item.clone(), Rule::from_stored(fields)?)?;
+        new.edit(item, &Edits::new()).map(|()| *self = new)
     }
 
-    /// The items that `new` has otherwise.
+    /// The items that `new` has written otherwise, those that it lacks first.
     pub fn differences(&self, new: &Self) -> Vec<Item> {
-        let names = self.keys().filter(|name| !new.contains_key(*name)).chain(new.keys());
-        names
-            .filter(|name| self.0.get(*name) != new.0.get(*name))
-            .map(|name| Item::rule(name))
-            .collect()
+        let of_kind = |kind| {
+            let (old, new) = (self.of(kind), new.of(kind));
+            let names = old.keys().filter(|name| !new.contains_key(*name)).chain(new.keys());
+            let differs = move |name: &&String| match (old.get(*name), new.get(*name)) {
+                (Some(old), Some(new)) => {
+                    old != new && (!new.has_links() || old.written().ne(new.written()))
+                }
+                _ => true,
+            };
+            names.filter(differs).map(move |name| Item::new(kind, name))
+        };
+        Kind::AS_SHOWN.into_iter().flat_map(of_kind).collect()
+    }
+
+    /// As they are enforced while those with these names have used their quotas up.
+    pub fn in_force(&self, over_quota: &BTreeSet<String>) -> Self {
+        let mut rules = self.clone();
+        for (name, rule) in self.iter() {
+            if let Some(other) = rule.substitute(rule.quota.is_some() && over_quota.contains(name))
+            {
+                Arc::make_mut(rules.of_mut(Kind::Rule)).insert(name.clone(), other.into());
+            }
+        }
+        rules
     }
 
     pub fn prefix_count(&self) -> usize {
-        self.0.values().map(|rule| rule.source.len() + rule.destination.len()).sum()
+        self.values().map(|rule| rule.source.len() + rule.destination.len()).sum()
     }
 
     /// Those that hold across a fleet.
     pub fn of_fleet(&self) -> impl Iterator<Item = (&str, &Rule)> {
-        self.0.iter().filter(|(_, rule)| rule.fleet).map(|(name, rule)| (&**name, &**rule))
+        self.iter().filter(|(_, rule)| rule.fleet).map(|(name, rule)| (&**name, &**rule))
     }
 
     /// Each of a fleet's totals is work for its store, four times a second and for every member.
@@ -145,7 +187,7 @@ impl Rules {
     }
 
     pub fn has_outgoing_limit(&self) -> bool {
-        self.0.values().any(|rule| rule.has_limit(Direction::Out))
+        self.values().any(|rule| rule.has_limit(Direction::Out))
     }
 }
 

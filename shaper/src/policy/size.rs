@@ -11,7 +11,7 @@ use super::rate::Rate;
 use super::span::Span;
 use crate::error::{invalid, quoted, require};
 
-const BYTE_UNITS: [(&str, u128); 9] = [
+pub(super) const BYTE_UNITS: [(&str, u128); 9] = [
     ("B", 1),
     ("kB", 1000),
     ("KiB", 1 << 10),
@@ -86,17 +86,20 @@ impl FromStr for Size {
     }
 }
 
+/// In the largest unit that keeps it whole.
+pub(super) fn in_bytes(bytes: u64) -> String {
+    let (name, size) = BYTE_UNITS
+        .iter()
+        .rfind(|(_, size)| u128::from(bytes) % size == 0)
+        .unwrap_or(&BYTE_UNITS[0]);
+    format!("{}{name}", u128::from(bytes) / size)
+}
+
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match *self {
             Self::Amount(Unit::Packets, packets) => packets.fmt(f),
-            Self::Amount(Unit::Bytes, bytes) => {
-                let (name, size) = BYTE_UNITS
-                    .iter()
-                    .rfind(|(_, size)| u128::from(bytes) % size == 0)
-                    .unwrap_or(&BYTE_UNITS[0]);
-                write!(f, "{}{name}", u128::from(bytes) / size)
-            }
+            Self::Amount(Unit::Bytes, bytes) => f.write_str(&in_bytes(bytes)),
             Self::Time(span) => span.fmt(f),
         }
     }

@@ -83,6 +83,10 @@ impl<'m> Memory<'m> for &'m Storage {
         self.states.chunks.get(number as usize)?.first()
     }
 
+    fn group_states(self, place: usize) -> &'m abi::GroupStates {
+        &self.states.groups[place]
+    }
+
     fn misses(self) -> &'m Misses {
         &self.misses
     }
@@ -186,7 +190,13 @@ impl Engine {
     pub fn on_machine(policy: &Policy, capacity: u32, cpus: usize, tick_ns: u64) -> Result<Self> {
         let clocks = Clocks { tick_ns, ..Clocks::default() };
         let ids = RuleIds::default().succeed(&policy.rules, None);
-        let compiled = compile::compile(&policy.rules, &ids, (clocks, Nanos(0)), &[], |_, _| None)?;
+        let compiled = compile::compile(
+            &policy.rules.in_force(&Default::default()),
+            &ids,
+            (clocks, Nanos(0)),
+            &[],
+            |_, _| None,
+        )?;
         let lists = Lists {
             policy: ByAction { allow: policy.allow.clone(), deny: policy.deny.clone() },
             ..Lists::default()
@@ -226,9 +236,13 @@ impl Engine {
             profiles: Region::private(PROFILES)?,
             states: States {
                 first: Region::private(FIRST_RULES)?,
+                groups: Region::private(abi::GROUP_IDS)?,
                 chunks: chunks.collect::<Result<_, _>>()?,
             },
         };
+        let has_quota = policy.rules.values().any(|rule| rule.quota.is_some());
+        let quota = has_quota
+            .then(|| "only the service counts usage, so here no quota runs out".to_owned());
         Ok(Self {
             storage,
             cpus: Direction::BOTH.map(|_| bytemuck::zeroed_vec(cpus)),
@@ -240,7 +254,7 @@ impl Engine {
             prefix_lengths,
             origin: None,
             floods: Floods::default(),
-            warnings: compiled.warnings,
+            warnings: compiled.warnings.into_iter().chain(quota).collect(),
             mtu: 1500,
         })
     }

@@ -117,7 +117,7 @@ impl Peaks {
             if takes_downloads(&policy.rules[name]) {
                 edits.insert(Key::PassReplies, vec![true.to_string()]);
             }
-            policy.rules.edit(name, &edits)?;
+            policy.rules.edit(&crate::policy::Item::rule(name), &edits)?;
             explain(&mut notes, name, &peaks, floods)?;
         }
         let notes: String =

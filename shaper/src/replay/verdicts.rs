@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::engine::Judged;
 use crate::policy::prefix::Shown;
+use crate::report::text::CsvText;
 
 pub struct Verdicts<W: Write> {
     output: W,
@@ -25,19 +26,6 @@ impl std::fmt::Display for Seconds {
     }
 }
 
-/// A cell that a spreadsheet takes as text, and never as a formula.
-struct Text<'a>(&'a str);
-
-impl std::fmt::Display for Text<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let guard = if self.0.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-        match self.0.contains([',', ';', '"']) {
-            true => write!(f, "\"{guard}{}\"", self.0.replace('"', "\"\"")),
-            false => write!(f, "{guard}{}", self.0),
-        }
-    }
-}
-
 impl<W: Write> Verdicts<W> {
     pub fn new(mut output: W, has_directions: bool) -> io::Result<Self> {
         let more = if has_directions { ",direction" } else { "" };
@@ -52,7 +40,7 @@ impl<W: Write> Verdicts<W> {
             self.output,
             "{number},{},{source},{},{},{}",
             Seconds(judged.unix_time()),
-            Text(judged.rule()),
+            CsvText(judged.rule()),
             judged.verdict.name(),
             Seconds(delay)
         )?;

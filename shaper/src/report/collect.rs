@@ -62,7 +62,14 @@ impl Row<'_> {
 fn counts_of(tracked: &Tracked, pending: &Pending) -> SourceCounts {
     let [passed, dropped, would_drop] = tracked.counts(pending).map(Tally::from);
     let delayed = tracked.ledger.delayed.each_ref().map(|word| word.get()).into();
-    SourceCounts { passed: passed + would_drop, dropped, delayed, would_drop }
+    let stamp = tracked.ledger.dropped_at.get().checked_sub(1).filter(|_| dropped.packets > 0);
+    SourceCounts {
+        passed: passed + would_drop,
+        dropped,
+        delayed,
+        would_drop,
+        dropped_at: stamp.map(|it| Nanos(it << Stamp::SHIFT)),
+    }
 }
 
 impl Snapshot<'_> {
@@ -88,6 +95,7 @@ impl Snapshot<'_> {
             out,
             cookies: counts.cookies,
             has_outgoing: self.ids.has_outgoing,
+            groups: self.groups(),
             rules: names.map(|name| self.rule(name, &by_id)).collect(),
             table: TableReport {
                 capacity: self.table.capacity(),
@@ -115,15 +123,9 @@ impl Snapshot<'_> {
         counts
     }
 
-    /// A rule's own, from what was ever counted under its id.
-    fn own_counters(&self, name: &str, counters: &[Counters; 2]) -> [Counters; 2] {
-        let baseline = self.ids.rules[name].baseline.as_deref().copied().unwrap_or_default();
-        Direction::BOTH.map(|way| plus(*way.of(counters), way.of(&baseline).map(u64::wrapping_neg)))
-    }
-
     /// By direction.
     pub fn counters(&self, name: &str) -> [Counters; 2] {
-        self.own_counters(name, &counters_of(self.ids.rules[name].id(), self.states, self.cpus))
+        self.ids.own_counters(name, |id| counters_of(id, self.states, self.cpus))
     }
 
     pub fn counts(&self, name: &str, direction: Direction) -> Counts {
@@ -140,7 +142,7 @@ impl Snapshot<'_> {
                 let refusals = [&way.of(states).total.refusal, &way.of(states).shares.refusal];
                 refusals.iter().any(|it| it.is_within(Stamp::steps_in_ms(1000), self.now.stamp()))
             });
-            let counts = way.pick(self.own_counters(name, &by_id[identity.id().0 as usize])).into();
+            let counts = way.pick(self.ids.own_counters(name, |id| by_id[id.0 as usize])).into();
             let (own, rule) = (state.map(|it| way.of(it)), rule.filter(|_| has_total));
             let fleet_share =
                 own.filter(|_| rule.is_some_and(|it| it.fleet)).map(|it| it.lease.at(self.now));
@@ -154,6 +156,8 @@ impl Snapshot<'_> {
         RuleReport {
             name: name.to_owned(),
             id: identity.id(),
+            plan: rule.and_then(|it| it.plan.clone()),
+            parent: rule.and_then(|it| it.parent.clone()),
             cookies: incoming.counts.cookies,
             flood,
             differs: states_of(self.states, identity.id())

@@ -6,6 +6,7 @@ mod collect;
 mod counts;
 mod fleet;
 pub mod flood;
+mod groups;
 mod model;
 mod states;
 pub mod text;
@@ -14,6 +15,7 @@ pub mod watch;
 pub use collect::{Snapshot, source_name};
 pub use counts::{Counts, Reasons, Tally, short};
 pub use fleet::FleetReport;
+pub use groups::carry_groups;
 pub use model::{
     BanReport, InterfaceReport, Party, QueueReport, Report, RuleCounts, SourceCounts, SourceReport,
     seconds,

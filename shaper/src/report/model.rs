@@ -4,11 +4,12 @@ use std::fmt;
 
 use ipnet::IpNet;
 use serde::{Serialize, Serializer};
-use shaper_common::abi::{Direction, RuleId, Standing};
+use shaper_common::abi::{Direction, Nanos, RuleId, Standing};
 
 use super::counts::{Cookies, Counts, Tally};
 use super::fleet::FleetReport;
 use super::flood::{FloodReport, Signature};
+use super::groups::GroupReport;
 use crate::policy::prefix::Shown;
 
 /// A rule's frames in one direction.
@@ -44,6 +45,10 @@ pub struct RuleReport {
     pub name: String,
     #[serde(skip)]
     pub id: RuleId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plan: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<String>,
     #[serde(flatten)]
     pub incoming: RuleCounts,
     pub out: RuleCounts,
@@ -111,6 +116,9 @@ pub struct SourceCounts {
     pub dropped: Tally,
     pub delayed: Tally,
     pub would_drop: Tally,
+    /// When it last lost a frame, to within a moment.
+    #[serde(skip)]
+    pub dropped_at: Option<Nanos>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -173,6 +181,7 @@ pub struct Report {
     #[serde(skip)]
     pub has_outgoing: bool,
     pub interfaces: Vec<InterfaceReport>,
+    pub groups: Vec<GroupReport>,
     pub rules: Vec<RuleReport>,
     pub sources: Vec<SourceReport>,
     pub bans: Vec<BanReport>,

@@ -1,8 +1,8 @@
 //! The rules' shared state and counters, wherever each rule has them.
 
 use shaper_common::abi::{
-    Chunk, Counter, Counters, Direction, FIRST_RULES, Fate, RULES_IN_CHUNK, RuleId, RuleStates,
-    Unit, Word,
+    Chunk, Counter, Counters, Direction, FIRST_RULES, Fate, GroupStates, RULES_IN_CHUNK, RuleId,
+    RuleStates, Unit, Word,
 };
 
 use crate::region::Region;
@@ -10,6 +10,8 @@ use crate::table::Cpus;
 
 pub struct States {
     pub first: Region<RuleStates>,
+    /// By id. It has one item, unless a rule has a total above it.
+    pub groups: Region<GroupStates>,
     /// Each has one item.
     pub chunks: Vec<Region<Chunk>>,
 }

@@ -35,6 +35,19 @@ pub fn table(
     table.trim_fmt()
 }
 
+/// A cell that a spreadsheet takes as text, and never as a formula.
+pub struct CsvText<'a>(pub &'a str);
+
+impl fmt::Display for CsvText<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let guard = if self.0.starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+        match self.0.contains([',', ';', '"']) {
+            true => write!(f, "\"{guard}{}\"", self.0.replace('"', "\"\"")),
+            false => write!(f, "{guard}{}", self.0),
+        }
+    }
+}
+
 /// Seconds as `1m 30s`, rounded up.
 pub fn time_left(seconds: f64) -> impl fmt::Display {
     humantime::format_duration(Duration::from_secs(seconds.ceil() as u64))
@@ -63,6 +76,7 @@ impl Report {
                 if self.has_outgoing {
                     write!(f, "\n{}", direction.pick(["Coming in:", "Going out:"]))?;
                 }
+                self.write_groups(f, direction, most_rules)?;
                 self.write_rules(f, direction, most_rules)?;
                 self.write_sources(f, direction)?;
             }
@@ -131,6 +145,36 @@ impl Report {
             [name].into_iter().chain(cells([passed, dropped], parts)).collect()
         });
         writeln!(f, "\n{}", table(&header, 1, rows))
+    }
+
+    /// The tree. Of a large one, it has the groups that are full and those at the top.
+    fn write_groups(&self, f: &mut fmt::Formatter, way: Direction, most: usize) -> fmt::Result {
+        let shown = self.groups_to_show(way, most);
+        let rows = shown.iter().map(|it| {
+            let (name, Counts { passed, dropped, .. }) =
+                (format!("{}{}", "  ".repeat(it.depth), it.name), it.going(way).counts);
+            let state = if it.is_full(way) { "full" } else { "" };
+            [name, state.into(), it.rules.to_string()]
+                .into_iter()
+                .chain(cells([passed, dropped], []))
+                .collect()
+        });
+        if !shown.is_empty() {
+            writeln!(
+                f,
+                "\n{}",
+                table(&["GROUP", "NOW", "RULES", "PASSED", "BYTES", "DROPPED", "BYTES"], 2, rows)
+            )?;
+        }
+        if shown.len() < self.groups.len() {
+            writeln!(f, "and {} more; --top 0 lists all", self.groups.len() - shown.len())?;
+        }
+        for group in shown.iter().filter(|it| it.is_full(way)).take(MOST_LISTED) {
+            let busiest =
+                Vec::from_iter(self.rules_in(group, way).iter().take(5).map(|it| &*it.name));
+            writeln!(f, "Group {} is full; the busiest in it: {}", group.name, busiest.join(", "))?;
+        }
+        Ok(())
     }
 
     fn write_sources(&self, f: &mut fmt::Formatter, way: Direction) -> fmt::Result {

@@ -124,6 +124,38 @@ impl Page {
                 }
             }
         }
+        for (group, way) in
+            report.groups.iter().flat_map(|it| report.directions().map(move |way| (it, way)))
+        {
+            let (labels, prefix) =
+                (&[interface, ("group", &group.name)], way.pick(["group_", "group_out_"]));
+            self.add_counts(
+                prefix,
+                way.pick(["that the group's rules", "going out that the group's rules"]),
+                labels,
+                &group.going(way).counts,
+            );
+            let help = "Whether the group's total dropped or delayed a frame in the last second.";
+            self.add(
+                &format!("{prefix}total_rate_reached"),
+                help,
+                labels,
+                group.is_full(way).into(),
+            );
+            if way == Direction::In {
+                let labels = &[
+                    labels[0],
+                    labels[1],
+                    ("parent", group.parent.as_deref().unwrap_or_default()),
+                ];
+                self.add(
+                    "group_rules",
+                    "The rules at any depth below the group.",
+                    labels,
+                    group.rules as u64,
+                );
+            }
+        }
         self.add("rules", "Rules, the built-in ones included.", labels, report.rules.len() as u64);
         // A new rule gets the lowest free id: that of a removed rule, or else one after all others.
         report.rules.sort_by_key(|rule| rule.id);

@@ -36,6 +36,7 @@ use crew::Crew;
 pub use follower::Settings;
 pub use site::attached_interfaces;
 use site::{Reloads, Site};
+pub use state::{Usage, period_of, usage_of};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::fleet::{Address, Service};

@@ -1,6 +1,6 @@
 //! Watches one attachment: its changes, floods and bans, and the changes whose time is over.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -104,6 +104,18 @@ impl Watcher {
         let noted = self.note_changes(herald, cause);
         self.attachment.unlock();
         noted.and(result)
+    }
+
+    /// Makes these the rules that have used their quotas up.
+    pub fn hold_to_quotas(&mut self, herald: &mut Herald, names: &BTreeSet<String>) -> Result<()> {
+        if self.attachment.current().notes.over_quota == *names {
+            return Ok(());
+        }
+        self.commit(herald, "a quota", |stored| {
+            let mut notes = stored.notes.clone();
+            notes.over_quota.clone_from(names);
+            Ok(Change::to(stored, stored.rules.clone(), notes))
+        })
     }
 
     /// Undoes the changes that were made with `--for`, once their time is over.

@@ -63,6 +63,7 @@ pub struct Rates {
 pub struct Side {
     /// The interface's, the latest first.
     pub history: VecDeque<Rate>,
+    pub groups: HashMap<String, Rate>,
     /// The busiest first.
     pub rules: Vec<(String, Rate)>,
     /// Those that sent a frame between the two reports.
@@ -94,6 +95,16 @@ impl Side {
         };
         self.history.push_front(since(Some(&of_counts(old.going(way))), of_counts(new.going(way))));
         self.history.truncate(HISTORY);
+
+        let [before, after] = [old, new].map(|report| {
+            HashMap::<_, _>::from_iter(
+                report.groups.iter().map(|it| (&it.name, of_counts(&it.going(way).counts))),
+            )
+        });
+        self.groups = after
+            .into_iter()
+            .map(|(name, counts)| (name.clone(), since(before.get(name), counts)))
+            .collect();
 
         let before: HashMap<_, _> =
             old.rules.iter().map(|rule| (&rule.name, of_counts(&rule.going(way).counts))).collect();

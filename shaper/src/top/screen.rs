@@ -26,10 +26,12 @@ pub(super) fn draw(frame: &mut Frame, rates: &Rates, view: &View) {
     let (flood, height) = flood(rates, frame.area());
     // On a small screen, what is said of a flood takes the graphs' place.
     let graphs = if height > 0 && frame.area().height < 24 + height { 0 } else { 6 };
-    let [title, lead, graphs, rules, sources, footer] = Layout::vertical([
+    let groups = side.groups.len().min(MOST_RULES) as u16;
+    let [title, lead, graphs, groups, rules, sources, footer] = Layout::vertical([
         Length(1),
         Length(height),
         Length(graphs),
+        Length(if groups == 0 { 0 } else { groups + 2 }),
         Length(rules + 2),
         Fill(1),
         Length(1),
@@ -50,6 +52,7 @@ pub(super) fn draw(frame: &mut Frame, rates: &Rates, view: &View) {
         ("dropped", Color::Red),
         side.history.iter().map(|rate| rate.dropped),
     );
+    draw_groups(frame, groups, rates, view.direction());
     draw_rules(frame, rules, rates, view.direction());
     draw_sources(frame, sources, rates, view);
     let prompt = match view.input {
@@ -156,12 +159,27 @@ fn table<'a>(
         .header(row(titles, headings).bold().underlined())
 }
 
+fn draw_groups(frame: &mut Frame, area: Rect, rates: &Rates, way: Direction) {
+    let rows = rates.report.groups_to_show(way, MOST_RULES).into_iter().map(|group| {
+        let busiest = rates.report.rules_in(group, way).into_iter().take(3).map(|it| &*it.name);
+        let note = if group.is_full(way) {
+            format!("full: {}", Vec::from_iter(busiest).join(", "))
+        } else {
+            String::new()
+        };
+        let rate = rates.going(way).groups.get(&group.name).copied().unwrap_or_default();
+        row([format!("{}{}", " ".repeat(group.depth), group.name), note], numbers(rate))
+    });
+    frame.render_widget(table(["GROUP".into(), String::new()], [3, 5], None, rows), area);
+}
+
 fn draw_rules(frame: &mut Frame, area: Rect, rates: &Rates, way: Direction) {
     let note = |name: &String| {
         let rule = rates.report.rules.iter().find(|rule| rule.name == *name);
         let notes = rule.into_iter().flat_map(|rule| {
             let reached = (rule.going(way).total_reached == Some(true)).then_some("total reached");
             [
+                rule.parent.as_ref().map(|parent| format!("in {parent}")),
                 rule.going(way).portion(),
                 reached.map(String::from),
                 rule.differs.then(|| "differs".into()),

@@ -21,6 +21,7 @@ mod link;
 mod lists;
 mod merging;
 mod monitors;
+mod networks;
 mod observing;
 mod order;
 mod outgoing;

@@ -139,7 +139,8 @@ fn after_any_kill_the_state_opens_and_has_what_was_confirmed_a_second_before() {
             kept.iter().all(|text| shown.contains(text)),
             "round {round} lacks one of {kept:?}:\n{shown}"
         );
-        let lifetime = Duration::from_millis(random.u64(if round % 8 == 0 { 1300..2000 } else { 0..120 }));
+        let lifetime =
+            Duration::from_millis(random.u64(if round % 8 == 0 { 1300..2000 } else { 0..120 }));
         let (mut confirmed, mut killed) = (Vec::new(), start);
         std::thread::scope(|scope| {
             let killer = scope.spawn(|| {

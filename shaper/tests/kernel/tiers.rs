@@ -55,6 +55,11 @@ fn policy_for(tier: Tier, random: &mut Rng, may_queue: bool) -> String {
         Tier::Listed => format!("{lists}{default}{window}{ban}"),
         Tier::Ports => format!("{lists}{default}{first}{dns}{window}{ban}{odd}{detail}{action}"),
         Tier::Subscribers => format!("{lists}{default}{first}{dns}{second}{subscribers}"),
+        Tier::Network => format!(
+            "{lists}[groups.up]\ntotal-rate = '900kbit'\n[groups.wide]\ntotal-rate = '9gbit'\n[groups.a]\nparent = 'up'\nout-total-rate = '50pps'\n\
+             {default}parent = 'a'\n{dns}{second}parent = 'wide'\n{}",
+            subscribers.replace("\nsource", "\nparent = 'up'\nsource")
+        ),
         Tier::Guests => format!(
             "{lists}{default}rate = '300pps'\nout-rate = '80pps'\nper = 'interface'\n{dns}{second}"
         ),
@@ -64,10 +69,12 @@ fn policy_for(tier: Tier, random: &mut Rng, may_queue: bool) -> String {
              [rules.syn]\nsyn = true\nport = 53\ntotal-rate = '20pps'\nsyn-cookies = true\n"
         ),
         Tier::Line => format!(
-            "{lists}{default}rate = '40pps'\nout-rate = '40pps'\ntotal-rate = '300kbit'\n{queue}"
+            "{lists}{default}rate = '40pps'\nout-rate = '40pps'\ntotal-rate = '300kbit'\nframing = 'pppoe'\n{queue}"
         ),
         Tier::Whole => format!(
-            "{lists}{default}{total}warm-up = '2s'\n{dns}{window}{ban}{odd}{detail}{action}{subscribers}"
+            "{lists}{default}{total}warm-up = '2s'\n{dns}{window}{ban}{odd}{detail}{action}{subscribers}\
+             [groups.g]\ntotal-rate = '200kbit'\n[rules.web]\nport = 52\nparent = 'g'\nframing = 'ip'\n{}",
+            if may_queue { "queue = 'auto'" } else { "" }
         ),
     }
 }
@@ -137,8 +144,8 @@ fn every_tier_gives_the_verdicts_of_a_replay() {
 #[ignore = "needs root"]
 fn every_tier_is_verified_within_its_budget() {
     /// A third above what Linux 6.1 takes, which gives up at a million.
-    const BUDGETS: [u32; 9] =
-        [95_000, 105_000, 130_000, 150_000, 115_000, 125_000, 210_000, 125_000, 300_000];
+    const BUDGETS: [u32; 10] =
+        [95_000, 105_000, 130_000, 150_000, 170_000, 115_000, 125_000, 210_000, 125_000, 300_000];
     let _lab = Lab::new();
     for (tier, budget) in Tier::ALL.into_iter().zip(BUDGETS) {
         let mut rig = Rig::new(Mode::Tc);

@@ -12,6 +12,7 @@ mod crowds;
 mod details;
 mod directions;
 mod exports;
+mod groups;
 mod inputs;
 mod models;
 mod mutations;

@@ -128,7 +128,7 @@ fn the_package_installs_serves_in_its_sandbox_upgrades_and_goes() {
     eventually("it is upgraded", || {
         property("MainPID") != before && get(9469, "/healthz").is_some_and(|it| it.0 == 200)
     });
-    assert_eq!([OFFENDER, CLIENTS, BYSTANDER].map(passes), [0, 0, 9]);
+    assert_eq!([OFFENDER, CLIENTS, BYSTANDER].map(passes), [6, 0, 9]);
     ok("systemctl stop shaper.service");
     assert_eq!(
         (property("Result"), property("NRestarts"), passes(OFFENDER)),

@@ -1,30 +1,35 @@
+mod subscriber;
 mod text;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 use ipnet::IpNet;
 use serde::Serialize;
+use shaper_common::abi::{Direction, Verdict};
 
+use self::subscriber::{Subscriber, is_recent};
 use super::flags::Interface;
 use super::overlaps::{Cover, covers};
 use crate::compile::rules_for;
-use crate::error::shell_word;
+use crate::error::{invalid, shell_word, suggestion};
 use crate::kernel::{Attachment, clock};
 use crate::policy::lists::Action;
 use crate::policy::prefix::{Prefixes, Shown};
-use crate::policy::{Key, Rule};
-use crate::report::{BanReport, Reasons, SourceReport, seconds};
+use crate::policy::{Key, Rule, rule_name};
+use crate::report::{BanReport, Reasons, Report, SourceReport, seconds};
+use crate::serve::{Usage, usage_of};
 
-/// Say what happens to one address now, and how to free it
+/// Say what happens to one address or rule now, and how to free it
 #[derive(Args)]
 pub struct Why {
     #[command(flatten)]
     interface: Interface,
-    /// An IPv4 or IPv6 address
-    address: IpAddr,
+    /// An IPv4 or IPv6 address, or a rule's name
+    #[arg(value_name = "ADDRESS")]
+    subject: String,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -78,8 +83,40 @@ struct Taker<'a> {
     name: &'a str,
     fields: BTreeMap<&'static str, Vec<String>>,
     total_reached: bool,
+    #[serde(flatten)]
+    subscriber: Option<Subscriber>,
     #[serde(skip)]
     rule: &'a Rule,
+}
+
+impl<'a> Taker<'a> {
+    fn of(
+        (name, rule): (&'a str, &'a Rule),
+        (attachment, report, usage): (&Attachment, &Report, Option<&Usage>),
+    ) -> Self {
+        let (counted, now) = (report.rules.iter().find(|it| it.name == name), clock::now());
+        let is_at_own_rate = Direction::BOTH.map(|way| {
+            let reasons = counted.map(|it| it.going(way).counts.drop_reasons).unwrap_or_default();
+            reasons.get(Verdict::SourceRate) + reasons.get(Verdict::QueueFull) > 0
+                && report
+                    .sources
+                    .iter()
+                    .any(|it| it.rule == name && is_recent(it.going(way).dropped_at, now))
+        });
+        let is_subscriber = rule.has_links()
+            || rule.quota.is_some()
+            || rule.suspended
+            || (rule.shared && !rule.counted_prefixes().is_empty());
+        Self {
+            name,
+            rule,
+            fields: rule.fields().map(|(key, texts)| (key.name(), texts)).collect(),
+            total_reached: counted.is_some_and(|it| it.incoming.total_reached == Some(true)),
+            subscriber: is_subscriber.then(|| {
+                Subscriber::of((name, rule), (attachment.current(), report, usage), is_at_own_rate)
+            }),
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -87,6 +124,8 @@ struct Record {
     #[serde(flatten)]
     counts: SourceReport,
     standing: &'static str,
+    /// Seconds; null if none is on record.
+    last_drop_ago: Option<f64>,
     /// Those of its rule, for all sources together. The program keeps none for each.
     #[serde(skip)]
     reasons: [Reasons; 2],
@@ -99,11 +138,38 @@ struct Record {
 impl Why {
     pub fn run(self) -> Result<()> {
         let attachment = Attachment::open_deciding(&self.interface.name)?;
-        let explanation = explain(&attachment, self.address.to_canonical())?;
+        let Ok(address) = self.subject.parse::<IpAddr>() else {
+            return self.explain_rule(&attachment);
+        };
+        let explanation = explain(&attachment, address.to_canonical())?;
         match self.json {
             true => Ok(out!("{}\n", serde_json::to_string(&explanation)?)?),
             false => Ok(out!("{explanation}")?),
         }
+    }
+
+    fn explain_rule(&self, attachment: &Attachment) -> Result<()> {
+        let (rules, name) = (&attachment.current().rules, rule_name(&self.subject)?);
+        let Some(rule) = rules.get(&name) else {
+            let mend = suggestion(&name, &Vec::from_iter(rules.keys().map(String::as_str)));
+            bail!(invalid!(
+                "invalid address or rule {name}: write one IPv4 or IPv6 address, or for a rule {mend}"
+            ));
+        };
+        let report = match rule.counted_prefixes() {
+            prefixes if (1..=64).contains(&prefixes.len()) => {
+                attachment.store.report_within(prefixes)?
+            }
+            _ => attachment.store.report(1000)?,
+        };
+        let taker = Taker::of((&name, rule), (attachment, &report, usage_of(attachment)?.as_ref()));
+        Ok(match self.json {
+            true => out!(
+                "{}\n",
+                serde_json::json!({ "interface": attachment.name(), "rules": [taker] })
+            ),
+            false => out!("{taker}"),
+        }?)
     }
 }
 
@@ -113,15 +179,8 @@ fn explain(attachment: &Attachment, address: IpAddr) -> Result<Explanation<'_>> 
     let allowing = covers(stored, &host, Action::Allow)?;
     let denying = covers(stored, &host, Action::Deny)?;
     let report = attachment.store.report_within(&host)?;
-    let taker = |(name, rule): (_, _)| Taker {
-        name,
-        rule,
-        fields: Rule::fields(rule).map(|(key, texts)| (key.name(), texts)).collect(),
-        total_reached: report
-            .rules
-            .iter()
-            .any(|counted| counted.name == name && counted.incoming.total_reached == Some(true)),
-    };
+    let usage = usage_of(attachment).unwrap_or_default();
+    let taker = |rule| Taker::of(rule, (attachment, &report, usage.as_ref()));
     let rules: Vec<_> = rules_for(&stored.rules, address).into_iter().map(taker).collect();
     // A wider source may be banned by a rule that this address never meets, or by one that only counts.
     let is_enforced =
@@ -145,6 +204,7 @@ fn explain(attachment: &Attachment, address: IpAddr) -> Result<Explanation<'_>> 
     let exempt = || Release::Exempting(format!("shaper allow {link} {address}"));
     let free = match (state, &denying[..]) {
         (State::Allowed | State::Unlimited, _) => None,
+        (State::Limited, _) if rules.last().is_some_and(|it| it.subscriber.is_some()) => None,
         (State::Banned, _) => Some(Release::Undoing(format!("shaper unban {link} {address}"))),
         (_, [only]) if !is_banned && !is_dropped => {
             Some(removal(only, link).map_or_else(exempt, Release::Undoing))
@@ -162,6 +222,11 @@ fn explain(attachment: &Attachment, address: IpAddr) -> Result<Explanation<'_>> 
         let rule = report.rules.iter().find(|it| it.name == counts.rule);
         Record {
             standing: counts.standing.name(),
+            last_drop_ago: counts
+                .incoming
+                .dropped_at
+                .max(counts.out.dropped_at)
+                .map(|at| seconds(now.0.saturating_sub(at.0))),
             reasons: rule.map_or_else(Default::default, |it| {
                 [it.incoming.counts.drop_reasons, it.out.counts.drop_reasons]
             }),

@@ -50,6 +50,9 @@ impl fmt::Display for Record {
             0 => writeln!(f)?,
             _ => writeln!(f, "; going out, {}", outcome(out))?,
         }
+        if let Some(ago) = self.last_drop_ago {
+            writeln!(f, "  the last drop on record was {} ago", time_left(ago))?;
+        }
         if self.is_shared {
             writeln!(
                 f,
@@ -66,6 +69,16 @@ impl fmt::Display for Record {
             writeln!(f, "  its standing there is {}", self.standing)?;
         }
         Ok(())
+    }
+}
+
+impl fmt::Display for Taker<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&describe(self.name, self.rule))?;
+        if self.total_reached {
+            writeln!(f, "# its total is being reached: established sources come first")?;
+        }
+        self.subscriber.iter().try_for_each(|it| it.fmt(f))
     }
 }
 
@@ -103,6 +116,12 @@ impl Explanation<'_> {
             && self.lost() == 0
             && !self.rules.iter().any(|rule| rule.total_reached);
         match self.free.as_ref().filter(|_| !is_unharmed) {
+            None if self.state == State::Limited && !is_unharmed => {
+                writeln!(
+                    f,
+                    "\nIt is a subscriber, and drops are how it is held to its rule. It needs no freeing."
+                )
+            }
             None => writeln!(f, "\nIt needs no freeing."),
             Some(Release::Undoing(command)) => writeln!(f, "\nTo free it:\n  {command}"),
             Some(Release::Exempting(command)) => {
@@ -161,15 +180,11 @@ impl fmt::Display for Explanation<'_> {
         // Thousands of rules may differ only by their destination.
         let (first, rest) = self.rules.split_at(self.rules.len().min(MOST_RULES));
         let (left_out, last) = rest.split_at(rest.len().saturating_sub(1));
-        for (place, Taker { name, rule, total_reached, .. }) in first.iter().chain(last).enumerate()
-        {
+        for (place, taker) in first.iter().chain(last).enumerate() {
             if place == MOST_RULES && !left_out.is_empty() {
                 writeln!(f, "\n# {} more, which --json lists", left_out.len())?;
             }
-            write!(f, "\n{}", describe(name, rule))?;
-            if *total_reached {
-                writeln!(f, "# its total is being reached: established sources come first")?;
-            }
+            write!(f, "\n{taker}")?;
         }
         self.write_advice(f)
     }

@@ -1,5 +1,5 @@
-//! Where delayed frames wait: a veth whose qdisc, fq, lets each go at its departure time. Its peer, the
-//! exit, hands them back to the interface's hook.
+//! Where delayed frames wait: a veth with a lane for each CPU and direction, whose fq lets each go at its
+//! departure time. Its peer, the exit, hands them back to the interface's hook.
 
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
@@ -18,8 +18,11 @@ use crate::kernel::sys::link::Link;
 use crate::kernel::sys::{netlink, steering, veth};
 use crate::report::QueueReport;
 
-/// The frames that may wait on one interface, which bounds the memory that a flood can tie up.
+/// The frames that may wait in one direction, which bounds the memory that a flood can tie up. Each lane has
+/// its part of them, but room for one source's long queue.
 const MOST_WAITING: u32 = 100_000;
+const LEAST_IN_LANE: u32 = 25_000;
+const MOST_LANES: u32 = 16;
 
 /// How long frames that are still waiting get to leave, before their queue is removed.
 const DRAIN: Duration = Duration::from_secs(2);
@@ -93,13 +96,20 @@ pub fn provide(link: &Link, stamper: BorrowedFd) -> Result<Link> {
     if find(link)?.is_none() {
         // It gets its own name once it is known to work, since an IFB device may have that till then.
         let (queue, exit) = (format!("{name}q"), format!("{name}x"));
-        veth::create([(queue_of(link.index), &queue), (exit_of(link.index), &exit)])
+        veth::create([(queue_of(link.index), &queue), (exit_of(link.index), &exit)], 2 * lanes())
             .with_context(|| module("veth"))?;
     }
     let ends = ends(link)?.with_context(|| format!("the queue of {link} is gone: try again"))?;
     let [(queue, _), (exit, _)] = &ends;
-    if report(queue)?.is_none() {
-        add_fq(queue).with_context(|| module("sch_fq"))?;
+    let is_bare = report(queue)?.is_none();
+    if is_bare {
+        let mut root = clsact::message(queue, TcHandle::ROOT, Some("mq"));
+        root.header.handle = TcHandle { major: 1, minor: 0 };
+        netlink::request(Message::NewQueueDiscipline(root), NLM_F_CREATE | NLM_F_REPLACE)?;
+    }
+    // The device comes up last, so one that is down may lack some.
+    for lane in (1..=2 * lanes() as u16).filter(|_| is_bare || !queue.is_up) {
+        add_fq(queue, TcHandle { major: 1, minor: lane }).with_context(|| module("sch_fq"))?;
     }
     ends.iter().try_for_each(|(end, hook)| clsact::put_stamper(end, *hook, stamper))?;
     if queue.name != name {
@@ -120,16 +130,22 @@ pub fn provide(link: &Link, stamper: BorrowedFd) -> Result<Link> {
     queue.reread()
 }
 
-fn add_fq(queue: &Link) -> Result<()> {
+/// In each direction.
+fn lanes() -> u32 {
+    (aya::util::nr_cpus().unwrap_or(1) as u32).min(MOST_LANES)
+}
+
+fn add_fq(queue: &Link, parent: TcHandle) -> Result<()> {
     const TCA_FQ_PLIMIT: u16 = 1;
     const TCA_FQ_FLOW_PLIMIT: u16 = 2;
     const TCA_FQ_QUANTUM: u16 = 3;
     const TCA_FQ_INITIAL_QUANTUM: u16 = 4;
     const TCA_FQ_ORPHAN_MASK: u16 = 10;
     const TCA_FQ_HORIZON: u16 = 14;
+    let most = (MOST_WAITING / lanes()).max(LEAST_IN_LANE);
     let options = [
-        (TCA_FQ_PLIMIT, MOST_WAITING),
-        (TCA_FQ_FLOW_PLIMIT, MOST_WAITING),
+        (TCA_FQ_PLIMIT, most),
+        (TCA_FQ_FLOW_PLIMIT, most),
         // The defaults for Ethernet. Those for this device's MTU would give a source far longer turns.
         (TCA_FQ_QUANTUM, 2 * FULL_FRAME_LENGTH),
         (TCA_FQ_INITIAL_QUANTUM, 10 * FULL_FRAME_LENGTH),
@@ -137,14 +153,14 @@ fn add_fq(queue: &Link) -> Result<()> {
         (TCA_FQ_ORPHAN_MASK, i32::MAX as u32),
         (TCA_FQ_HORIZON, (LONGEST_WAIT + Duration::from_mins(5)).as_micros() as u32),
     ];
-    let mut message = clsact::message(queue, TcHandle::ROOT, Some("fq"));
+    let mut message = clsact::message(queue, parent, Some("fq"));
     let options = options
         .map(|(kind, value)| TcOption::Other(DefaultNla::new(kind, value.to_ne_bytes().into())));
     message.attributes.push(TcAttribute::Options(options.into()));
     netlink::request(Message::NewQueueDiscipline(message), NLM_F_CREATE | NLM_F_REPLACE).map(drop)
 }
 
-/// What the device's fq has counted, if it has ours. That of the system's default has no handle.
+/// What the device's lanes have counted, if it has ours. That of the system's default has no handle.
 pub fn report(queue: &Link) -> Result<Option<QueueReport>> {
     let is_ours =
         |qdisc: &netlink_packet_route::tc::TcMessage| qdisc.header.handle != TcHandle::UNSPEC;

@@ -142,6 +142,15 @@ impl Change {
     pub fn check(&self, base: &StoredPolicy) -> Result<()> {
         self.rules.as_ref().map_or(Ok(()), waits::check_waits)?;
         self.rules.as_ref().map_or(Ok(()), Rules::check_fleet)?;
+        let quota =
+            self.rules.iter().flat_map(|it| it.iter()).find(|(_, rule)| rule.quota.is_some());
+        if let Some((name, _)) =
+            quota.filter(|_| self.notes.as_ref().unwrap_or(&base.notes).served_as.is_none())
+        {
+            anyhow::bail!(
+                "rule {name} has a quota, and only the service counts usage: run `shaper serve IFACE --config FILE`, or leave the quota out"
+            );
+        }
         let in_rules = self.rules.as_ref().unwrap_or(&base.rules).prefix_count();
         let lasting = self.lists.as_ref().map_or(base.header.listed as usize, Lists::prefix_count);
         let lapsing = match &self.timed {

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use shaper_common::abi::{ActiveSlot, Documents, Features, Nanos, POLICY_SLOTS};
+use shaper_common::abi::{ActiveSlot, Documents, Features, GroupStates, Nanos, POLICY_SLOTS};
 
 use super::change::Change;
 use super::handover::{Earlier, Written};
@@ -165,6 +165,18 @@ impl Store {
         };
         let trial = prepared.fallback.map(|back| Trial { deadline, fallback: back.policy.into() });
         self.activate(prepared.main.policy.into(), trial);
+        // What the groups have taken in advance was under the old totals.
+        if let Ok(groups) = self.maps.region::<GroupStates>(maps::GROUPS) {
+            let own = self
+                .state
+                .current
+                .runtime
+                .ids
+                .groups
+                .values()
+                .filter_map(|it| groups.get(it.id().place()));
+            own.flatten().for_each(|state| state.credit.set(0));
+        }
         clock::sleep_until(epoch);
         if state.current.rules.values().any(|rule| rule.monitor) {
             self.lift_monitored_bans();

@@ -14,7 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::notes::Notes;
-use crate::policy::{Rule, Rules};
+use crate::policy::{Fields, Item, Kind, Rule, Rules};
 
 const FORMAT: u32 = 1;
 
@@ -23,6 +23,9 @@ struct Document<Rules, Runtime> {
     format: u32,
     /// By name, each rule's fields, as they would be typed after their flags.
     rules: Rules,
+    /// The groups and the plans, likewise.
+    #[serde(default)]
+    items: BTreeMap<Item, Fields>,
     #[serde(default)]
     notes: Notes,
     runtime: Runtime,
@@ -39,7 +42,7 @@ impl Serialize for Out<'_, Rules> {
 
 impl Serialize for Out<'_, Rule> {
     fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
-        json.collect_map(self.0.fields().map(|(key, texts)| (key.name(), texts)))
+        json.collect_map(self.0.written().map(|(key, texts)| (key.name(), texts)))
     }
 }
 
@@ -48,12 +51,21 @@ pub fn write_rules_while<R: Serialize, T>(
     (rules, notes): (&Rules, &Notes),
     job: impl FnOnce() -> Result<(R, T)>,
 ) -> Result<(Vec<u8>, T)> {
+    let of_kind =
+        |kind| rules.of(kind).iter().map(move |(name, it)| (Item::new(kind, name), it.to_fields()));
+    let items = [Kind::Group, Kind::Plan].into_iter().flat_map(of_kind).collect();
     let (rules, (runtime, rest)) = side_by_side(
         || Ok(to_raw_value(&Out(rules))?),
         || job().and_then(|(runtime, rest)| Ok((to_raw_value(&runtime)?, rest))),
     )?;
     Ok((
-        serde_json::to_vec(&Document { format: FORMAT, rules, notes: notes.clone(), runtime })?,
+        serde_json::to_vec(&Document {
+            format: FORMAT,
+            rules,
+            items,
+            notes: notes.clone(),
+            runtime,
+        })?,
         rest,
     ))
 }
@@ -100,7 +112,7 @@ impl<'a> Visitor<'a> for Unread<'a> {
 }
 
 pub fn read_rules<R: DeserializeOwned>(document: &[u8]) -> Result<(Rules, Notes, R)> {
-    let Document::<Unread, &RawValue> { format, rules, notes, runtime } =
+    let Document::<Unread, &RawValue> { format, rules, items, notes, runtime } =
         serde_json::from_str(str::from_utf8(document)?)?;
     ensure!(format <= FORMAT, "it is in format {format}, from a later release: run that release");
     let read_all = |rules: &[_]| rules.iter().map(read_rule).collect::<Result<Vec<_>>>();
@@ -110,7 +122,12 @@ pub fn read_rules<R: DeserializeOwned>(document: &[u8]) -> Result<(Rules, Notes,
         || read_all(more),
         || Ok((read_all(fewer)?, serde_json::from_str(runtime.get())?)),
     )?;
-    Ok((fewer.into_iter().chain(more).collect(), notes, runtime))
+    let mut rules: Rules = fewer.into_iter().chain(more).collect();
+    if !items.is_empty() {
+        items.into_iter().try_for_each(|(item, it)| rules.insert(item, Rule::from_stored(&it)?))?;
+        rules.link(false)?;
+    }
+    Ok((rules, notes, runtime))
 }
 
 fn read_rule((Name(name), fields): &(Name, &RawValue)) -> Result<(String, Arc<Rule>)> {

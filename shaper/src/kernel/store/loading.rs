@@ -36,7 +36,8 @@ impl Store {
     /// New maps with a table of another size, and with this one's policy and counters. Its sources
     /// follow with [`Self::inherit_sources`] and [`Self::inherit_bans`].
     pub(crate) fn resized(self, options: Options, features: Features) -> Result<(Programs, Self)> {
-        const KEPT: [&str; 12] = [
+        const KEPT: [&str; 13] = [
+            maps::GROUPS,
             maps::MEMBERS,
             maps::FLEET,
             maps::PROFILES,

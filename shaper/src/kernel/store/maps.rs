@@ -18,6 +18,7 @@ pub const FILTERS: &str = "SHAPER_FILTERS";
 pub const BLOCKS: &str = "SHAPER_BLOCKS";
 pub const STATES: &str = "SHAPER_STATES";
 pub const CHUNKS: &str = "SHAPER_CHUNKS";
+pub const GROUPS: &str = "SHAPER_GROUPS";
 pub const TAGS: &str = "SHAPER_TAGS";
 pub const ENTRIES: &str = "SHAPER_ENTRIES";
 pub const WORDS: &str = "SHAPER_WORDS";
@@ -39,10 +40,10 @@ pub const LOGS: &str = "AYA_LOGS";
 /// Each loading has its own.
 pub const CONSTANTS: &str = ".rodata.shaper";
 
-pub const ALL: [&str; 26] = [
+pub const ALL: [&str; 27] = [
     HEAD, SLOTS, FIELDS, FILTERS, BLOCKS, STATES, CHUNKS, TAGS, ENTRIES, WORDS, LEDGERS, PACES,
     QUEUES, WINDOWS, MISSES, FLOWS, PROFILES, REPLIES, COOKIES, FLEET, CPUS, SAMPLES, NOTICES,
-    MEMBERS, LOGS, CONSTANTS,
+    GROUPS, MEMBERS, LOGS, CONSTANTS,
 ];
 
 pub const BPF_F_MMAPABLE: u32 = 1 << 10;

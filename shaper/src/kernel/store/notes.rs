@@ -1,5 +1,7 @@
 //! What an attachment remembers beside its rules. This is a stored format, and outlasts an upgrade.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::policy::{Interfaces, Overlay};
@@ -12,4 +14,6 @@ pub struct Notes {
     /// The name of a service's state, once that has given it the policy of its files.
     pub served_as: Option<String>,
     pub overlay: Overlay,
+    /// The rules that have used their quotas up.
+    pub over_quota: BTreeSet<String>,
 }

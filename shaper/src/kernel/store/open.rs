@@ -190,6 +190,7 @@ impl Store {
         let chunks = runtime.chunks.iter().map(|&id| maps::region(&MapData::from_id(id)?));
         Ok(States {
             first: self.maps.region(maps::STATES)?,
+            groups: self.maps.region(maps::GROUPS)?,
             chunks: chunks.collect::<Result<_>>()?,
         })
     }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use bytemuck::Zeroable;
 use shaper_common::abi::{
-    BLOCK_ARRAYS, Block, Chunk, Counters, DocumentRef, POLICY_SLOTS, RuleState, StoredMode, Trees,
+    BLOCK_ARRAYS, Block, Chunk, Counters, DocumentRef, POLICY_SLOTS, RuleId, RuleState, StoredMode,
+    Trees,
 };
 
 use super::change::{Change, interfaces_named_by};
@@ -18,7 +19,7 @@ use crate::compile::ids::RuleIds;
 use crate::compile::{self, BlockArray};
 use crate::kernel::sys::clock;
 use crate::policy::Rules;
-use crate::report::{States, counters_of, states_of};
+use crate::report::{States, carry_groups, counters_of, states_of};
 
 impl Store {
     /// Writes `base` with `change` to a free slot. Rules keep the identities that they have in
@@ -45,14 +46,19 @@ impl Store {
         if let Some(rules) = &change.rules {
             let (document, compiled) = write_rules_while((rules, &notes), || {
                 self.identify(rules, runtime, suspended)?;
+                self.carry_groups(base, rules, runtime)?;
                 change.counted.inspect(|counted| runtime.ids.inherit(counted));
                 runtime.interfaces = interfaces_named_by(rules)?;
                 let time = (clock::clocks(), clock::now());
                 Ok((
                     &*runtime,
-                    compile::compile(rules, &runtime.ids, time, &runtime.interfaces, |way, id| {
-                        earlier.rule(way, id)
-                    })?,
+                    compile::compile(
+                        &rules.in_force(&notes.over_quota),
+                        &runtime.ids,
+                        time,
+                        &runtime.interfaces,
+                        |way, id| earlier.rule(way, id),
+                    )?,
                 ))
             })?;
             let array = self.add_compiled(number, Part::Rules, &compiled.blocks, &document)?;
@@ -107,6 +113,23 @@ impl Store {
             let counted = counters_of(identity.id(), &states, &cpus);
             identity.baseline = (counted != <[Counters; 2]>::default()).then(|| counted.into());
             states_of(&states, identity.id()).into_iter().flatten().for_each(RuleState::reset);
+        }
+        Ok(())
+    }
+
+    /// Has each group count on from where it is, whichever rules come or go.
+    fn carry_groups(
+        &self,
+        base: &StoredPolicy,
+        rules: &Rules,
+        runtime: &mut Runtime,
+    ) -> Result<()> {
+        if !runtime.ids.groups.is_empty() {
+            let (states, cpus) = (self.rule_states(runtime)?, self.cpus()?);
+            let by_id = Vec::from_iter(
+                (0..runtime.ids.used).map(|id| counters_of(RuleId(id), &states, &cpus)),
+            );
+            carry_groups((&base.rules, &base.runtime.ids), (rules, &mut runtime.ids), &by_id);
         }
         Ok(())
     }

@@ -70,6 +70,9 @@ impl Retuner {
             return Ok(None);
         };
         let Some(mut excerpt) = Excerpt::<Identity>::of(&document, name)? else { return Ok(None) };
+        if excerpt.rule.has_links() || excerpt.rule.suspended || excerpt.rule.quota.is_some() {
+            return Ok(None);
+        }
         let Some(rule) = edit(&alone(&excerpt.rule))? else { return Ok(None) };
         let has_room = base.header.sections.iter().all(|it| it.plan_count < MOST_PLANS);
         let item = Item::rule(name);

@@ -1,9 +1,9 @@
 //! How large each map is, for the features that a program is loaded with.
 
 use shaper_common::abi::{
-    Connections, Constants, Entry, FIRST_RULES, FLOWS, Features, FieldTables, Filter, Flow, Head,
-    Histories, INTERFACE_PLACES, Ledger, Member, Misses, POLICY_SLOTS, PROFILES, Pace, Profile,
-    QueueState, RuleStates, Slot, Tags, WAYS, Word,
+    Connections, Constants, Entry, FIRST_RULES, FLOWS, Features, FieldTables, Filter, Flow,
+    GROUP_IDS, GroupStates, Head, Histories, INTERFACE_PLACES, Ledger, Member, Misses,
+    POLICY_SLOTS, PROFILES, Pace, Profile, QueueState, RuleStates, Slot, Tags, WAYS, Word,
 };
 
 use super::maps;
@@ -17,7 +17,7 @@ pub struct SizedMap {
 }
 
 /// Those that the loader makes. One that no rule needs has room for one item, or for none.
-pub fn sized_maps(constants: &Constants) -> [SizedMap; 17] {
+pub fn sized_maps(constants: &Constants) -> [SizedMap; 18] {
     let Constants { features, on_demand, .. } = *constants;
     let sources = constants.capacity as usize;
     let variable = |name, placeholder, bytes: usize| SizedMap {
@@ -46,6 +46,11 @@ pub fn sized_maps(constants: &Constants) -> [SizedMap; 17] {
         variable(maps::TAGS, ".bss.tags", sources / WAYS as usize * size_of::<Tags>()),
         variable(maps::ENTRIES, ".bss.entries", sources * size_of::<Entry>()),
         variable(maps::WORDS, ".bss.words", sources * size_of::<Word>()),
+        variable(
+            maps::GROUPS,
+            ".bss.groups",
+            with(on_demand, Features::GROUPS, GROUP_IDS).max(1) * size_of::<GroupStates>(),
+        ),
         variable(maps::MISSES, ".bss.misses", size_of::<Misses>()),
         variable(
             maps::REPLIES,

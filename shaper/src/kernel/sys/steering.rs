@@ -25,7 +25,7 @@ fn own_sysfs() -> nix::Result<OwnedFd> {
     }
 }
 
-/// Has all frames with one hash received on one CPU, whichever hands them to the device's first queue.
+/// Has all frames with one hash received on one CPU, whichever hands them to the device.
 pub fn by_hash(link: &Link) -> Result<()> {
     let sysfs = own_sysfs().context("cannot open sysfs")?;
     let root = format!("/proc/self/fd/{}", sysfs.as_raw_fd());
@@ -33,5 +33,11 @@ pub fn by_hash(link: &Link) -> Result<()> {
     let last: u32 = possible.trim().rsplit(['-', ',']).next().unwrap_or_default().parse()?;
     let lower_words = ",ffffffff".repeat(last as usize / 32);
     let mask = format!("{:x}{lower_words}", u32::MAX >> (31 - last % 32));
-    Ok(fs::write(format!("{root}/class/net/{}/queues/rx-0/rps_cpus", link.name), mask)?)
+    for queue in fs::read_dir(format!("{root}/class/net/{}/queues", link.name))? {
+        let queue = queue?;
+        if queue.file_name().as_encoded_bytes().starts_with(b"rx-") {
+            fs::write(queue.path().join("rps_cpus"), &mask)?;
+        }
+    }
+    Ok(())
 }

@@ -14,13 +14,13 @@ use super::netlink::{self, Refusal};
 const LARGEST_MTU: u32 = 65_535;
 
 /// Each end is an index and a name. Both start down, and carry frames of any length.
-pub fn create(ends: [(u32, &str); 2]) -> Result<()> {
+pub fn create(ends: [(u32, &str); 2], queues: u32) -> Result<()> {
     let [mut first, peer] = ends.map(|(index, name)| {
         let attributes = vec![
             LinkAttribute::IfName(name.to_owned()),
             LinkAttribute::Mtu(LARGEST_MTU),
-            LinkAttribute::NumRxQueues(1),
-            LinkAttribute::NumTxQueues(1),
+            LinkAttribute::NumRxQueues(queues),
+            LinkAttribute::NumTxQueues(queues),
         ];
         message(index, attributes)
     });

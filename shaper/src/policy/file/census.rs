@@ -14,7 +14,8 @@ use toml_parser::Source;
 use toml_parser::lexer::{Token, TokenKind};
 
 use crate::error::invalid;
-use crate::policy::rules::check_rule_count;
+use crate::policy::Kind;
+use crate::policy::rules::check_count;
 
 /// An array or a run of comments is long with more tokens than this.
 const LONG: usize = 64;
@@ -35,8 +36,11 @@ pub fn lighten(text: &str) -> Result<Cow<'_, str>, (usize, Error)> {
     for token in Source::new(text).lex() {
         names.note(&token, text);
         bulk.note(&token);
-        let (offset, rules) = (token.span().start(), names.rules.len());
-        check_rule_count(rules).map_err(|error| (offset, error))?;
+        let (offset, rules) =
+            (token.span().start(), names.all.iter().map(HashSet::len).sum::<usize>());
+        for kind in Kind::ALL {
+            check_count(kind, names.all[kind as usize].len()).map_err(|error| (offset, error))?;
+        }
         if bulk.kept() > TOKENS_OF_FILE + TOKENS_OF_RULE * rules {
             let mend = "check that it is the right file, and that each [ has its ]";
             return Err((
@@ -118,7 +122,8 @@ impl Bulk {
 /// Follows the keys, to count the rules however they are written.
 #[derive(Default)]
 struct Names<'a> {
-    rules: HashSet<&'a str>,
+    /// By kind.
+    all: [HashSet<&'a str>; 3],
     /// The keys that lead to this token, and how many of them belong to the table's header.
     path: Vec<&'a str>,
     header: usize,
@@ -135,9 +140,10 @@ impl<'a> Names<'a> {
                 let key = text.get(token.span().start()..token.span().end()).unwrap_or_default();
                 self.path.push(key.trim_matches(['"', '\'']));
                 if let [table, name] = self.path[..]
-                    && table.trim().eq_ignore_ascii_case("rules")
+                    && let Some(kind) =
+                        Kind::ALL.iter().find(|it| table.trim().eq_ignore_ascii_case(it.plural()))
                 {
-                    self.rules.insert(name);
+                    self.all[*kind as usize].insert(name);
                 }
             }
             TokenKind::LeftSquareBracket if is_in_key => self.path.clear(),

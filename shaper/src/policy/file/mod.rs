@@ -12,6 +12,7 @@ use toml::de::{DeString, DeTable};
 
 use self::source::{Source, Value, text_of};
 use super::gathered::Gathered;
+use super::item::{Item, Kind};
 use super::key::{Key, normal};
 use super::list_file::Reading;
 use super::name::rule_name;
@@ -23,7 +24,8 @@ use super::shrinkage::Edition;
 use super::text::{name_of, read_text};
 use crate::error::{invalid, quoted, require, suggestion};
 
-const TOP_KEYS: [&str; 6] = ["allow", "deny", "allow-files", "deny-files", "rule-files", "rules"];
+const TOP_KEYS: [&str; 8] =
+    ["allow", "deny", "allow-files", "deny-files", "rule-files", "rules", "groups", "plans"];
 
 /// A file that a policy names, which waits for its text.
 pub struct Included<'a> {
@@ -91,7 +93,9 @@ pub fn parse(
         let word = normal(key.get_ref());
         let reader = if word.starts_with("allow") { &mut allow } else { &mut deny };
         match &*word {
-            "rules" => read_rules(&source, value, &mut rules)?,
+            "rules" => read_rules(&source, Kind::Rule, value, &mut rules)?,
+            "groups" => read_rules(&source, Kind::Group, value, &mut rules)?,
+            "plans" => read_rules(&source, Kind::Plan, value, &mut rules)?,
             "allow" | "deny" => source.each(value, |item| {
                 text_of(item).and_then(|text| reader.add(&text)).with_context(|| source.place(item))
             })?,
@@ -121,30 +125,41 @@ pub fn parse(
             }
         }
     }
-    let rules = rules.finish()?;
+    let rules = rules.finish().context(name.to_owned())?;
     check_prefix_count(allow.count() + deny.count() + rules.prefix_count())
         .context(name.to_owned())?;
     Ok(Policy { rules, allow: allow.finish(), deny: deny.finish(), editions })
 }
 
-fn table<'v, 'i>(source: &Source, value: &'v Value<'i>) -> Result<&'v DeTable<'i>> {
+fn table<'v, 'i>(source: &Source, kind: Kind, value: &'v Value<'i>) -> Result<&'v DeTable<'i>> {
     value.get_ref().as_table().ok_or_else(|| {
-        invalid!("{}: a rule is a table: start it with [rules.NAME]", source.place(value))
+        invalid!(
+            "{}: a {} is a table: start it with [{}.NAME]",
+            source.place(value),
+            kind.name(),
+            kind.plural()
+        )
     })
 }
 
-fn read_rules<'i>(source: &Source<'i>, value: &Value<'i>, rules: &mut Gathered) -> Result<()> {
-    for (key, fields) in table(source, value)? {
-        let name = rule_name(key.get_ref()).with_context(|| source.place(key))?;
-        let rule = read_rule(source, &name, table(source, fields)?, key)?;
-        rules.add(name, rule).with_context(|| source.place(key))?;
+fn read_rules<'i>(
+    source: &Source<'i>,
+    kind: Kind,
+    value: &Value<'i>,
+    rules: &mut Gathered,
+) -> Result<()> {
+    for (key, fields) in table(source, kind, value)? {
+        let item =
+            Item { kind, name: rule_name(key.get_ref()).with_context(|| source.place(key))? };
+        let rule = read_rule(source, &item, table(source, kind, fields)?, key)?;
+        rules.add(item, rule).with_context(|| source.place(key))?;
     }
     Ok(())
 }
 
 fn read_rule<'i>(
     source: &Source<'i>,
-    name: &str,
+    item: &Item,
     fields: &DeTable<'i>,
     header: &Spanned<DeString>,
 ) -> Result<Rule> {
@@ -161,9 +176,9 @@ fn read_rule<'i>(
         rule.set(key, &source.texts(key, value)?).with_context(|| source.place(word))?;
     }
     let names_algorithm = written.iter().any(|(key, _)| *key == Key::Algorithm);
-    let Some((key, error)) = rule.fault(name, names_algorithm) else { return Ok(rule) };
+    let Some((key, error)) = rule.fault_alone(item, names_algorithm) else { return Ok(rule) };
     let at = written.iter().find(|(other, _)| *other == key).map_or(header.span().start, |it| it.1);
-    Err(error.context(format!("{}: rule {name}", source.place_at(at))))
+    Err(error.context(format!("{}: {item}", source.place_at(at))))
 }
 
 fn rule_key(word: &str, value: &Value) -> Result<Key> {

@@ -16,7 +16,8 @@ pub fn add_values<'a>(
     delimiter: u8,
     layout: &Layout,
 ) -> Result<()> {
-    let has_decimal_comma = !key.matches() && check_numbers(key, cell, delimiter)?;
+    let has_decimal_comma =
+        !key.matches() && !key.is_text() && check_numbers(key, cell, delimiter)?;
     let is_between = |c: char| match c {
         ',' => !has_decimal_comma,
         _ => matches!(c, ';' | '\n' | '\r'),

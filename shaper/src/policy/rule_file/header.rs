@@ -6,7 +6,8 @@ use super::layout::{Column, Layout};
 use super::rows::{Row, Rows};
 use crate::console;
 use crate::error::{invalid, likely, quoted, require};
-use crate::policy::key::normal;
+use crate::policy::Kind;
+use crate::policy::key::{Key, normal};
 use crate::policy::prefix::is_entry;
 use crate::policy::rate::Rate;
 
@@ -18,13 +19,40 @@ pub struct Header {
     /// What is read, and the columns that each is read from.
     pub read: Vec<(Column, Vec<usize>)>,
     pub width: usize,
+    /// The column that names each row, and what the rows are.
+    pub naming: (Column, Kind),
 }
 
 /// The header, and the rows below it.
 pub fn find<'a>(text: &'a str, layout: &Layout) -> Result<(Header, Rows<'a>)> {
+    let namings = [
+        (Column::Name, Kind::Rule),
+        (Column::Group, Kind::Group),
+        (Column::Field(Key::Plan), Kind::Plan),
+    ];
+    let is_mapped = |column| layout.columns.iter().any(|it| it.0 == column);
+    if let Some(&naming) = namings[..2].iter().find(|it| is_mapped(it.0)) {
+        return find_as(text, layout, naming);
+    }
+    // A table of rules that lacks its names must not pass for one of plans, so that error stands.
+    let is_fit = |(header, _): &(Header, Rows)| {
+        header.read.iter().all(|(column, _)| {
+            !matches!(column, Column::Field(key) if key.matches()) && *column != Column::Name
+        })
+    };
+    let other = |&naming| find_as(text, layout, naming).ok().filter(is_fit);
+    find_as(text, layout, namings[0])
+        .or_else(|error| namings[1..].iter().find_map(other).ok_or(error))
+}
+
+fn find_as<'a>(
+    text: &'a str,
+    layout: &Layout,
+    naming: (Column, Kind),
+) -> Result<(Header, Rows<'a>)> {
     let mut wanted = layout.columns.clone();
-    if wanted.iter().all(|(column, _)| *column != Column::Name) {
-        wanted.push((Column::Name, "rule".into()));
+    if wanted.iter().all(|(column, _)| *column != naming.0) {
+        wanted.push((naming.0, naming.1.name().into()));
     }
     let titles = Vec::from_iter(wanted.iter().map(|(_, title)| normal(title)));
     // The row with the most of the titles, and of those the first.
@@ -68,7 +96,13 @@ pub fn find<'a>(text: &'a str, layout: &Layout) -> Result<(Header, Rows<'a>)> {
     }
     let row = rows.next()?.expect("this row has been read before");
     let read = if layout.columns.is_empty() { by_keys(&row)? } else { by_titles(&row, &wanted)? };
-    Ok((Header { read, width: row.width }, rows))
+    require!(
+        naming.0 == Column::Group || read.iter().all(|it| it.0 != Column::Group),
+        "row {} has both {} and group: the column for a rule's group is parent",
+        row.number,
+        naming.0
+    );
+    Ok((Header { read, width: row.width, naming }, rows))
 }
 
 fn by_keys(row: &Row) -> Result<Vec<(Column, Vec<usize>)>> {

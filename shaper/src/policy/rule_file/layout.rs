@@ -17,6 +17,8 @@ use crate::policy::shrinkage::MaxRemoved;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Column {
     Name,
+    /// The name, in a table of groups.
+    Group,
     Field(Key),
 }
 
@@ -24,6 +26,7 @@ impl Column {
     pub fn named(title: &str) -> Result<Self> {
         match &*normal(title) {
             "rule" => Ok(Self::Name),
+            "group" => Ok(Self::Group),
             word => Key::named(word).map(Self::Field).ok_or_else(|| {
                 invalid!("unknown key {}: {}", quoted(title), Key::suggestion(word))
             }),
@@ -35,6 +38,7 @@ impl fmt::Display for Column {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Name => f.write_str("rule"),
+            Self::Group => f.write_str("group"),
             Self::Field(key) => key.fmt(f),
         }
     }

@@ -11,8 +11,9 @@ use self::header::Header;
 pub use self::layout::{Column, Layout};
 use self::rows::Row;
 use super::gathered::Gathered;
+use super::item::{Item, Kind};
 use super::key::Key;
-use super::name::{DEFAULT, rule_name};
+use super::name::rule_name;
 use super::rule::Rule;
 use crate::error::{invalid, quoted, require};
 
@@ -38,7 +39,7 @@ impl Gathered {
             let (name, rule) = table.rule(&row)?;
             table.check_width(&row, *first_width.get_or_insert(row.width))?;
             self.add_row(name, rule, row.number)
-                .with_context(|| table.place(&row, Column::Name))?;
+                .with_context(|| table.place(&row, table.header.naming.0))?;
             count += 1;
         }
         Ok(count)
@@ -102,10 +103,11 @@ impl Table<'_> {
         Ok(())
     }
 
-    fn rule(&self, row: &Row) -> Result<(String, Rule)> {
+    fn rule(&self, row: &Row) -> Result<(Item, Rule)> {
+        let (naming, kind) = self.header.naming;
         let (mut rule, mut given) = (self.layout.base.clone(), Vec::new());
         let (mut has_match, mut values) = (false, Vec::new());
-        for (column, indexes) in &self.header.read {
+        for (column, indexes) in self.header.read.iter().filter(|it| it.0 != naming) {
             let &Column::Field(key) = column else { continue };
             let mut cells = indexes.iter().filter_map(|&index| row.cell(index)).peekable();
             if cells.peek().is_none() {
@@ -129,35 +131,48 @@ impl Table<'_> {
             [&given, &self.layout.defaults].iter().any(|it| it.contains(&Key::Algorithm));
         // A default such as a queue does not hold against a row with no limit.
         for &key in self.layout.defaults.iter().filter(|key| !given.contains(key)) {
-            if rule.unused(key, names_algorithm).is_some() {
+            if rule.has_links() {
+                rule.origins.defaults.set(key, true);
+            } else if kind == Kind::Rule && rule.unused(key, names_algorithm).is_some() {
                 rule.set(key, &["none"])?;
             }
         }
-        let name = self.name(row).with_context(|| self.place(row, Column::Name))?;
+        let item = Item { kind, name: self.name(row).with_context(|| self.place(row, naming))? };
         require!(
-            has_match || name == DEFAULT,
-            "row {}: the rule {name} has no source or other match, and so would take every address that has no row: \
+            has_match || item.is_default() || kind != Kind::Rule,
+            "row {}: the {item} has no source or other match, and so would take every address that has no row: \
              fill it in, or remove the row",
             row.number
         );
-        let is_rate = |column: &Column| matches!(column, Column::Field(key) if key.is_rate());
+        let is_rate = |column: &Column| matches!(column, Column::Field(key) if key.is_rate() && !matches!(key, Key::MinRate | Key::OutMinRate | Key::OverQuota));
         require!(
             rule.is_limited()
+                || rule.plan.is_some()
+                || kind == Kind::Group
                 || given.iter().chain(&self.layout.defaults).any(|key| key.is_rate())
                 || !self.header.read.iter().any(|(column, _)| is_rate(column)),
-            "row {}: the rates of rule {name} are all blank: fill one in, or write none where no limit is meant",
+            "row {}: the rates of {item} are all blank: fill one in, or write none where no limit is meant",
             row.number
         );
-        match rule.fault(&name, names_algorithm) {
+        require!(
+            rule.plan.is_some()
+                || rule.is_limited()
+                || given.contains(&Key::Plan)
+                || kind != Kind::Rule
+                || self.indexes(Column::Field(Key::Plan)).is_empty(),
+            "row {}: the plan of {item} is blank: fill it in, or write none where no plan is meant",
+            row.number
+        );
+        match rule.fault_alone(&item, names_algorithm) {
             Some((key, error)) => Err(error.context(self.place(row, Column::Field(key)))),
-            None => Ok((name, rule)),
+            None => Ok((item, rule)),
         }
     }
 
     fn name(&self, row: &Row) -> Result<String> {
-        let parts = self.indexes(Column::Name).iter().filter_map(|&index| row.cell(index));
+        let parts = self.indexes(self.header.naming.0).iter().filter_map(|&index| row.cell(index));
         let name = Vec::from_iter(parts).join(" ");
-        require!(!name.is_empty(), "the rule has no name: give it one");
+        require!(!name.is_empty(), "the {} has no name: give it one", self.header.naming.1.name());
         rule_name(&name)
     }
 }

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use shaper_common::abi::{Counter, Counters, Fate, Unit, Verdict};
 
+use super::usage::Usage;
 use crate::policy::lists::{ByAction, Timed};
 use crate::policy::prefix::Prefixes;
 use crate::policy::{Fields, Item, Overlay};
@@ -74,6 +75,8 @@ impl Part for Vec<Ban> {
 pub struct Counted {
     /// By rule, but for those that have counted nothing.
     pub rules: BTreeMap<String, Counts>,
+    /// It holds all that those have passed.
+    pub usage: Usage,
 }
 
 impl Part for Counted {
@@ -94,6 +97,7 @@ fn counters() -> impl Iterator<Item = (&'static str, Counter)> {
         ("would_drop_packets", Counter::of(Fate::WouldDrop, Unit::Packets)),
         ("would_drop_bytes", Counter::of(Fate::WouldDrop, Unit::Bytes)),
         ("dropped_bytes", Counter::of(Fate::Dropped, Unit::Bytes)),
+        ("truncated", Counter::TRUNCATED),
         ("cookies_sent", Counter::COOKIES_SENT),
         ("cookies_accepted", Counter::COOKIES_ACCEPTED),
     ];

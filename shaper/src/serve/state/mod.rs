@@ -4,7 +4,10 @@
 
 mod folder;
 mod format;
+mod meter;
+mod usage;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -17,6 +20,9 @@ use shaper_common::abi::{Direction, Nanos};
 
 use self::folder::Folder;
 use self::format::{Ban, Counted, Counts, FORMAT, Part, Saved, Typed};
+use self::meter::Meter;
+pub use self::meter::usage_of;
+pub use self::usage::{Usage, period_of};
 use super::files::Texts;
 use super::watcher::{Bans, Watcher};
 use crate::events::View;
@@ -42,6 +48,9 @@ pub struct Memory {
     seen: Option<(View, Bans, u64)>,
     /// When the counters were last saved, and how long it is until the next time.
     pause: (Instant, Duration),
+    meter: Meter,
+    /// When it was last read, and the rules that had then used their quotas up.
+    metered: Option<(Instant, BTreeSet<String>)>,
 }
 
 /// Turns a stored deadline into one on this boot's clock. A clock that is behind does not stretch it.
@@ -65,9 +74,13 @@ impl Memory {
         let formerly =
             running.and_then(|it| Some(root.join(it.current().notes.served_as.as_ref()?)));
         let folder = Folder::open(root.join(&name), formerly)?;
-        let (files, typed, bans, counted) =
+        let (files, typed, bans, counted): (_, _, _, Saved<Counted>) =
             (folder.load(), folder.load(), folder.load(), folder.load());
+        let mut meter = Meter::resume(&counted.state);
+        meter.turn();
         Ok(Self {
+            meter,
+            metered: None,
             name,
             folder,
             files,
@@ -143,23 +156,44 @@ impl Memory {
             watcher.bans.clone()
         });
         self.seen = Some((view, bans, offset));
-        if has_counted && (is_last || self.pause.0.elapsed() >= self.pause.1) {
-            self.keep_counters(&watcher.attachment.store)?;
-        }
-        Ok(())
+        if has_counted { self.count(&watcher.attachment.store, is_last) } else { Ok(()) }
     }
 
-    fn keep_counters(&mut self, store: &Store) -> Result<()> {
-        let rules = store.inspect(|snapshot| {
-            let all = snapshot.ids.rules.keys().map(|name| (name, Counts(snapshot.counters(name))));
-            all.filter(|(_, counts)| *counts != Counts::default())
-                .map(|(name, it)| (name.clone(), it))
-                .collect()
+    /// The rules that have used their quotas up, once that is known.
+    pub fn over_quota(&self) -> Option<&BTreeSet<String>> {
+        self.metered.as_ref().map(|(_, names)| names)
+    }
+
+    fn count(&mut self, store: &Store, is_last: bool) -> Result<()> {
+        let has_quota = store.state.current.rules.values().any(|rule| rule.quota.is_some());
+        let is_due = self.meter.turn() | is_last || self.pause.0.elapsed() >= self.pause.1;
+        if !is_due
+            && (!has_quota || self.metered.as_ref().is_some_and(|(at, _)| at.elapsed() < SOONEST))
+        {
+            return Ok(());
+        }
+        let mut rules = BTreeMap::new();
+        store.inspect(|snapshot| {
+            self.meter.read(snapshot, |name, counters| {
+                if is_due && Counts(counters) != Counts::default() {
+                    rules.insert(name.to_owned(), Counts(counters));
+                }
+            })
         })?;
-        let counted = Counted { rules };
+        let over_quota = self.meter.usage.over_quota(&store.state.current.rules);
+        if self.over_quota().is_some_and(|known| *known != over_quota) {
+            self.pause.1 = Duration::ZERO;
+        }
+        self.metered = Some((Instant::now(), over_quota));
+        if !is_due {
+            return Ok(());
+        }
+        let counted = Counted { rules, usage: self.meter.usage.clone() };
         let has_moved = counted != *self.counted.state;
-        self.pause =
-            (Instant::now(), if has_moved { LATEST.min(2 * self.pause.1) } else { SOONEST });
+        self.pause = (
+            Instant::now(),
+            if has_moved { (2 * self.pause.1).clamp(SOONEST, LATEST) } else { SOONEST },
+        );
         if has_moved {
             self.counted = Self::save(&self.folder, counted);
         }
@@ -182,6 +216,7 @@ impl Memory {
         if is_new {
             notes.overlay.expire(&mut rules, clock::now().0);
         }
+        notes.over_quota = self.meter.usage.over_quota(&rules);
         let (lists, mut policy): (Lists, _) = (stored.read(kernel::Part::Lists)?, files.clone());
         for (action, own) in [(Action::Allow, &mut policy.allow), (Action::Deny, &mut policy.deny)]
         {
