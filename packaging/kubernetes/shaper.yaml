@@ -49,7 +49,7 @@ spec:
       containers:
         - name: shaper
           # Build it from the Containerfile beside this file, and name your registry here.
-          image: shaper:0.1.0
+          image: shaper:0.3.0
           # The metrics have no password. Where the nodes' addresses are private, Prometheus can have
           # them: listen on "$(NODE_IP):9469", or "[$(NODE_IP)]:9469", and remove the probe's host.
           args: [serve, eth0, --config, /etc/shaper/policy.toml, --listen, "127.0.0.1:9469"]

@@ -18,7 +18,7 @@ use shaper_common::abi::{
     RuleId, RuleStates, Shared, Slot, Sources, Tags, Word,
 };
 
-use shaper_common::packet::Handshake;
+use shaper_common::packet::Reply;
 
 /// The loader maps these arrays into its own memory. That also aligns their values to a page.
 const MAPPED: usize = BPF_F_MMAPABLE as usize;
@@ -61,7 +61,7 @@ static SHAPER_CPUS: PerCpuArray<Cpu, 2> = PerCpuArray::new();
 static SHAPER_MEMBERS: PerCpuArray<Member, SET_BY_LOADER> = PerCpuArray::new();
 /// The stack has no room for one, and would refuse its unaligned words.
 #[btf_map]
-static SHAPER_HEADERS: PerCpuArray<Handshake, 1> = PerCpuArray::new();
+static SHAPER_HEADERS: PerCpuArray<Reply, 1> = PerCpuArray::new();
 #[map]
 pub static SHAPER_NOTICES: RingBuf = RingBuf::with_byte_size(1 << 16, 0);
 #[map]
@@ -147,13 +147,13 @@ pub unsafe fn this_cpu(direction: Direction) -> Option<&'static mut Cpu> {
     Some(unsafe { &mut *SHAPER_CPUS.get_ptr_mut(direction as u32)? })
 }
 
-/// This CPU's room for a segment's headers.
+/// This CPU's room for a packet that is to be answered.
 ///
 /// # Safety
 ///
 /// What an earlier call gave must be out of use.
 #[inline(always)]
-pub unsafe fn handshake() -> Option<&'static mut Handshake> {
+pub unsafe fn reply() -> Option<&'static mut Reply> {
     // SAFETY: as for `this_cpu`.
     Some(unsafe { &mut *SHAPER_HEADERS.get_ptr_mut(0)? })
 }

@@ -6,15 +6,15 @@
 use core::num::NonZeroU32;
 
 use aya_ebpf::bindings::bpf_hdr_start_off::BPF_HDR_START_NET;
-use aya_ebpf::bindings::{__sk_buff, TC_ACT_SHOT};
+use aya_ebpf::bindings::{__sk_buff, BPF_F_MARK_MANGLED_0, TC_ACT_SHOT};
 use aya_ebpf::helpers::{
     bpf_l4_csum_replace, bpf_redirect, bpf_skb_change_tail, bpf_skb_ecn_set_ce, bpf_skb_load_bytes,
     bpf_skb_load_bytes_relative, bpf_skb_pull_data, bpf_skb_store_bytes,
 };
 use shaper_common::abi::{Cookie, Cpu, Fingerprint, Frame, Hook, Packet, Size, Verdict};
 use shaper_common::packet::{
-    Bytes, ETHERNET_LENGTH, EtherType, Extent, Framing, Handshake, InPlace, Kind, VLAN_LENGTH,
-    kind_of, walk,
+    Bytes, ETHERNET_LENGTH, EtherType, Extent, Framing, InPlace, Kind, Reply, VLAN_LENGTH, kind_of,
+    walk,
 };
 use shaper_common::pipeline::{self, Input, size_of_segments};
 
@@ -79,27 +79,32 @@ impl Skb {
         u64::from(self.field(|skb| skb.len)) + self.tag_length()
     }
 
-    /// Sends the frame back as the answer to its SYN, and gives the filter's verdict.
+    /// Sends the frame back as its own answer, and gives the filter's verdict.
     #[inline(always)]
     pub fn send_back(self, cookie: &Cookie) -> i32 {
         let skb = self.0;
-        let is_answered = global!([COOKIES] answer_tc(skb: *mut __sk_buff, cookie: &Cookie) -> bool {
-            sockets::answer(Skb(skb), cookie, |handshake| Skb(skb).write_answer(handshake))
-        });
+        let is_answered = sockets::answer(cookie)
+            && global!([ANSWERS] answer_tc(skb: *mut __sk_buff) -> bool {
+                // SAFETY: this is a global function, and calls no other.
+                unsafe { crate::maps::reply() }.is_some_and(|reply| Skb(skb).write_answer(reply))
+            });
         // SAFETY: the helper takes plain numbers.
         if is_answered { unsafe { bpf_redirect(self.interface(), 0) as i32 } } else { TC_ACT_SHOT }
     }
 
     #[inline(always)]
-    fn write_answer(self, handshake: &mut Handshake) -> bool {
+    fn write_answer(self, reply: &mut Reply) -> bool {
         // A frame from a virtual device may have left its checksum to the next one. The helper knows, and
         // then leaves the start of the sum in place; otherwise it turns that into the whole.
-        let start = handshake.pseudo_header_sum();
-        let whole = core::mem::replace(handshake.checksum(), start);
-        let place = u32::from(handshake.start) + handshake.ip_length() + Handshake::CHECKSUM_OFFSET;
-        sockets::write_answer(self, handshake)
+        let start = reply.pseudo_header_sum();
+        let word = reply.checksum_place();
+        let whole = core::mem::replace(&mut reply.transport[word], start);
+        let place = u32::from(reply.start) + reply.ip_length() + 2 * word as u32;
+        let flags =
+            size_of::<u16>() as u64 | if reply.is_tcp() { 0 } else { BPF_F_MARK_MANGLED_0.into() };
+        sockets::write_answer(self, reply)
             // SAFETY: the buffer is the program's own.
-            && unsafe { bpf_l4_csum_replace(self.0, place, whole.into(), start.into(), size_of::<u16>() as u64) } == 0
+            && unsafe { bpf_l4_csum_replace(self.0, place, whole.into(), start.into(), flags) } == 0
     }
 
     /// Tells the frame's sender of congestion.
@@ -345,7 +350,7 @@ sockets!(
     __sk_buff,
     |it: &Caught<false>| it.0.0,
     Skb,
-    [is_reply_tc, make_cookie_tc, has_cookie_tc]
+    [is_reply_tc, load_syn_tc, load_query_tc, make_cookie_tc, has_cookie_tc]
 );
 
 impl pipeline::Sockets for Caught<true> {}

@@ -1,4 +1,4 @@
-//! Asks the kernel's sockets about a frame, and answers a SYN with their cookie.
+//! Asks the kernel's sockets about a frame, and answers a SYN or a query.
 
 use core::ffi::c_void;
 
@@ -11,16 +11,18 @@ use aya_ebpf::helpers::{
     bpf_tcp_gen_syncookie, bpf_tcp_raw_check_syncookie_ipv4, bpf_tcp_raw_check_syncookie_ipv6,
 };
 use shaper_common::abi::bits::zeroed;
-use shaper_common::abi::{Cookie, Packet};
+use shaper_common::abi::{Cookie, CookieKind, Features, Packet, Sources};
+use shaper_common::flood::challenge;
 use shaper_common::packet::{
-    Bytes, ETHERNET_LENGTH, EtherType, Handshake, IpProtocol, TcpFlags, VLAN_LENGTH,
+    Bytes, ETHERNET_LENGTH, EtherType, IpProtocol, Reply, TcpFlags, VLAN_LENGTH,
 };
-use shaper_common::pipeline::CookieOffer;
+use shaper_common::pipeline::Proof;
 
 use crate::frame::{Load, Scattered, opaque};
+use crate::maps::Maps;
+use crate::subprograms::global;
 
 const CURRENT_NAMESPACE: u64 = u64::MAX;
-const NO_SUCH_ENTRY: i64 = -2;
 const TCP_LENGTH: u32 = shaper_common::packet::TCP_LENGTH as u32;
 pub const AF_INET: u8 = 2;
 const AF_INET6: u8 = 10;
@@ -129,10 +131,10 @@ fn is_own(
     ends.with_socket(frame, (is_ipv6, is_tcp), true, |_| false)
 }
 
-/// Copies the frame's IP header and the start of its TCP header, if it is a plain segment for this
-/// `purpose` and for this host alone.
+/// Copies the frame's IP header and so many bytes after it, if it is a plain packet of this protocol between
+/// two hosts.
 #[inline(always)]
-fn load(frame: impl Received, purpose: TcpFlags) -> Option<&'static mut Handshake> {
+fn load(frame: impl Received, (protocol, length): (IpProtocol, u32)) -> Option<&'static mut Reply> {
     const GROUP_ADDRESS: u8 = 1;
 
     let mut start = 0;
@@ -150,51 +152,74 @@ fn load(frame: impl Received, purpose: TcpFlags) -> Option<&'static mut Handshak
         (is_between_two && matches!(kind, EtherType::IPV4 | EtherType::IPV6)).then_some(())?;
     }
     // SAFETY: each of the callers is a global function that calls this once, and none calls another.
-    let handshake = unsafe { crate::maps::handshake() }?;
-    handshake.start = start as u16;
+    let reply = unsafe { crate::maps::reply() }?;
+    (reply.start, reply.protocol) = (start as u16, protocol.0.into());
     let start = start as u32;
     // SAFETY: each has room for what is loaded. IPv4's header is followed by at least as much again.
     let is_loaded = unsafe {
-        frame.load(start, handshake.ip.as_mut_ptr().cast(), size_of_val(&handshake.ip) as u32)
-            && handshake.is_plain_tcp()
-            && frame.load(
-                start + handshake.ip_length(),
-                handshake.tcp.as_mut_ptr().cast(),
-                TCP_LENGTH,
-            )
+        frame.load(start, reply.ip.as_mut_ptr().cast(), size_of_val(&reply.ip) as u32)
+            && reply.is_plain()
+            && frame.load(start + reply.ip_length(), reply.transport.as_mut_ptr().cast(), length)
     };
-    let (length, flags) = handshake.length_and_purpose();
-    handshake.tcp_length = length;
-    (is_loaded && flags == purpose).then_some(handshake)
+    is_loaded.then_some(reply)
+}
+
+#[inline(always)]
+fn load_segment(frame: impl Received) -> Option<(&'static mut Reply, TcpFlags)> {
+    let reply = load(frame, (IpProtocol::TCP, TCP_LENGTH))?;
+    let (length, purpose) = reply.length_and_purpose();
+    reply.length = length;
+    Some((reply, purpose))
+}
+
+/// This and the next leave their copy for [`answer`].
+#[inline(always)]
+pub fn load_syn(frame: impl Received) -> bool {
+    load_segment(frame).is_some_and(|(_, purpose)| purpose == TcpFlags::SYN)
+}
+
+#[inline(always)]
+pub fn load_query(frame: impl Received, packet: &Packet) -> bool {
+    let whole = packet.length.wrapping_sub(packet.transport.wrapping_sub(packet.network.into()));
+    let Some(length) = within(whole, Reply::SHORTEST_QUERY as u64) else { return false };
+    load(frame, (IpProtocol::UDP, length)).is_some_and(|reply| {
+        reply.length = length as u16;
+        reply.cut_to_question(whole)
+    })
 }
 
 /// The kernel checks a cookie by its secret alone, so a flood of ACKs makes it search no socket.
 #[inline(always)]
-pub fn returns_cookie(frame: impl Received) -> bool {
-    load(frame, TcpFlags::ACK).is_some_and(|handshake| {
-        let (ip, tcp) = (handshake.ip.as_mut_ptr(), handshake.tcp.as_mut_ptr().cast());
+pub fn proof(frame: impl Received) -> Proof {
+    let Some((reply, purpose)) = load_segment(frame) else { return Proof::NONE };
+    if purpose.contains(TcpFlags::RST) {
+        return Proof::reset(reply.sequence());
+    }
+    let returns_cookie = purpose == TcpFlags::ACK && {
+        let (ip, tcp) = (reply.ip.as_mut_ptr(), reply.transport.as_mut_ptr().cast());
         // SAFETY: both are longer than the headers that they start with.
         0 == unsafe {
-            match handshake.is_ipv6() {
+            match reply.is_ipv6() {
                 true => bpf_tcp_raw_check_syncookie_ipv6(ip.cast(), tcp),
                 false => bpf_tcp_raw_check_syncookie_ipv4(ip.cast(), tcp),
             }
         }
-    })
+    };
+    if returns_cookie { Proof::COOKIE } else { Proof::NONE }
 }
 
 /// A listener on every address also seems to take what this machine only forwards.
 #[inline(always)]
-fn is_for_this_host(frame: impl Received, handshake: &Handshake) -> bool {
+fn is_for_this_host(frame: impl Received, reply: &Reply) -> bool {
     /// Where a `bpf_fib_lookup` has these, in words.
     const INTERFACE: usize = 2;
     const SOURCE: usize = 4;
     const DESTINATION: usize = 8;
 
-    let (ip, mut route): (_, [u32; 16]) = (&handshake.ip, zeroed::<_, 8>());
+    let (ip, mut route): (_, [u32; 16]) = (&reply.ip, zeroed::<_, 8>());
     let word = |place: usize| bytemuck::must_cast([ip[2 * place], ip[2 * place + 1]]);
     let mut family = AF_INET;
-    if handshake.is_ipv6() {
+    if reply.is_ipv6() {
         family = AF_INET6;
         (0..8).for_each(|place| route[SOURCE + place] = word(2 + place));
     } else {
@@ -209,38 +234,36 @@ fn is_for_this_host(frame: impl Received, handshake: &Handshake) -> bool {
     matches!(found as u32, BPF_FIB_LKUP_RET_NOT_FWDED | BPF_FIB_LKUP_RET_FWD_DISABLED)
 }
 
-/// The length of the TCP header, in a range that the verifier can see.
+/// A length, or as much of it as a copy may have, in a range that the verifier can see.
 #[inline(always)]
-fn tcp_length(handshake: &Handshake) -> Option<u32> {
-    const LONGEST_OPTIONS: u64 = 40;
-    let options = opaque(u64::from(handshake.tcp_length).checked_sub(TCP_LENGTH.into())?);
-    Some((opaque(options.min(LONGEST_OPTIONS)) + u64::from(TCP_LENGTH)) as u32)
+fn within(length: u16, least: u64) -> Option<u32> {
+    let more = opaque(u64::from(length).checked_sub(least)?);
+    Some((opaque(more.min(Reply::LONGEST_QUESTION as u64 - least)) + least) as u32)
 }
 
+/// For a SYN that has been loaded.
 #[inline(always)]
-pub fn make_cookie(frame: impl Received, cookie: &mut Cookie) -> CookieOffer {
-    let Some(handshake) = load(frame, TcpFlags::SYN).filter(|it| is_for_this_host(frame, it))
+pub fn make_cookie(frame: impl Received, cookie: &mut Cookie) -> bool {
+    // SAFETY: the caller is a global function, and calls no other.
+    let Some(reply) = unsafe { crate::maps::reply() }.filter(|it| is_for_this_host(frame, it))
     else {
-        return CookieOffer::Impossible;
+        return false;
     };
-    let (Some(length), start) =
-        (tcp_length(handshake), u32::from(handshake.start) + handshake.ip_length())
-    else {
-        return CookieOffer::Impossible;
-    };
+    let Some(length) = within(reply.length, TCP_LENGTH.into()) else { return false };
+    let start = u32::from(reply.start) + reply.ip_length();
     // SAFETY: the copy has room for the longest header.
-    if !unsafe { frame.load(start, handshake.tcp.as_mut_ptr().cast(), length) } {
-        return CookieOffer::Impossible;
+    if !unsafe { frame.load(start, reply.transport.as_mut_ptr().cast(), length) } {
+        return false;
     }
-    let (mut ends, is_ipv6) = (Ends::new(), handshake.is_ipv6());
+    let (mut ends, is_ipv6) = (Ends::new(), reply.is_ipv6());
     if is_ipv6 {
-        ends.0[..Ends::IPV6_PORTS].copy_from_slice(&handshake.ip[4..]);
+        ends.0[..Ends::IPV6_PORTS].copy_from_slice(&reply.ip[4..]);
     } else {
-        ends.0[..Ends::IPV4_PORTS].copy_from_slice(&handshake.ip[6..10]);
+        ends.0[..Ends::IPV4_PORTS].copy_from_slice(&reply.ip[6..10]);
     }
-    ends.set_ports(is_ipv6, [handshake.tcp[0], handshake.tcp[1]]);
+    ends.set_ports(is_ipv6, [reply.transport[0], reply.transport[1]]);
     let made = ends.with_socket(frame, (is_ipv6, true), i64::MIN, |socket| {
-        let Handshake { ip, tcp, .. } = &mut *handshake;
+        let Reply { ip, transport: tcp, .. } = &mut *reply;
         // SAFETY: the socket is held, and both headers have those lengths.
         unsafe {
             bpf_tcp_gen_syncookie(
@@ -253,35 +276,39 @@ pub fn make_cookie(frame: impl Received, cookie: &mut Cookie) -> CookieOffer {
         }
     });
     if made < 0 {
-        return if made == NO_SUCH_ENTRY { CookieOffer::NotYet } else { CookieOffer::Impossible };
+        return false;
     }
     // The cookie's segment size is the client's, and this device's may be less.
     let mut mtu = 0;
     // SAFETY: the context is the program's own. Whatever it says of the frame, it gives the MTU.
     unsafe { bpf_check_mtu(frame.context(), 0, &raw mut mtu, 0, 0) };
-    let largest = mtu.wrapping_sub(handshake.ip_length() + TCP_LENGTH);
-    *cookie = Cookie { number: made as u32, segment_size: ((made >> 32) as u32).min(largest) };
-    CookieOffer::Made
+    let largest = mtu.wrapping_sub(reply.ip_length() + TCP_LENGTH);
+    let segment_size = ((made >> 32) as u32).min(largest) as u16;
+    *cookie = Cookie { number: made as u32, segment_size, kind: CookieKind::OF_KERNEL };
+    true
 }
 
-/// Hands `write` the headers of the answer to the frame, and says whether that could make it one.
+/// Makes the copy that has been loaded its own answer.
 #[inline(always)]
-pub fn answer(
-    frame: impl Received,
-    cookie: &Cookie,
-    write: impl FnOnce(&mut Handshake) -> bool,
-) -> bool {
-    load(frame, TcpFlags::SYN).is_some_and(|handshake| {
-        handshake.answer(cookie.number, cookie.segment_size as u16);
-        write(handshake)
+pub fn answer(cookie: &Cookie) -> bool {
+    global!([ANSWERS] make_answer(cookie: &Cookie) -> bool {
+        // SAFETY: this is a global function, and calls no other.
+        let Some(reply) = (unsafe { crate::maps::reply() }) else { return false };
+        let sequence = reply.sequence();
+        match cookie.kind {
+            CookieKind::TRUNCATION if Maps.is_loaded(Features::TRUNCATION) => reply.truncate(),
+            CookieKind::OF_KERNEL => reply.acknowledge([cookie.number, sequence.wrapping_add(1)], cookie.segment_size),
+            _ => reply.acknowledge([0, challenge::acknowledgement(cookie.number, sequence)], 0),
+        }
+        true
     })
 }
 
 #[inline(always)]
-pub fn write_answer(frame: impl Received, handshake: &Handshake) -> bool {
-    let Some(length) = tcp_length(handshake) else { return false };
-    let start = u32::from(handshake.start);
-    let middle = start + handshake.ip_length();
+pub fn write_answer(frame: impl Received, reply: &Reply) -> bool {
+    let Some(length) = within(reply.length, TCP_LENGTH.into()) else { return false };
+    let start = u32::from(reply.start);
+    let middle = start + reply.ip_length();
     // SAFETY: each is at least as long as what is loaded to it or stored from it.
     unsafe {
         if frame.has_ethernet_header() {
@@ -295,9 +322,9 @@ pub fn write_answer(frame: impl Received, handshake: &Handshake) -> bool {
                 return false;
             }
         }
-        // Behind IPv4's header this writes too much, which TCP's then covers.
-        frame.store(start, handshake.ip.as_ptr().cast(), size_of_val(&handshake.ip) as u32)
-            && frame.store(middle, handshake.tcp.as_ptr().cast(), length)
+        // Behind IPv4's header this writes too much, which the next then covers.
+        frame.store(start, reply.ip.as_ptr().cast(), size_of_val(&reply.ip) as u32)
+            && frame.store(middle, reply.transport.as_ptr().cast(), length)
             && frame.cut_to(middle + length)
     }
 }
@@ -305,7 +332,7 @@ pub fn write_answer(frame: impl Received, handshake: &Handshake) -> bool {
 /// Gives a hook's frame the core's [`shaper_common::pipeline::Sockets`], through global functions
 /// with these names.
 macro_rules! sockets {
-    ($input:ty, $context:ty, $of:expr, $frame:expr, [$reply:ident, $make:ident, $check:ident]) => {
+    ($input:ty, $context:ty, $of:expr, $frame:expr, [$reply:ident, $syn:ident, $query:ident, $make:ident, $check:ident]) => {
         impl shaper_common::pipeline::Sockets for $input {
             #[inline(always)]
             fn is_reply(&self, packet: &Packet) -> bool {
@@ -316,18 +343,32 @@ macro_rules! sockets {
             }
 
             #[inline(always)]
-            fn make_cookie(&self, cookie: &mut Cookie) -> pipeline::CookieOffer {
+            fn can_answer_syn(&self) -> bool {
                 let context = $of(self);
-                global!([COOKIES] $make(context: *mut $context, cookie: &mut Cookie) -> pipeline::CookieOffer {
+                global!([COOKIES] $syn(context: *mut $context) -> bool { crate::sockets::load_syn($frame(context)) })
+            }
+
+            #[inline(always)]
+            fn can_answer_query(&self, packet: &Packet) -> bool {
+                let context = $of(self);
+                global!([TRUNCATION] $query(context: *mut $context, packet: &Packet) -> bool {
+                    crate::sockets::load_query($frame(context), packet)
+                })
+            }
+
+            #[inline(always)]
+            fn make_cookie(&self, cookie: &mut Cookie) -> bool {
+                let context = $of(self);
+                global!([COOKIES] $make(context: *mut $context, cookie: &mut Cookie) -> bool {
                     crate::sockets::make_cookie($frame(context), cookie)
                 })
             }
 
             #[inline(always)]
-            fn returns_cookie(&self) -> bool {
+            fn proof(&self) -> pipeline::Proof {
                 let context = $of(self);
-                global!([COOKIES] $check(context: *mut $context) -> bool {
-                    crate::sockets::returns_cookie($frame(context))
+                global!([COOKIES] $check(context: *mut $context) -> pipeline::Proof {
+                    crate::sockets::proof($frame(context))
                 })
             }
         }

@@ -2,7 +2,7 @@
 
 use aya_ebpf::bindings::{TC_ACT_SHOT, TC_ACT_UNSPEC};
 use aya_ebpf::programs::TcContext;
-use shaper_common::abi::{Direction, Features, Sources, Verdict};
+use shaper_common::abi::{CookieKind, Direction, Features, Sources, Verdict};
 use shaper_common::pipeline::{Input, Sockets, decide, decide_quickly};
 
 use crate::maps::{Maps, this_cpu};
@@ -47,7 +47,11 @@ where
     }
     let verdict = decide(Maps, cpu, &caught);
     tally.into_iter().for_each(|it| it.count(verdict, || cpu.frame.size));
-    if !IS_EGRESS && code.contains(Features::COOKIES) && cpu.outcome.cookie.segment_size != 0 {
+    if !IS_EGRESS
+        && code.intersects(Features::ANSWERS)
+        && cpu.outcome.cookie.kind != CookieKind::NONE
+    {
+        wait::exempt(context);
         return caught.send_back(&cpu.outcome.cookie);
     }
     if code.intersects(Features::QUEUES) && matches!(verdict, Verdict::Delay | Verdict::Follow) {

@@ -136,6 +136,18 @@ pub fn is_back(context: &TcContext) -> bool {
         && global!([] take_back(skb: *mut __sk_buff) -> bool { restore(skb) })
 }
 
+/// Has the egress hook let an answer by, as if that had waited. A forger could otherwise use up its victim's `out-rate`.
+#[inline(always)]
+pub fn exempt(context: &TcContext) {
+    let skb = context.skb.skb;
+    // SAFETY: the buffer is the program's own.
+    unsafe {
+        (&raw mut (*skb).cb[PRIORITY]).write_volatile(0);
+        (&raw mut (*skb).cb[TICKET]).write_volatile(queue_of((*skb).ifindex));
+        (*skb).tc_index = IS_BACK;
+    }
+}
+
 /// Makes the frame what it was before its wait, if it has this interface's ticket.
 #[inline(always)]
 fn restore(skb: *mut __sk_buff) -> bool {

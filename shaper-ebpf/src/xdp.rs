@@ -7,7 +7,7 @@ use aya_ebpf::helpers::{
 };
 use aya_ebpf::programs::XdpContext;
 use shaper_common::abi::{
-    Cookie, Cpu, Direction, Features, Fingerprint, Frame, Hook, Packet, Size, Verdict,
+    Cookie, CookieKind, Cpu, Direction, Features, Fingerprint, Frame, Hook, Packet, Size, Verdict,
 };
 use shaper_common::packet::{Extent, FULL_FRAME_LENGTH, Framing, InPlace, Kind, kind_of, walk};
 use shaper_common::pipeline::{self, Input, decide, decide_quickly};
@@ -34,12 +34,12 @@ pub fn run(context: *mut xdp_md, code: Features) -> u32 {
     }
     let verdict = decide(Maps, cpu, &Buffer(context));
     tally.count(verdict, || cpu.frame.size);
-    if code.contains(Features::COOKIES) && cpu.outcome.cookie.segment_size != 0 {
-        let cookie = &cpu.outcome.cookie;
-        let is_answered = global!([COOKIES] answer_xdp(context: *mut xdp_md, cookie: &Cookie) -> bool {
-            let buffer = Buffer(context);
-            sockets::answer(buffer, cookie, |handshake| sockets::write_answer(buffer, handshake))
-        });
+    if code.intersects(Features::ANSWERS) && cpu.outcome.cookie.kind != CookieKind::NONE {
+        let is_answered = sockets::answer(&cpu.outcome.cookie)
+            && global!([ANSWERS] answer_xdp(context: *mut xdp_md) -> bool {
+                // SAFETY: this is a global function, and calls no other.
+                unsafe { crate::maps::reply() }.is_some_and(|reply| sockets::write_answer(Buffer(context), reply))
+            });
         return if is_answered { XDP_TX } else { XDP_DROP };
     }
     action(verdict)
@@ -194,5 +194,5 @@ sockets!(
     xdp_md,
     |it: &Buffer| it.0,
     Buffer,
-    [is_reply_xdp, make_cookie_xdp, has_cookie_xdp]
+    [is_reply_xdp, load_syn_xdp, load_query_xdp, make_cookie_xdp, has_cookie_xdp]
 );

@@ -44,6 +44,7 @@ pub mod internals {
     pub use crate::policy::file::parse as parse_policy;
     pub use crate::policy::lists::{Lists, Timed};
     pub use crate::policy::prefix::Reader as ListReader;
-    pub use crate::policy::{Key, Policy, Rate, Reading, Rule, Rules};
+    pub use crate::policy::{Key, Period, Policy, Rate, Reading, Rule, Rules};
     pub use crate::replay::{Engine, Record, read_capture};
+    pub use crate::serve::Usage;
 }

@@ -11,6 +11,9 @@ use crate::{cargo, ebpf, setup};
 pub enum Part {
     Recipes,
     Sets,
+    Network,
+    Carried,
+    Countries,
     Cost,
     Features,
     Live,
@@ -22,10 +25,26 @@ pub enum Part {
 }
 
 pub fn run(sh: &Shell, parts: &[Part]) -> Result<()> {
-    setup::packages(sh, &["iproute2", "nftables", "iptables", "time"])?;
+    setup::packages(
+        sh,
+        &[
+            "iproute2",
+            "nftables",
+            "iptables",
+            "time",
+            "libevent-2.1-7",
+            "libfstrm0",
+            "libprotobuf-c1",
+        ],
+    )?;
     let target = sh.current_dir().join("target");
     let variables = [
-        format!("PATH={}:{}", setup::redis(sh)?.display(), setup::path(sh)?),
+        format!(
+            "PATH={}:{}/usr/sbin:{}",
+            setup::valkey(sh)?.display(),
+            setup::unpacked(sh, "nsd")?.display(),
+            setup::path(sh)?
+        ),
         format!("SHAPER_BENCH_RIG={}", ebpf::build(sh, "bench-rig")?.display()),
         format!("SHAPER_BENCH_CHART={}", target.join("cost.svg").display()),
     ];
@@ -33,7 +52,7 @@ pub fn run(sh: &Shell, parts: &[Part]) -> Result<()> {
     let (bench, programs) = (&built["bench"], [built["bench"].clone(), built["shaper"].clone()]);
     for part in if parts.is_empty() { Part::value_variants() } else { parts } {
         let name = format!("{part:?}").to_lowercase();
-        if !matches!(part, Part::Latency | Part::Shares) {
+        if !matches!(part, Part::Latency | Part::Shares | Part::Carried) {
             setup::as_root(sh, &variables, bench)?.arg(name).run()?;
             continue;
         }

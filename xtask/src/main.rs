@@ -39,8 +39,8 @@ enum Task {
         #[arg(long, hide = true, conflicts_with = "full")]
         no_vm: bool,
     },
-    /// Install the .deb in a virtual machine, and test its service under systemd
-    Systemd,
+    /// Test the packages: the .deb's service under systemd, the .rpm, the tarball, and the program in 128 MB
+    Packages,
     /// Run the kernel tests in a virtual machine
     Vm {
         #[arg(long, default_values = ["6.1", "6.12"])]
@@ -55,8 +55,13 @@ enum Task {
     },
     /// Draw docs/top.svg, from `shaper top` in a real flood
     Picture,
-    /// Make a .deb and a tarball in target/dist
-    Dist,
+    /// Make static programs for x86-64 and arm64 in target/dist, each with a tarball, a .deb and an .rpm
+    Dist {
+        #[arg(long)]
+        no_arm64: bool,
+    },
+    /// Run the static program for arm64, and the tests of its rates, in an emulated machine
+    Arm64,
     #[command(hide = true)]
     Suite(suite::Suite),
 }
@@ -80,13 +85,14 @@ fn main() -> Result<()> {
         Task::Lint => test::lint(sh),
         Task::Test { full: false, filters, .. } => test::quick(sh, &filters),
         Task::Test { full: true, filters, .. } => test::full(sh, &filters),
-        Task::Systemd => test::under_systemd(sh, dist::package(sh)?),
+        Task::Packages => test::packages(sh, dist::package(sh, false)?),
         Task::Vm { kernel, filters } => {
             kernel.into_iter().try_for_each(|kernel| test::in_machine(sh, kernel, &filters))
         }
         Task::Suite(suite) => suite.run(sh),
         Task::Bench { parts } => bench::run(sh, &parts),
         Task::Picture => picture::draw(sh),
-        Task::Dist => dist::package(sh).map(drop),
+        Task::Dist { no_arm64 } => dist::package(sh, !no_arm64).map(drop),
+        Task::Arm64 => test::on_arm64(sh),
     }
 }

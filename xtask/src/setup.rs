@@ -66,22 +66,34 @@ pub fn unpacked(sh: &Shell, name: &str) -> Result<PathBuf> {
 
 /// The same, from the backports on the machine's mirror. The machine's own sources stay as they are.
 pub fn unpacked_backport(sh: &Shell, name: &str) -> Result<PathBuf> {
-    unpack(sh, name, || {
-        let mirror = mirror(sh)?;
-        let state = sh.create_dir(cache(sh)?.join("backports"))?;
-        sh.create_dir(state.join("lists/partial"))?;
-        sh.write_file(state.join("sources.list"), format!("deb {mirror} bookworm-backports main"))?;
-        let state = state.display();
-        let options = vec![
-            format!("-oDir::Etc::SourceList={state}/sources.list"),
-            "-oDir::Etc::SourceParts=-".into(),
-            format!("-oDir::State::Lists={state}/lists"),
-            format!("-oDir::Cache={state}"),
-            "-oAPT::Default-Release=bookworm-backports".into(),
-        ];
-        cmd!(sh, "apt-get update -qq").args(&options).quiet().run()?;
-        Ok(options)
-    })
+    unpack(sh, name, || own_sources(sh, "bookworm-backports", "amd64"))
+}
+
+/// The same for arm64. Of a metapackage, it gives the first that it depends on.
+pub fn unpacked_for_arm64(sh: &Shell, name: &str, is_meta: bool) -> Result<PathBuf> {
+    let options = own_sources(sh, "bookworm", "arm64")?;
+    let listing = cmd!(sh, "apt-cache depends {name}").args(&options).read()?;
+    let real = listing.split_whitespace().nth(2).filter(|_| is_meta).unwrap_or(name);
+    unpack(sh, &format!("{real}:arm64"), || Ok(options))
+}
+
+/// The options with which apt finds these packages, and no others.
+fn own_sources(sh: &Shell, release: &str, architecture: &str) -> Result<Vec<String>> {
+    let state = sh.create_dir(cache(sh)?.join(format!("{release}-{architecture}")))?;
+    sh.create_dir(state.join("lists/partial"))?;
+    sh.write_file(state.join("sources.list"), format!("deb {} {release} main", mirror(sh)?))?;
+    let state = state.display();
+    let options = vec![
+        format!("-oDir::Etc::SourceList={state}/sources.list"),
+        "-oDir::Etc::SourceParts=-".into(),
+        format!("-oDir::State::Lists={state}/lists"),
+        format!("-oDir::Cache={state}"),
+        format!("-oAPT::Default-Release={release}"),
+        format!("-oAPT::Architecture={architecture}"),
+        format!("-oAPT::Architectures={architecture}"),
+    ];
+    cmd!(sh, "apt-get update -qq").args(&options).quiet().run()?;
+    Ok(options)
 }
 
 /// Where this machine gets Debian 12 from.
@@ -146,12 +158,11 @@ pub fn conda(sh: &Shell, name: &str, packages: &[&str]) -> Result<PathBuf> {
     Ok(folder)
 }
 
-/// A folder with `redis-server`. That is another name for a program of `redis-tools`, and installing
-/// its own package would start a service.
-pub fn redis(sh: &Shell) -> Result<PathBuf> {
-    packages(sh, &["redis-tools"])?;
-    let folder = sh.create_dir(cache(sh)?.join("redis"))?;
-    cmd!(sh, "ln -sf /usr/bin/redis-check-rdb {folder}/redis-server").quiet().run()?;
+/// A folder with `valkey-server`, and nothing else that conda brings.
+pub fn valkey(sh: &Shell) -> Result<PathBuf> {
+    let installed = conda(sh, "valkey", &["valkey-server"])?;
+    let folder = sh.create_dir(installed.join("alone"))?;
+    cmd!(sh, "ln -sf {installed}/bin/valkey-server {folder}").quiet().run()?;
     Ok(folder)
 }
 

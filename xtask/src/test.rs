@@ -7,11 +7,19 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::cargo::{self, Built, build};
+use crate::dist::{Architecture, Packages};
 use crate::vm::{Guest, Kernel};
 use crate::{dist, ebpf, layout, setup};
 
 /// What the tests run beside shaper.
-const PACKAGES: [&str; 13] = [
+const PACKAGES: [&str; 19] = [
+    "libevent-2.1-7",
+    "libfstrm0",
+    "libnghttp2-14",
+    "libprotobuf-c1",
+    "libpython3.11",
+    "libwrap0",
+    "openssh-client",
     "dnsmasq-base",
     "dnsperf",
     "ethtool",
@@ -23,7 +31,6 @@ const PACKAGES: [&str; 13] = [
     "bsdutils",
     "nftables",
     "python3",
-    "redis-tools",
     "sip-tester",
 ];
 
@@ -34,8 +41,8 @@ const RECENT_TESTS: [&str; 6] =
 const ONLY_IN_FULL: &str = "\
 Left to `cargo xtask test --full`, which needs Debian 12:
     rebuilding the eBPF object, and clippy on it and on the fuzzers
-    the tests in shaper/tests/production, with nginx, Redis, Prometheus, Kubernetes and others
-    the Debian package, and its service under systemd
+    the tests in shaper/tests/production, with nginx, Valkey, Prometheus, Kubernetes and others
+    the packages, and the service under systemd
     in virtual machines, all kernel tests on Linux 6.1, and some on 6.12
     the long runs of the tests that repeat something, which ran a twenty-fifth here";
 
@@ -100,11 +107,11 @@ pub fn full(sh: &Shell, filters: &[String]) -> Result<()> {
     unit_tests(sh)?;
     thorough(sh, &[])?;
     // Emulated, the timed tests go one at a time and leave a CPU idle. On 6.12 most are timed.
-    let deb = dist::package_beside(sh, || {
+    let made = dist::package_beside(sh, || {
         in_machine(sh, Kernel::Recent, &RECENT_TESTS)?;
         in_machine(sh, Kernel::Floor, &[""; 0])
     })?;
-    under_systemd(sh, deb)
+    packages(sh, made)
 }
 
 /// Every test that this machine's kernel can run.
@@ -115,8 +122,11 @@ fn thorough(sh: &Shell, filters: &[String]) -> Result<()> {
         setup::unpacked(sh, "prometheus")?.join("usr/bin"),
         setup::unpacked(sh, "fail2ban")?.join("usr/bin"),
         setup::unpacked(sh, "nginx")?.join("usr/sbin"),
+        setup::unpacked(sh, "openssh-server")?.join("usr/sbin"),
+        setup::unpacked(sh, "nsd")?.join("usr/sbin"),
+        setup::unpacked(sh, "unbound")?.join("usr/sbin"),
         setup::conda(sh, "kubernetes", &kubernetes)?.join("bin"),
-        setup::redis(sh)?,
+        setup::valkey(sh)?,
     ];
     let path = format!("{}:{}", std::env::join_paths(tools)?.display(), setup::path(sh)?);
     let variables = ["SHAPER_THOROUGH=1".to_owned(), format!("PATH={path}")];
@@ -128,7 +138,49 @@ fn thorough(sh: &Shell, filters: &[String]) -> Result<()> {
         .run()?)
 }
 
-pub fn under_systemd(sh: &Shell, deb: PathBuf) -> Result<()> {
+/// The demo, and then a service with one bucket, which must hold its frames.
+const IN_A_BARE_MACHINE: &str = "
+    $shaper demo
+    echo '[rules.default]
+    rate = \"1/day\"
+    burst = 3' > /policy.toml
+    ip link set lo up
+    $shaper serve lo --config /policy.toml --max-sources 4096 &
+    until $shaper stats lo >/dev/null 2>&1; do sleep 1; done
+    ping -c 4 -i 0.2 -W 1 127.0.0.2 | grep ' [01] packets received'
+    kill -0 $!
+    grep MemAvailable /proc/meminfo";
+
+pub fn packages(sh: &Shell, Packages { program, deb, rpm, tarball }: Packages) -> Result<()> {
+    let script = format!("shaper={}{IN_A_BARE_MACHINE}", program.display());
+    Kernel::Floor.run(sh, Guest::Tiny, std::slice::from_ref(&program), &script)?;
+    let path = PathBuf::from(format!("{}:{}", setup::valkey(sh)?.display(), setup::path(sh)?));
+    let variables = [
+        ("PATH", path),
+        ("SHAPER_PROGRAM", program),
+        ("SHAPER_RPM", rpm),
+        ("SHAPER_TARBALL", tarball),
+    ];
+    let variables = variables.map(|(name, path)| format!("{name}={}", path.display()));
+    let suite = setup::as_root(sh, &variables, current_exe()?)?.args(["suite", "--strict"]);
+    suite
+        .arg(&build_tests(sh)?["production"])
+        .args(only(&["packages::", "a_password_and_tls"]))
+        .run()?;
+    under_systemd(sh, deb)
+}
+
+pub fn on_arm64(sh: &Shell) -> Result<()> {
+    let built = Architecture::Arm64.build(sh, &["test", "--no-run", "--test", "kernel"])?;
+    let files = [built["kernel"].clone(), built["shaper"].clone()];
+    let script = format!(
+        "{} --ignored --test-threads 1 --nocapture from_two_cpus tiers::every_tier_gives",
+        files[0].display()
+    );
+    Kernel::Arm64.run(sh, Guest::Bare, &files, &script).map(drop)
+}
+
+fn under_systemd(sh: &Shell, deb: PathBuf) -> Result<()> {
     let built = build_tests(sh)?;
     let files = [current_exe()?, built["production"].clone(), built["shaper"].clone(), deb];
     let [xtask, tests, _, deb] = files.each_ref().map(|file| file.display());

@@ -136,7 +136,20 @@ pub struct Clause {
     pub flags: PacketFlags,
     /// The block of its [`DetailTest`]; zero if it names no detail.
     pub details: u32,
-    pub padding: u32,
+    /// That of its [`Exceptions`]; zero if it has none.
+    pub exceptions: u32,
+}
+
+/// For IPv4 and IPv6, the root of a tree that has a value for the sources which a rule leaves to the next.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Exceptions(pub [u32; 2]);
+
+impl Exceptions {
+    #[inline(always)]
+    pub const fn root(&self, packet: &super::Packet) -> u32 {
+        if packet.is_ipv6() { self.0[1] } else { self.0[0] }
+    }
 }
 
 /// What a rule's details ask of a frame. It fills a block.

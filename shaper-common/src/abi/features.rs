@@ -38,6 +38,10 @@ bitflags! {
         /// A rule with a total above it.
         const GROUPS = 1 << 15;
         const FRAMING = 1 << 16;
+        /// A rule with `dns-truncate`.
+        const TRUNCATION = 1 << 17;
+        /// A rule with `except`.
+        const EXCEPTIONS = 1 << 18;
 
         // These need no code of their own.
 
@@ -47,6 +51,8 @@ bitflags! {
         const PROFILES = 1 << 33;
         /// The lists are long, or lie among many rules, and so have the finer filter.
         const FINE_FILTER = 1 << 34;
+        /// One rule has so many sources that they need it too.
+        const MANY_SOURCES = 1 << 36;
         /// A rule with `drop`.
         const DROPS = 1 << 35;
     }
@@ -59,10 +65,16 @@ impl Features {
     pub const DISCIPLINE: Self = Self::QUEUES.union(Self::SHARES);
     /// Those that need the egress hook.
     pub const EGRESS: Self = Self::OUT.union(Self::REPLIES);
+    /// Those under which a frame may be sent back.
+    pub const ANSWERS: Self = Self::COOKIES.union(Self::TRUNCATION);
     /// Those that outgoing frames pass by.
-    pub const INCOMING: Self = Self::DROPS.union(Self::PROFILES).union(Self::COOKIES);
+    pub const INCOMING: Self = Self::DROPS.union(Self::PROFILES).union(Self::ANSWERS);
     /// Those whose code the verifier removes unless they are used, even from a tier that has it.
-    pub const OPTIONAL: Self = Self::INTERFACES.union(Self::GROUPS).union(Self::FRAMING);
+    pub const OPTIONAL: Self = Self::INTERFACES
+        .union(Self::GROUPS)
+        .union(Self::FRAMING)
+        .union(Self::TRUNCATION)
+        .union(Self::EXCEPTIONS);
     /// Those, and the ones that have a large map or a slow load, are left out unless used.
     pub const ON_DEMAND: Self = Self::OPTIONAL
         .union(Self::TOTALS)
@@ -126,12 +138,24 @@ impl Tier {
         match self {
             Self::Bucket => F::empty(),
             Self::Listed => LISTED,
-            Self::Ports => const { of(&[LISTED, F::RULES, F::DETAILS, F::SHADOWS]) },
+            Self::Ports => const { of(&[LISTED, F::RULES, F::DETAILS, F::SHADOWS, F::EXCEPTIONS]) },
             Self::Subscribers => const { of(&[F::LISTS, F::RULES, F::ADDRESSES]) },
             Self::Network => const { of(&[F::LISTS, F::RULES, F::ADDRESSES, F::GROUPS]) },
             Self::Guests => const { of(&[F::LISTS, F::RULES, F::INTERFACES]) },
             Self::Guarded => GUARDED,
-            Self::Server => const { of(&[GUARDED, F::DETAILS, F::REPLIES, F::COOKIES, F::BANS]) },
+            Self::Server => {
+                const {
+                    of(&[
+                        GUARDED,
+                        F::DETAILS,
+                        F::REPLIES,
+                        F::COOKIES,
+                        F::TRUNCATION,
+                        F::EXCEPTIONS,
+                        F::BANS,
+                    ])
+                }
+            }
             Self::Line => const { of(&[F::LISTS, F::TOTALS, F::DISCIPLINE, F::FRAMING]) },
             Self::Whole => F::CODE,
         }

@@ -78,7 +78,7 @@ pub trait Memory<'m>: Sources<'m> {
     fn head(self) -> &'m Head;
     fn slot(self, number: u32) -> &'m Slot;
     fn fields(self, slot: u32) -> &'m FieldTables;
-    /// A byte of the [`super::Filter`]s, and the shift of the lists'.
+    /// A byte of the [`super::Filter`]s, and their shift.
     fn filter_byte(self, place: usize) -> u8;
     fn filter_shift(self) -> u32;
 

@@ -87,6 +87,7 @@ bitflags! {
         const OVER_QUOTA = 1 << 24;
         /// Its limits count by its [`LineFraming`].
         const FRAMED = 1 << 25;
+        const TRUNCATES = 1 << 26;
     }
 }
 

@@ -124,6 +124,9 @@ pub struct FieldTables {
     pub with_headers: RuleSet,
     pub with_payload: RuleSet,
     pub monitors: RuleSet,
+    /// The rules with `except`, and by [`Self::place_of_best`] the block of their [`super::Exceptions`].
+    pub excepting: RuleSet,
+    pub exceptions: [u32; 128],
     pub by_port: PortTable,
     pub by_source_port: PortTable,
     pub details: DetailTables,

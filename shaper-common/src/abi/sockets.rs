@@ -8,15 +8,30 @@ use super::state::Latest;
 
 pub const COOKIE_SERVICES: usize = 1024;
 
-/// A SYN cookie, and the segment size that it stands for. That is zero where there is none.
+/// What a frame is to be answered with.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Cookie {
     pub number: u32,
-    pub segment_size: u32,
+    /// The one that a kernel's cookie stands for.
+    pub segment_size: u16,
+    pub kind: CookieKind,
 }
 
-/// One for the whole interface. The cookies themselves are the kernel's.
+#[derive(Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct CookieKind(u16);
+
+impl CookieKind {
+    pub const NONE: Self = Self(0);
+    /// See [`crate::flood::challenge`].
+    pub const CHALLENGE: Self = Self(1);
+    pub const OF_KERNEL: Self = Self(2);
+    /// A DNS answer, which has its sender ask again over TCP.
+    pub const TRUNCATION: Self = Self(3);
+}
+
+/// One for the whole interface.
 #[derive(Zeroable)]
 #[repr(C)]
 pub struct Cookies {
@@ -25,6 +40,9 @@ pub struct Cookies {
     pub spent_until: Word,
     /// By a hash of an address and a port, the rule that last answered there: its IPv4 owner, and its id.
     pub rules: [Word; COOKIE_SERVICES],
+    /// By a hash of a connection, more of that hash: for those that have met a challenge, and those that have had one.
+    pub proofs: [Shared<u32>; 1 << 14],
+    pub challenged: [Shared<u16>; 1 << 17],
 }
 
 /// Until when replies may come, in steps of 4.3 s that wrap in three days. All zeroes is never.

@@ -106,7 +106,7 @@ pub struct Outcome {
     /// Set under a rule with a queue.
     pub departure: Departure,
     pub times: Times,
-    /// Set for a SYN that is to be answered.
+    /// Set for a frame that is to be answered.
     pub cookie: Cookie,
     /// Set under a rule in a group.
     pub turn: Turn,

@@ -24,8 +24,8 @@ pub fn first_match<'m>(
     memory: impl Memory<'m>,
     array: u32,
     sieve: u32,
-    packet: &Packet,
-    fingerprint: &Fingerprint,
+    (packet, fingerprint): (&Packet, &Fingerprint),
+    is_excepted: impl Fn(u32) -> bool,
 ) -> RuleId {
     let mut candidates = memory
         .block(array, sieve)
@@ -48,6 +48,9 @@ pub fn first_match<'m>(
             && (clause.details == 0
                 || (memory.is_loaded(Features::DETAILS)
                     && has_details(memory, array, clause.details, fingerprint)))
+            && !(memory.is_loaded(Features::EXCEPTIONS)
+                && clause.exceptions != 0
+                && is_excepted(clause.exceptions))
         {
             return clause.rule;
         }

@@ -45,7 +45,7 @@ impl Trees {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn find_ipv4(blocks: impl Blocks, array: u32, root: u32, address: u32) -> u32 {
         Self::walk(blocks, array, root, |node: &Ipv4Node| {
             // The sign says whether a start is reached. A branch here would be a coin toss.
@@ -63,7 +63,7 @@ impl Trees {
         })
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn find_ipv6(blocks: impl Blocks, array: u32, root: u32, &[a, b, c, d]: &Address) -> u32 {
         let (upper, lower) = (u64::from(a) << 32 | u64::from(b), u64::from(c) << 32 | u64::from(d));
         Self::walk(blocks, array, root, |node: &Ipv6Node| {

@@ -13,8 +13,8 @@ use crate::table::{Found, mix};
 pub(crate) const COOKIES_A_STAMP: u32 = 1 << 15;
 /// ACKs are checked for this long after the latest cookie.
 const AWAITED: u64 = Stamp::steps_in_ms(4_000);
-/// The kernel gives cookies only for a listener whose queue is full. So many SYNs a second may pass
-/// beyond the limits to fill it, after a burst of so many.
+/// A sender that ignores its challenge gets the kernel's cookie, but that has one only for a listener here whose
+/// queue is full. Otherwise so many such SYNs a second may pass beyond the limits, after a burst of so many.
 const FILLING_RATE: u64 = 200;
 const FILLING_BURST: u64 = 1024;
 
@@ -25,7 +25,7 @@ impl Cookies {
     }
 }
 
-/// Whether a frame with this verdict is to get a cookie, if the kernel has one.
+/// Whether a frame with this verdict is to be asked for proof.
 #[inline(always)]
 pub(crate) fn is_due(tick: &Tick, rule: &CachedRule, packet: &Packet, verdict: Verdict) -> bool {
     matches!(verdict, Verdict::TotalRate | Verdict::SubnetRate | Verdict::GroupRate)
@@ -34,7 +34,22 @@ pub(crate) fn is_due(tick: &Tick, rule: &CachedRule, packet: &Packet, verdict: V
         && tick.cookies_left != 0
 }
 
-/// A cookie's SYN-ACK agrees to no timestamps, so the ACK that returns it has no options.
+/// Whether a frame with this verdict is to be answered "truncated", if it is a DNS query.
+#[inline(always)]
+pub(crate) fn may_truncate(
+    tick: &Tick,
+    rule: &CachedRule,
+    packet: &Packet,
+    verdict: Verdict,
+) -> bool {
+    use Verdict::{GroupRate, QueueFull, SourceRate, SubnetRate, TotalRate};
+    rule.flags.contains(RuleFlags::TRUNCATES)
+        && matches!(verdict, SourceRate | SubnetRate | TotalRate | GroupRate | QueueFull)
+        && packet.is(IpProtocol::UDP)
+        && tick.cookies_left != 0
+}
+
+/// A cookie's SYN-ACK agrees to no timestamps, so the ACK that returns it has no options. Nor has a RST.
 #[inline(always)]
 pub(crate) fn may_be_returned(tick: &Tick, packet: &Packet) -> bool {
     tick.awaits_cookies != 0
@@ -66,14 +81,12 @@ pub fn note_sent<'m>(
     memory: impl Memory<'m>,
     tick: &Tick,
     rule: &CachedRule,
-    frame: &Frame,
+    packet: &Packet,
 ) -> Option<()> {
-    let (cookies, packet) = (memory.cookies()?, &frame.packet);
+    let cookies = memory.cookies()?;
     cookies.sent.note(tick.now.stamp());
     let word = u64::from(rule.grouping.owners[0].0) << 32 | u64::from(rule.id.0);
-    let is_swapped = rule.flags.contains(RuleFlags::PER_DESTINATION);
-    let place = &cookies.rules
-        [service(packet, if is_swapped { &packet.source } else { &packet.destination })];
+    let place = &cookies.rules[service(packet, &packet.destination)];
     if place.get() != word {
         place.set(word);
     }
@@ -88,7 +101,7 @@ pub(crate) fn sender<'m>(memory: impl Memory<'m>, tick: &Tick, packet: &Packet) 
     (owner != 0 && memory.rule(tick, id)?.owners[0].0 == owner).then_some(id)
 }
 
-/// Says whether a SYN that can have no cookie yet may pass.
+/// Says whether a repeated SYN that can have no cookie may pass.
 #[inline(always)]
 pub(crate) fn fills_queue(cookies: &Cookies, Nanos(now): Nanos) -> bool {
     const COST_NS: u64 = 1_000_000_000 / FILLING_RATE;

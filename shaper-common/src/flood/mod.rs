@@ -8,9 +8,10 @@
 //! | `opening` | The tenth of it that established sources must leave to others |
 //! | [`pace`] | The order among established sources |
 //! | [`profile`] | How a flood's frames differ from those before it |
-//! | [`cookies`] | Letting a stranger prove its address |
+//! | [`challenge`], [`cookies`] | Letting a stranger prove its address |
 //! | [`replies`] | Letting the machine's own connections by |
 
+pub mod challenge;
 pub mod cookies;
 mod credit;
 mod opening;

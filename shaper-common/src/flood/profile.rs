@@ -279,10 +279,23 @@ impl Profile {
     #[inline(always)]
     pub(crate) fn suspicion(&self, fingerprint: &Fingerprint) -> Suspicion {
         let bins = fingerprint.bins();
-        let all = self.aspects.iter().enumerate().fold(0, |all, (number, aspect)| {
-            let kind = Aspect::KIND.get(aspect.bins[bin(bins, number)].get());
-            all | aspect.suspicions.get() >> shift(kind)
-        });
+        let degree = |number: usize| {
+            let aspect = &self.aspects[number];
+            aspect.suspicions.get() >> shift(Aspect::KIND.get(aspect.bins[bin(bins, number)].get()))
+        };
+        let marks_most = |number: usize| {
+            let grown =
+                Aspect::NOW.get(self.aspects[number].frames.get() >> shift(Kind::Grown as u64));
+            exceeds(4 * grown, 3 * self.recent.counted.get())
+        };
+        // Where both views of one field mark most of the flood, a frame must be like it in both. The coarse one
+        // alone would take in a length's neighbours, and the fine one those that are 256 apart.
+        let of_field = |fine: usize| {
+            let (first, second) = (degree(fine), degree(fine + 1));
+            first & second
+                | u64::from((first ^ second) as u16) >> (marks_most(fine) & marks_most(fine + 1))
+        };
+        let all = (4..ASPECTS).map(degree).fold(of_field(0) | of_field(2), |all, it| all | it);
         Suspicion((all as u16).into()).min(Suspicion::STRONG)
     }
 }

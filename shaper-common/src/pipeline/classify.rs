@@ -94,6 +94,9 @@ pub fn choose_rule<'m>(
     if is_enforcing {
         rules &= !tables.monitors;
     }
+    if has(Features::EXCEPTIONS) && rules & tables.excepting != 0 {
+        rules = memory.leave_excepted(tick, packet, rules);
+    }
     let (is_dropped, family) = (rules & tables.drops != 0, usize::from(packet.is_ipv6()));
     let mut own = 0;
     if has(Features::INTERFACES) {
@@ -129,6 +132,25 @@ pub fn choose_rule<'m>(
         }
     }
     if rule == RuleId::DEFAULT.0 { tables.best(rules) } else { RuleId(rule) }
+}
+
+/// These rules, less the best of them for as long as that has the packet's source as an exception.
+#[inline(always)]
+pub fn leave_excepted<'m>(
+    memory: impl Subprograms<'m>,
+    tick: &Tick,
+    packet: &Packet,
+    mut rules: RuleSet,
+) -> RuleSet {
+    let tables = memory.fields(tick.slot);
+    for _ in rolled(RuleSet::BITS) {
+        let block = tables.exceptions[FieldTables::place_of_best(rules)];
+        if block == 0 || !memory.is_excepted(packet, tick.array, block) {
+            break;
+        }
+        rules &= rules.wrapping_sub(1);
+    }
+    rules
 }
 
 #[inline(always)]

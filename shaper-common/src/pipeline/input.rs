@@ -5,16 +5,26 @@ use core::num::NonZeroU32;
 use crate::abi::{Cookie, Cpu, Fingerprint, Frame, Hook, Packet, PacketFlags, Size, Verdict};
 use crate::packet::{Framing, InPlace, Kind};
 
-/// What came of asking the kernel for a SYN cookie.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(u8)]
-pub enum CookieOffer {
-    /// Nothing listens there, or the frame is of a kind that is not answered.
-    #[default]
-    Impossible,
-    /// The listener's queue still has room.
-    NotYet,
-    Made,
+/// What a segment may prove its source by.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Proof(u64);
+
+impl Proof {
+    pub const NONE: Self = Self(0);
+    /// An ACK that returns a cookie of the kernel's.
+    pub const COOKIE: Self = Self(1);
+
+    #[inline(always)]
+    pub const fn reset(sequence: u32) -> Self {
+        Self(1 << 32 | sequence as u64)
+    }
+
+    /// That of a RST.
+    #[inline(always)]
+    pub(super) fn sequence(self) -> Option<u32> {
+        (self.0 >> 32 != 0).then_some(self.0 as u32)
+    }
 }
 
 /// What the machine's sockets say of an incoming frame. A replay has none.
@@ -24,13 +34,23 @@ pub trait Sockets {
         false
     }
 
-    fn make_cookie(&self, _: &mut Cookie) -> CookieOffer {
-        CookieOffer::Impossible
+    /// Whether it is a SYN that the hook can send back.
+    fn can_answer_syn(&self) -> bool {
+        false
     }
 
-    /// Whether it is an ACK that proves its source to have received a cookie.
-    fn returns_cookie(&self) -> bool {
+    /// The same for a DNS query.
+    fn can_answer_query(&self, _: &Packet) -> bool {
         false
+    }
+
+    /// Whether the kernel has a cookie for such a SYN.
+    fn make_cookie(&self, _: &mut Cookie) -> bool {
+        false
+    }
+
+    fn proof(&self) -> Proof {
+        Proof::NONE
     }
 }
 

@@ -34,9 +34,33 @@ impl CachedRule {
     }
 }
 
-/// A source with no entry meets only its subnet's limit and the total, as a newcomer.
 #[inline(always)]
 pub fn judge<'m>(
+    memory: impl Subprograms<'m>,
+    tick: &mut Tick,
+    rule: &mut CachedRule,
+    frame: &Frame,
+    source: u32,
+    outcome: &mut Outcome,
+) -> Verdict {
+    let verdict = meet_limits(memory, tick, rule, frame, source, outcome);
+    if verdict != Verdict::SourceRate {
+        return verdict;
+    }
+    let status = Status::of(memory, source);
+    if !status.is_offending() || rule.flags.contains(RuleFlags::BANS) {
+        // An established source's status may lag, and the offence is of now.
+        if !status.is_fresh(rule.current) {
+            memory.refresh_source(tick, rule, source, 0);
+        }
+        memory.note_offence(tick, rule, frame, source, outcome);
+    }
+    if rule.flags.contains(RuleFlags::HAS_QUEUE) { Verdict::QueueFull } else { Verdict::SourceRate }
+}
+
+/// A source with no entry meets only its subnet's limit and the total, as a newcomer.
+#[inline(always)]
+fn meet_limits<'m>(
     memory: impl Subprograms<'m>,
     tick: &mut Tick,
     rule: &mut CachedRule,
@@ -52,7 +76,7 @@ pub fn judge<'m>(
             ban::mark(found.entry, false);
         }
         if !limit::fits(&rule.source, found, &rule.draw(frame.size)) {
-            return memory.refuse_source(tick, rule, frame, source, outcome);
+            return Verdict::SourceRate;
         }
     }
     if rule.flags.contains(RuleFlags::DROP_ALL) {
@@ -90,7 +114,7 @@ pub fn judge<'m>(
             match memory.regulate(tick, rule, frame, source, outcome) {
                 Ruling::Go => {}
                 Ruling::Overflow => {
-                    return memory.refuse_source(tick, rule, frame, source, outcome);
+                    return Verdict::SourceRate;
                 }
                 Ruling::EarlyDrop => return Verdict::QueueFull,
                 Ruling::OverShare => return Verdict::TotalRate,
@@ -105,7 +129,7 @@ pub fn judge<'m>(
     }
     let verdict = memory.charge_source(tick, rule, frame, source, outcome);
     if verdict.is_drop() {
-        return memory.refuse_source(tick, rule, frame, source, outcome);
+        return Verdict::SourceRate;
     }
     if has_subnets && subnet != NO_ENTRY {
         memory.charge_subnet(rule, frame, subnet);
@@ -121,33 +145,24 @@ pub fn judge<'m>(
 
 /// Records that the frame was over its source's rate.
 #[inline(always)]
-pub fn refuse_source<'m>(
+pub fn note_offence<'m>(
     memory: impl Subprograms<'m>,
     tick: &Tick,
     rule: &CachedRule,
     frame: &Frame,
     source: u32,
     outcome: &mut Outcome,
-) -> Verdict {
-    let has_bans = memory.is_loaded(Features::BANS) && rule.flags.contains(RuleFlags::BANS);
-    if let Some(Found { entry, .. }) = Found::numbered(memory, source)
-        && (has_bans || !entry.status().is_offending())
-    {
-        // An established source's status may lag, and the offence is of now.
-        if !entry.status().is_fresh(rule.current) {
-            memory.refresh_source(tick, rule, source, 0);
-        }
-        memory.note_drop(rule, source);
-        let mut events = Events::empty();
-        if has_bans {
-            events = Events::from_bits_retain(memory.strike(tick, rule, source, frame.size[0]));
-        }
-        if entry.note_offence() && events != Events::BANNED {
-            events |= Events::LIMITED;
-        }
-        outcome.events |= events;
+) -> Option<()> {
+    let (entry, mut events) = (Found::numbered(memory, source)?.entry, Events::empty());
+    memory.note_drop(rule, source);
+    if memory.is_loaded(Features::BANS) && rule.flags.contains(RuleFlags::BANS) {
+        events = Events::from_bits_retain(memory.strike(tick, rule, source, frame.size[0]));
     }
-    if rule.flags.contains(RuleFlags::HAS_QUEUE) { Verdict::QueueFull } else { Verdict::SourceRate }
+    if entry.note_offence() && events != Events::BANNED {
+        events |= Events::LIMITED;
+    }
+    outcome.events |= events;
+    Some(())
 }
 
 /// Whether the total has room for a frame of this source.

@@ -10,7 +10,7 @@
 //! | `judge` | Does it fit every limit? Only then is any charged. |
 //! | `count` | Where is the outcome counted? |
 //!
-//! `groups` is the part of `judge` for a rule with a parent. `sockets` comes in where a rule has `pass-replies` or `syn-cookies`. The kernel's programs try
+//! `groups` is the part of `judge` for a rule with a parent. `sockets` comes in where a rule has `pass-replies`, `syn-cookies` or `dns-truncate`. The kernel's programs try
 //! [`decide_quickly`] first, which takes the same steps where none of them has anything to bring up to date.
 
 mod classify;
@@ -27,7 +27,7 @@ pub mod subprograms;
 mod tick;
 
 pub use decide::decide;
-pub use input::{CookieOffer, Input, Sockets, size_of_segments};
+pub use input::{Input, Proof, Sockets, size_of_segments};
 pub use parse::parse;
 pub use quick::decide_quickly;
 pub use subprograms::Subprograms;

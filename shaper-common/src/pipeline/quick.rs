@@ -176,6 +176,9 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
                 rules &= tables.details.by_payload(&fingerprint);
             }
         }
+        give_up_if(
+            self.uses(Features::EXCEPTIONS) && rules & rules.wrapping_neg() & tables.excepting != 0,
+        )?;
         Some((tables.best(rules), rules & tables.drops != 0))
     }
 
@@ -339,6 +342,8 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
     fn refuse(self, case: Case, source: Option<Found<'m, M>>, verdict: Verdict) -> Option<Verdict> {
         let Case { tick, rule, counts, packet, size, id } = case;
         give_up_if(self.asks(Features::COOKIES) && cookies::is_due(tick, rule, &packet, verdict))?;
+        let truncates = self.asks(Features::TRUNCATION) && self.uses(Features::TRUNCATION);
+        give_up_if(truncates && cookies::may_truncate(tick, rule, &packet, verdict))?;
         match source {
             Some(it) => {
                 give_up_if(!count::count_drop(counts, (it.index, it.entry), rule.drop_mark, size))?

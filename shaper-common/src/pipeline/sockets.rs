@@ -1,10 +1,12 @@
-//! Where the machine's own sockets have a say: replies, and SYN cookies.
+//! Where the machine's own sockets have a say: replies, and proofs of an address.
 
-use super::input::{CookieOffer, Input};
+use super::input::{Input, Proof};
 use super::subprograms::Subprograms;
 use crate::abi::{
-    CachedRule, Cookie, Counter, Counts, Features, Frame, Packet, RuleFlags, RuleId, Tick, Verdict,
+    CachedRule, Cookie, CookieKind, Counter, Counts, Features, Frame, Packet, RuleFlags, RuleId,
+    Tick, Verdict,
 };
+use crate::flood::challenge::{self, Record};
 use crate::flood::{cookies, replies};
 
 /// Whether the rule lets the frame by as a reply. It is then charged to no limit, or a download would
@@ -32,7 +34,7 @@ pub fn is_worth_asking<'m>(memory: impl Subprograms<'m>, tick: &mut Tick, packet
         && memory.connections().is_some_and(|it| replies::is_worth_asking(it, tick, packet))
 }
 
-/// Establishes a source that returns a cookie: under its SYN's rule, and under this frame's.
+/// Establishes a source that meets a challenge or returns a cookie: under its SYN's rule, and under this frame's.
 #[inline(always)]
 pub(super) fn check_cookie<'m>(
     memory: impl Subprograms<'m>,
@@ -42,12 +44,28 @@ pub(super) fn check_cookie<'m>(
 ) {
     if memory.is_loaded(Features::COOKIES)
         && cookies::may_be_returned(tick, packet)
-        && input.returns_cookie()
+        && let proof = input.proof()
+        && (proof == Proof::COOKIE
+            || proof.sequence().is_some_and(|it| memory.meets_challenge(tick, packet, it)))
     {
         let sender = memory.accept_cookie(tick, counts, packet, rule.0);
         memory.establish(tick, packet, sender);
         memory.establish(tick, packet, rule.0);
     }
+}
+
+/// Whether a RST with this sequence number proves its source. Its SYN may then pass.
+#[inline(always)]
+pub fn meets_challenge<'m>(
+    memory: impl Subprograms<'m>,
+    tick: &Tick,
+    packet: &Packet,
+    sequence: u32,
+) -> bool {
+    let is_of = |periods_ago| {
+        challenge::is_answer(sequence, memory.challenge_for(tick, packet, periods_ago))
+    };
+    (is_of(0) || is_of(1)) && memory.cookies().map(|it| it.note_proof(tick, packet)).is_some()
 }
 
 /// Counts the cookie that the packet returns, and gives the rule that sent it, or else the packet's own.
@@ -64,34 +82,70 @@ pub fn accept_cookie<'m>(
     sender
 }
 
-/// Answers a SYN that a total or a subnet has refused. It still counts as dropped.
+/// Answers a query that a limit has refused, or a SYN that one for many sources has. It still counts as dropped.
 #[inline(always)]
 pub(super) fn answer<'m>(
     memory: impl Subprograms<'m>,
     (tick, counts): (&mut Tick, &mut Counts),
     rule: &CachedRule,
-    (input, frame, source): (&impl Input, &Frame, u32),
+    (input, frame, source): (&impl Input, &mut Frame, u32),
     cookie: &mut Cookie,
     verdict: Verdict,
 ) -> Verdict {
+    if memory.is_loaded(Features::TRUNCATION)
+        && cookies::may_truncate(tick, rule, &frame.packet, verdict)
+    {
+        tick.cookies_left -= 1;
+        if input.can_answer_query(&frame.packet) {
+            cookie.kind = CookieKind::TRUNCATION;
+            memory.count_one(counts, rule.id.0, Counter::TRUNCATED.0 as u32);
+        }
+        return verdict;
+    }
     if !memory.is_loaded(Features::COOKIES) || !cookies::is_due(tick, rule, &frame.packet, verdict)
     {
         return verdict;
     }
     tick.cookies_left -= 1;
-    let verdict = match input.make_cookie(cookie) {
-        CookieOffer::Made => {
-            memory.note_cookie(tick, rule, frame);
-            memory.count_one(counts, rule.id.0, Counter::COOKIES_SENT.0 as u32);
-            verdict
+    if !input.can_answer_syn() {
+        return verdict;
+    }
+    let record = memory.note_syn(tick, rule, frame, cookie);
+    if record != Record::Proven {
+        memory.charge_for_cookie(rule, frame, source);
+    }
+    match record {
+        Record::Proven => {
+            memory.establish(tick, &frame.packet, rule.id.0);
+            return Verdict::Pass;
         }
-        CookieOffer::NotYet
-            if memory.cookies().is_some_and(|it| cookies::fills_queue(it, tick.now)) =>
-        {
-            Verdict::Pass
-        }
-        _ => return verdict,
-    };
-    memory.charge_for_cookie(rule, frame, source);
+        Record::Repeated if input.make_cookie(cookie) => {}
+        Record::Repeated if memory.fills_queue(tick) => return Verdict::Pass,
+        _ => cookie.kind = CookieKind::CHALLENGE,
+    }
+    memory.count_one(counts, rule.id.0, Counter::COOKIES_SENT.0 as u32);
     verdict
+}
+
+/// Says what is known of a refused SYN, and gives `cookie` the number of its challenge.
+#[inline(always)]
+pub fn note_syn<'m>(
+    memory: impl Subprograms<'m>,
+    tick: &Tick,
+    rule: &CachedRule,
+    Frame { packet, .. }: &mut Frame,
+    cookie: &mut Cookie,
+) -> Option<Record> {
+    // Its RST is met before any rule has swapped them.
+    let is_swapped = rule.flags.contains(RuleFlags::PER_DESTINATION);
+    if is_swapped {
+        packet.swap_addresses();
+    }
+    cookies::note_sent(memory, tick, rule, packet);
+    cookie.number = memory.challenge_for(tick, packet, 0);
+    let record = memory.cookies().map(|it| it.note_syn(tick, packet));
+    if is_swapped {
+        packet.swap_addresses();
+    }
+    record
 }

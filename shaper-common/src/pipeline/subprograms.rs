@@ -10,11 +10,12 @@ use types::*;
 
 use super::{classify, count, groups, judge, look_up, sockets, tick};
 use crate::abi::{
-    Counter, Features, GroupId, Index, Line, Memory, RuleFlags, RuleId, Status, Threshold,
+    Counter, Exceptions, Features, GroupId, Index, Line, Memory, RuleFlags, RuleId, Status,
+    Threshold,
 };
 use crate::classify::{first_match, interface_roots};
 use crate::fleet;
-use crate::flood::{cookies, total};
+use crate::flood::{challenge, cookies, total};
 use crate::limit::{self, Draw};
 use crate::queue::{self, departure, discipline};
 use crate::table::{Found, Key, admit, ban};
@@ -22,9 +23,10 @@ use crate::table::{Found, Key, admit, ban};
 /// Those in the signatures, for whoever uses [`crate::with_subprograms`].
 pub mod types {
     pub use crate::abi::{
-        CachedRule, Counts, Departure, Fingerprint, Frame, Outcome, Packet, Tick, Trees, Turn,
-        Verdict,
+        CachedRule, Cookie, Counts, Departure, Fingerprint, Frame, Outcome, Packet, Tick, Trees,
+        Turn, Verdict,
     };
+    pub use crate::flood::challenge::Record;
     pub use crate::flood::total::Answer;
     pub use crate::pipeline::look_up::Visit;
     pub use crate::queue::discipline::Ruling;
@@ -83,7 +85,14 @@ macro_rules! with_subprograms {
                 classify::follow(memory, packet, fingerprint, array, link)
             }
             [ADDRESSES] fn match_clauses(packet: &Packet, fingerprint: &Fingerprint, array: u32, sieve: u32) -> u32 {
-                first_match(memory, array, sieve, packet, fingerprint).0
+                first_match(memory, array, sieve, (packet, fingerprint), |block| memory.is_excepted(packet, array, block)).0
+            }
+            [EXCEPTIONS] fn is_excepted(packet: &Packet, array: u32, block: u32) -> bool {
+                let root = memory.block(array, block).map_or(0, |it| it.start::<Exceptions>().root(packet));
+                Trees::descend(|array, index| memory.block(array, index), array, root, &packet.source, packet.is_ipv6()) != 0
+            }
+            [EXCEPTIONS] fn leave_excepted(tick: &Tick, packet: &Packet, rules: u64) -> u64 {
+                classify::leave_excepted(memory, tick, packet, rules)
             }
 
             [] fn look_up(tick: &mut Tick, rule: &CachedRule, packet: &Packet, counts: &Counts) -> u32 {
@@ -112,8 +121,8 @@ macro_rules! with_subprograms {
             [] fn judge(tick: &mut Tick, rule: &mut CachedRule, frame: &Frame, source: u32, outcome: &mut Outcome) -> Verdict {
                 judge::judge(memory, tick, rule, frame, source, outcome)
             }
-            [] fn refuse_source(tick: &Tick, rule: &CachedRule, frame: &Frame, source: u32, outcome: &mut Outcome) -> Verdict {
-                judge::refuse_source(memory, tick, rule, frame, source, outcome)
+            [] fn note_offence(tick: &Tick, rule: &CachedRule, frame: &Frame, source: u32, outcome: &mut Outcome) -> bool {
+                judge::note_offence(memory, tick, rule, frame, source, outcome).is_some()
             }
             [] fn charge_source(tick: &Tick, rule: &CachedRule, frame: &Frame, source: u32, outcome: &mut Outcome) -> Verdict {
                 judge::charge_source(memory, tick, rule, frame, source, outcome)
@@ -237,8 +246,17 @@ macro_rules! with_subprograms {
             [REPLIES] fn expect_replies(tick: &Tick, packet: &Packet) -> bool {
                 memory.connections().map(|it| it.expect(&tick.keys, packet, tick.now)).is_some()
             }
-            [COOKIES] fn note_cookie(tick: &Tick, rule: &CachedRule, frame: &Frame) -> bool {
-                cookies::note_sent(memory, tick, rule, frame).is_some()
+            [COOKIES] fn note_syn(tick: &Tick, rule: &CachedRule, frame: &mut Frame, cookie: &mut Cookie) -> Record {
+                sockets::note_syn(memory, tick, rule, frame, cookie).unwrap_or_default()
+            }
+            [COOKIES] fn challenge_for(tick: &Tick, packet: &Packet, periods_ago: u64) -> u32 {
+                challenge::number(tick, packet, periods_ago)
+            }
+            [COOKIES] fn meets_challenge(tick: &Tick, packet: &Packet, sequence: u32) -> bool {
+                sockets::meets_challenge(memory, tick, packet, sequence)
+            }
+            [COOKIES] fn fills_queue(tick: &Tick) -> bool {
+                memory.cookies().is_some_and(|it| cookies::fills_queue(it, tick.now))
             }
             [COOKIES] fn charge_for_cookie(rule: &CachedRule, frame: &Frame, source: u32) -> bool {
                 cookies::charge_source(memory, rule, frame, source).is_some()
@@ -249,7 +267,7 @@ macro_rules! with_subprograms {
             [COOKIES] fn establish(tick: &mut Tick, packet: &Packet, rule: u32) -> bool {
                 look_up::establish(memory, tick, packet, RuleId(rule)).is_some()
             }
-            [COOKIES] fn count_one(counts: &mut Counts, rule: u32, counter: u32) -> bool {
+            [ANSWERS] fn count_one(counts: &mut Counts, rule: u32, counter: u32) -> bool {
                 count::add_one(memory, counts, RuleId(rule), Counter(counter as usize));
                 true
             }

@@ -241,6 +241,11 @@ pub fn keep_short<'m>(
 /// The record of the packet's flow. The two directions of a connection have one each.
 #[inline(always)]
 pub fn flow_of(tick: &Tick, packet: &Packet) -> u32 {
+    (hash_of_flow(tick, packet) >> 32) as u32 % FLOWS
+}
+
+#[inline(always)]
+pub(crate) fn hash_of_flow(tick: &Tick, packet: &Packet) -> u64 {
     let words = if packet.is_ipv6() { 4 } else { 1 };
     let mut sum = mix(u64::from(tick.direction.0) << 8 | u64::from(packet.protocol));
     for word in 0..words {
@@ -250,5 +255,6 @@ pub fn flow_of(tick: &Tick, packet: &Packet) -> u32 {
     if packet.flags.contains(PacketFlags::PORTS) {
         sum ^= u64::from(packet.source_port) << 16 | u64::from(packet.port);
     }
-    (mix(mix(sum)) >> 32) as u32 % FLOWS
+    let hash = mix(mix(sum));
+    hash ^ mix(hash) >> 32
 }

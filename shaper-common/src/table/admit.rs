@@ -189,7 +189,8 @@ pub fn occupy<'m>(
     ledger.is_ipv6.set(packet.is_ipv6().into());
     ledger.rule.set(rule);
     memory.tags(index).set(index.number(), key.tag());
-    entry.id.set(key.id);
+    // On arm64, another CPU could see a plain store before those above.
+    entry.id.swap(key.id);
     index.number()
 }
 

@@ -19,13 +19,14 @@ mod sets;
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 14] = [
+    let parts: [(&str, fn()); 15] = [
         ("cookies", cookies::run),
         ("cost", cost::run),
         ("recipes", recipes::run),
         ("sets", sets::run),
         ("network", network::run),
         ("carried", network::run_queues),
+        ("countries", network::run_countries),
         ("features", features::run),
         ("live", live::run),
         ("control", control::run),

@@ -64,6 +64,40 @@ pub fn run() {
     }
 }
 
+/// Sources are random, and so nearly all on no list.
+pub fn run_countries() {
+    let (_lab, folder, mut rig) = (Lab::new(), Folder::new(), Rig::load());
+    let list = folder.write("country.txt", crate::addresses(250_000).replace('\n', "/24\n"));
+    let policies = [
+        format!("deny-files = '{list}'"),
+        format!("[rules.home]\nport = 443\nrate = '1kpps'\nsource-files = '{list}'"),
+        format!("[rules.abroad]\nport = 22\ndrop = true\nexcept-files = '{list}'"),
+    ];
+    let programs = [0, 1, 2].map(|it| {
+        ok(&format!("ip tuntap add tap{it} mode tap"));
+        feed(
+            &format!("shaper attach tap{it} --mode generic --config -"),
+            format!("{}\n[rules.default]\nrate = '1kpps'", policies[it]),
+        )
+        .ok();
+        decider(&format!("tap{it}"), Direction::In)
+    });
+    heading(
+        "Nanoseconds a frame, with 250,000 prefixes",
+        &["Frames", "`deny-files`", "`source-files`", "`except-files` on port 22"],
+    );
+    for port in [443, 22] {
+        let (frame, floor) =
+            (tcp(40_000, port, ACK).from("11.0.0.0").ethernet(), rig.fd("bare_drop"));
+        let mut time = |target| rig.time((Direction::In, target), &frame, 3_000_000_000, 1);
+        let rounds =
+            Vec::from_iter((0..9).map(|_| programs.each_ref().map(|it| time(it) - time(&floor))));
+        let [deny, source, except] =
+            [0, 1, 2].map(|it| median(rounds.iter().map(|round| round[it])));
+        println!("| to port {port} | {deny:.0} | {source:.0} | {except:.0} |");
+    }
+}
+
 /// The packets a second that reach 32 subscribers, from senders on so many CPUs. The plans are too high to bind.
 fn carried(is_shaper: bool, cpus: usize) -> f64 {
     const SECONDS: f64 = 4.0;

@@ -43,8 +43,8 @@ fn rows(folder: &Folder) -> Vec<Row> {
         format!("c-{n},\"{address}, 2001:db8:{n:x}::/56\",true,100gbit,100gbit\n")
     });
     let plans = format!("rule,source,shared,rate,out-rate\n{}", String::from_iter(plans));
-    let isp = recipe("An ISP").replace("plans.csv", &folder.write("plans.csv", plans));
-    let [web, dns, game] = ["A web server", "A DNS server", "A game host"].map(recipe);
+    let isp = format!("rule-files = [{:?}]\n{}", folder.write("plans.csv", plans), recipe("isp"));
+    let [web, dns, game] = ["web", "dns", "game"].map(recipe);
     let passing = |name, policy, direction, frame, sources| Row {
         name,
         policy,

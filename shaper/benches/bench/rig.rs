@@ -92,6 +92,6 @@ impl Rig {
 }
 
 /// This thread's CPU time. Around each run of XDP the kernel also sleeps, for a varying number of ticks.
-fn busy() -> Duration {
+pub fn busy() -> Duration {
     ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap().into()
 }

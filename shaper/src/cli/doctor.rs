@@ -31,6 +31,7 @@ impl Doctor {
         for Finding { grade, subject, text, mend } in &findings {
             let grade = match grade {
                 Grade::Good => "ok",
+                Grade::Note => "note",
                 Grade::Caution => "warn",
                 Grade::Fatal => "FAIL",
             };

@@ -1,15 +1,19 @@
 //! Arguments that several commands take.
 
 use std::io::{IsTerminal, stdout};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 
 use crate::console;
 use crate::error::require;
-use crate::policy::prefix::{Prefixes, Shown};
-use crate::policy::{DEFAULT, Edits, Form, Item, Key, Kind, Policy, Rule, file, rule_name};
+use crate::policy::prefix::{Prefixes, Reader, Shown};
+use crate::policy::{
+    DEFAULT, Edits, Form, Item, Key, Kind, Policy, Reading, Rule, file, name_of, read_text,
+    rule_name,
+};
 
 #[derive(Args)]
 pub struct Interface {
@@ -46,14 +50,30 @@ pub struct RuleFlags {
     pub edits: Edits,
 }
 
+fn heading(key: Key) -> &'static str {
+    use Key::*;
+    match key {
+        _ if key.matches() => "What the rule matches",
+        Plan | Parent | MinRate | OutMinRate | Quota | OverQuota | Suspended | Framing => {
+            "Subscribers and groups"
+        }
+        Drop | SubnetRate | WarmUp | SynCookies | DnsTruncate | PassReplies | BanAfter | BanFor
+        | Fleet => "Against floods",
+        Per | Ipv4Prefix | Ipv6Prefix | Shared => "What counts as one source",
+        _ => "How it limits (`none` clears a key)",
+    }
+}
+
 impl Args for RuleFlags {
     fn augment_args(command: Command) -> Command {
-        let flags = Key::ALL.iter().map(|key| {
+        const FIRST: [Key; 5] = [Key::Rate, Key::TotalRate, Key::Port, Key::Source, Key::Monitor];
+        let keys = FIRST.iter().chain(Key::ALL.iter().filter(|key| !FIRST.contains(key)));
+        let flags = keys.map(|key| {
             let flag = Arg::new(key.name()).long(key.name()).help(key.help());
-            let flag = flag.help_heading(if key.matches() {
-                "What the rule matches"
+            let flag = flag.help_heading(if FIRST.contains(key) {
+                "What most rules need"
             } else {
-                "The rule's limits (`none` clears one)"
+                heading(*key)
             });
             match key.form() {
                 Form::Switch => flag
@@ -69,7 +89,11 @@ impl Args for RuleFlags {
             .long("rule")
             .value_name("NAME")
             .help("The rule's name [default: `default`, or the prefix of a lone --source]");
-        command.arg(rule).args(flags)
+        let files = Key::FROM_FILES.map(|(key, name)| {
+            let flag = Arg::new(name).long(name).value_name("FILE").action(ArgAction::Append);
+            flag.help(format!("As --{key}, from a list file")).help_heading(heading(key))
+        });
+        command.arg(rule).args(flags).args(files)
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -77,13 +101,25 @@ impl Args for RuleFlags {
     }
 }
 
+fn entries_of(path: &Path) -> Result<Vec<String>> {
+    let mut reader = Reader::default();
+    reader.add_list(&read_text(path)?, &name_of(path), &Reading::default())?;
+    Ok(reader.finish().iter().map(|&prefix| Shown(prefix).to_string()).collect())
+}
+
 impl FromArgMatches for RuleFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = |key: &Key| Some((*key, matches.get_many(key.name())?.cloned().collect()));
-        Ok(Self {
-            name: matches.get_one("rule").cloned(),
-            edits: Key::ALL.iter().filter_map(given).collect(),
-        })
+        let mut edits: Edits = Key::ALL.iter().filter_map(given).collect();
+        for (key, name) in Key::FROM_FILES {
+            for path in matches.get_many::<String>(name).into_iter().flatten() {
+                let refuse = |error| {
+                    clap::Error::raw(ErrorKind::ValueValidation, format!("--{name}: {error:#}"))
+                };
+                edits.entry(key).or_default().extend(entries_of(path.as_ref()).map_err(refuse)?);
+            }
+        }
+        Ok(Self { name: matches.get_one("rule").cloned(), edits })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -22,6 +22,7 @@ mod guard;
 mod list;
 mod log;
 mod overlaps;
+mod recipe;
 mod replay;
 mod serve;
 mod set;
@@ -44,6 +45,7 @@ use crate::policy::lists::Action;
 
 const EXAMPLES: &str = "\
 Examples:
+  shaper recipe web > policy.toml
   shaper attach eth0 --rate 1000pps --burst 100
   shaper set eth0 --rule dns --protocol udp --port 53 --rate 50pps --total-rate 200kpps
   shaper allow eth0 192.0.2.10
@@ -56,6 +58,7 @@ A limit applies to your own SSH session too. Add --trial 1m to a change that cou
 #[derive(Parser)]
 #[command(name = "shaper", version, after_help = EXAMPLES)]
 enum Command {
+    Recipe(recipe::Recipe),
     Attach(attach::Attach),
     Detach(detach::Detach),
     Set(set::Set),
@@ -88,6 +91,7 @@ enum Command {
 impl Command {
     fn run(self) -> Result<()> {
         match self {
+            Self::Recipe(command) => command.run(),
             Self::Attach(command) => command.run().map(Answer::tell),
             Self::Detach(command) => command.run().map(Answer::tell),
             Self::Set(command) => command.run().map(Answer::tell),

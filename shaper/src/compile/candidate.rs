@@ -18,6 +18,10 @@ pub struct Candidate<'a> {
 impl<'a> Candidate<'a> {
     /// Whether it takes every frame that has its addresses.
     pub fn takes_all(&self) -> bool {
+        self.rule.except.is_empty() && self.takes_all_kinds()
+    }
+
+    fn takes_all_kinds(&self) -> bool {
         self.rule.protocol.is_none() && !self.rule.needs_ports() && self.rule.details.count() == 0
     }
 
@@ -62,6 +66,7 @@ pub fn ranked(rules: &Rules, id: impl Fn(&str) -> RuleId) -> Vec<Candidate<'_>> 
             unnamed,
             rule.port.count(),
             rule.source_port.count(),
+            rule.except.is_empty(),
         )
     });
     ranked
@@ -74,7 +79,7 @@ pub fn rules_for(rules: &Rules, address: IpAddr) -> Vec<(&str, &Rule)> {
         covering.map(|prefix| prefix.prefix_len()).max()
     };
     let mut tried = ranked(rules, |_| RuleId::DEFAULT);
-    tried.retain(|candidate| longest(candidate).is_some());
+    tried.retain(|candidate| longest(candidate).is_some() && !candidate.rule.excepts(address));
     tried.sort_by_cached_key(|candidate| {
         let destinations = candidate.destinations(address.is_ipv6()).iter();
         Reverse((
@@ -85,7 +90,7 @@ pub fn rules_for(rules: &Rules, address: IpAddr) -> Vec<(&str, &Rule)> {
         ))
     });
     let is_last = |it: &Candidate| {
-        it.takes_all()
+        it.takes_all_kinds()
             && it.rule.interface.is_empty()
             && it.covers_every_destination(address.is_ipv6())
     };

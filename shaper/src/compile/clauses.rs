@@ -4,22 +4,25 @@ use std::collections::HashMap;
 
 use bytemuck::Zeroable;
 use shaper_common::abi::{
-    BITS_IN_BLOCK, Clause, Control, DetailTest, PortTest, RuleId, SIEVE_PORTS, Trees,
+    BITS_IN_BLOCK, Clause, Control, DetailTest, Exceptions, PortTest, RuleId, SIEVE_PORTS, Trees,
 };
 
 use super::blocks::BlockArray;
 use super::candidate::Candidate;
+use super::ranges::flatten;
+use crate::policy::prefix::Prefixes;
 use crate::policy::{Details, Ranges};
 
 pub struct Clauses<'a> {
     pub blocks: &'a mut BlockArray,
     bitmaps: HashMap<&'a Ranges, u32>,
     tests: HashMap<&'a Details, u32>,
+    exceptions: HashMap<&'a str, u32>,
 }
 
 impl<'a> Clauses<'a> {
     pub fn new(blocks: &'a mut BlockArray) -> Self {
-        Self { blocks, bitmaps: HashMap::new(), tests: HashMap::new() }
+        Self { blocks, bitmaps: HashMap::new(), tests: HashMap::new(), exceptions: HashMap::new() }
     }
 
     /// The link to the first of these rules that matches a frame.
@@ -37,7 +40,7 @@ impl<'a> Clauses<'a> {
         }
     }
 
-    fn clause(&mut self, &Candidate { rule, id, .. }: &Candidate<'a>) -> Clause {
+    fn clause(&mut self, &Candidate { rule, id, name }: &Candidate<'a>) -> Clause {
         let protocol = rule.matched_protocol();
         Clause {
             port: self.port_test(&rule.port),
@@ -47,7 +50,10 @@ impl<'a> Clauses<'a> {
             protocol_mask: if protocol.is_some() { u8::MAX } else { 0 },
             flags: rule.needed_flags(),
             details: self.detail_test(&rule.details),
-            padding: 0,
+            exceptions: *self
+                .exceptions
+                .entry(name)
+                .or_insert_with(|| push_exceptions(self.blocks, &rule.except)),
         }
     }
 
@@ -85,6 +91,17 @@ impl<'a> Clauses<'a> {
             }
         }
     }
+}
+
+/// The block of a rule's [`Exceptions`]; zero if it has none.
+pub fn push_exceptions(blocks: &mut BlockArray, except: &Prefixes) -> u32 {
+    if except.is_empty() {
+        return 0;
+    }
+    let items = except.iter().map(|&prefix| (prefix, ())).collect();
+    let [ipv4, ipv6] = flatten(items, 0, |_, _| Ok(1)).expect("nothing here fails");
+    let roots = Exceptions([blocks.push_family(ipv4, false), blocks.push_family(ipv6, true)]);
+    blocks.push_all(&[roots])
 }
 
 fn bits<const N: usize>(is_set: impl Fn(u16) -> bool) -> [u64; N] {

@@ -27,6 +27,9 @@ pub fn features_of_rule(rule: &Rule) -> Features {
         (Direction::BOTH.into_iter().any(|way| rule.is_grouped(way)), Features::GROUPS),
         (rule.framing.on_the_line().is_some(), Features::FRAMING),
         (rule.pass_replies, Features::REPLIES),
+        (rule.dns_truncate, Features::TRUNCATION),
+        (!rule.except.is_empty(), Features::EXCEPTIONS),
+        (rule.source.len() > FEW_PREFIXES as usize, Features::MANY_SOURCES),
         (rule.syn_cookies, Features::COOKIES),
         (rule.is_queued(Direction::In), Features::QUEUE),
         (rule.is_queued(Direction::Out), Features::OUT_QUEUE),
@@ -53,8 +56,8 @@ pub fn features_of(slot: &Slot, of_rules: Features) -> Features {
     let searched: u32 = [lists, timed, &all.drops].iter().map(|it| it.spans[0][1]).sum();
     let has_subscribers = incoming.directories[0].blocks as usize > FIRST_RULES / 8;
     features.set(Features::LISTS, [lists, timed].iter().any(|it| it.roots != [0; 2]));
-    features
-        .set(Features::FINE_FILTER, searched > FEW_PREFIXES || (searched > 0 && has_subscribers));
+    let has_many = searched > FEW_PREFIXES || of_rules.contains(Features::MANY_SOURCES);
+    features.set(Features::FINE_FILTER, has_many || (searched > 0 && has_subscribers));
     // Rules that the tables cannot hold are in the trees, though they name no address.
     let has_trees = [all.limits, all.drops].iter().any(|it| it.roots != [0; 2]);
     if has_trees || incoming.rule_count as usize > FIRST_RULES {

@@ -4,12 +4,14 @@ use std::collections::{BTreeMap, HashMap};
 
 use shaper_common::abi::{Control, DetailTables, FieldTables, PacketFlags, PortTable, RuleSet};
 
+use super::blocks::BlockArray;
 use super::candidate::Candidate;
+use super::clauses::push_exceptions;
 use crate::policy::{DEFAULT, Ranges, Rule};
 
 /// None for the rare policy that the tables cannot hold: one with over 64 such rules in its two
 /// families together, or whose lists of ports overlap in over 256 ways. Its rules all go in the trees.
-pub fn compile(ranked: &[Candidate]) -> Option<Box<FieldTables>> {
+pub fn compile(ranked: &[Candidate], blocks: &mut BlockArray) -> Option<Box<FieldTables>> {
     let covers = |candidate: &Candidate, is_ipv6: bool| {
         candidate.covers_every_destination(is_ipv6)
             && candidate
@@ -29,6 +31,9 @@ pub fn compile(ranked: &[Candidate]) -> Option<Box<FieldTables>> {
         tables.rules[FieldTables::place_of_best(bit)] = candidate.id;
         let Rule { is_drop, details, monitor, .. } = candidate.rule;
         let bit_if = |is_so: bool| if is_so { bit } else { 0 };
+        tables.excepting |= bit_if(!candidate.rule.except.is_empty());
+        tables.exceptions[FieldTables::place_of_best(bit)] =
+            push_exceptions(blocks, &candidate.rule.except);
         tables.drops |= bit_if(*is_drop);
         tables.monitors |= bit_if(*monitor);
         let has_payload = !details.payload.0.is_empty();

@@ -11,7 +11,7 @@ pub struct Filters {
     pub words: Vec<u64>,
 }
 
-/// The low bits of an IPv4 address that the lists' filter leaves out.
+/// The low bits of an IPv4 address that the filters leave out.
 pub fn shift_for(features: Features) -> u32 {
     if features.contains(Features::FINE_FILTER) { Filter::FINE_SHIFT } else { Filter::COARSE_SHIFT }
 }
@@ -31,7 +31,7 @@ impl Filters {
             });
             for span in ipv4 {
                 let [first, last] = span.map(|start| filter.bit(start, false, self.shift));
-                self.set(filter.first_bit(false), first, last);
+                self.set(first, last);
             }
             self.add_ipv6(filter, &ipv6);
         }
@@ -42,18 +42,22 @@ impl Filters {
         let mut starts = spans.iter().flat_map(|&[first, last]| first..=last);
         for start in starts.by_ref().take(16 * Filter::IPV6_GROUPS) {
             let bit = filter.bit(start, true, self.shift);
-            self.set(filter.first_bit(true), bit, bit);
+            self.set(bit, bit);
         }
         if starts.next().is_some() {
-            self.set(filter.first_bit(true), 0, Filter::IPV6_GROUPS - 1);
+            self.set(
+                filter.bit(0, true, self.shift),
+                filter.bit(u16::MAX.into(), true, self.shift),
+            );
         }
     }
 
-    fn set(&mut self, base: usize, first: usize, last: usize) {
-        let (first, last) = (base + first, base + last);
+    /// Every other bit is the other filter's.
+    fn set(&mut self, first: usize, last: usize) {
+        let own = 0x5555_5555_5555_5555 << (first % 2);
         for word in first / 64..=last / 64 {
             let (low, high) = (first.saturating_sub(64 * word), (last - 64 * word).min(63));
-            self.words[word] |= (u64::MAX << low) & (u64::MAX >> (63 - high));
+            self.words[word] |= own & (u64::MAX << low) & (u64::MAX >> (63 - high));
         }
     }
 }

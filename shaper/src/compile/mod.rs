@@ -17,6 +17,7 @@ pub mod plans;
 mod ranges;
 mod rules;
 pub mod terms;
+mod unreachable;
 mod warnings;
 
 pub use blocks::BlockArray;

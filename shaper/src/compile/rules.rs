@@ -58,7 +58,7 @@ pub fn compile(
     let (mut ranked, by_interface): (Vec<_>, Vec<_>) = ranked(rules, |name| ids.rules[name].id())
         .into_iter()
         .partition(|it| it.rule.interface.is_empty());
-    let mut fields = fields::compile(&ranked);
+    let mut fields = fields::compile(&ranked, &mut blocks);
     let (all, subscribers, warnings) = grow_trees(&ranked, fields.is_some(), &mut blocks)?;
     let mut enforcing = all;
     if features.contains(Features::SHADOWS) {

@@ -91,6 +91,7 @@ impl Terms {
             (is_incoming && !is_built_in && !written.is_drop, RuleFlags::PROFILED),
             (is_incoming && written.pass_replies, RuleFlags::PASSES_REPLIES),
             (is_incoming && written.syn_cookies && !written.monitor, RuleFlags::COOKIES),
+            (is_incoming && written.dns_truncate && !written.monitor, RuleFlags::TRUNCATES),
             (has_window, RuleFlags::WINDOW),
             (written.has_queue(direction), RuleFlags::HAS_QUEUE | RuleFlags::FINE_CLOCK),
             (written.is_queued(direction), RuleFlags::QUEUED),

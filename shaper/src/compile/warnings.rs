@@ -19,6 +19,8 @@ pub(super) struct Warnings<'a> {
     shadows: BTreeSet<(&'a str, &'a str)>,
     /// A rule with ports, and the rule without a limit that takes its later fragments.
     fragments: BTreeSet<(&'a str, &'a str)>,
+    /// A rule that can never take a frame, and the one that takes them all.
+    unreachable: BTreeSet<(&'a str, Option<&'a str>)>,
     /// A rule that would ban a client for downloading.
     acknowledgements: BTreeSet<&'a str>,
     /// A rule whose bit rate TCP would get next to nothing of.
@@ -28,6 +30,7 @@ pub(super) struct Warnings<'a> {
 impl<'a> Warnings<'a> {
     /// Looks at all rules, once the rivals among them have been inspected.
     pub fn inspect_each(&mut self, rules: &[Candidate<'a>]) {
+        self.unreachable.extend(super::unreachable::find(rules));
         let banning = rules.iter().filter(|it| bans_for_acknowledging(it.rule));
         self.acknowledgements.extend(banning.map(|it| it.name));
         self.starving.extend(rules.iter().filter(|it| starves_tcp(it.rule)).map(|it| it.name));
@@ -117,7 +120,15 @@ impl<'a> Warnings<'a> {
                 "rule {rule} drops each frame that is early, so TCP gets a small part of its bit rate: give it a queue, or leave out its algorithm"
             )
         });
-        [shadows, escapes, fragments, acknowledgements, starving].concat()
+        let unreachable = spell_out(self.unreachable, |(rule, other)| match other {
+            Some(other) => format!(
+                "rule {rule} can never take a frame, since rule {other} comes first and takes them all: narrow that one, as with except"
+            ),
+            None => {
+                format!("rule {rule} can never take a frame, since its except has all its sources")
+            }
+        });
+        [unreachable, shadows, escapes, fragments, acknowledgements, starving].concat()
     }
 }
 

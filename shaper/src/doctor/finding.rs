@@ -3,6 +3,8 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Grade {
     Good,
+    /// It does no harm as things stand, but would if they changed.
+    Note,
     /// shaper works, but slower or without some feature.
     Caution,
     Fatal,
@@ -25,6 +27,10 @@ impl Finding {
         Self { grade: Grade::Good, subject, text: text.into(), mend: None }
     }
 
+    pub(super) fn note(subject: &'static str, text: impl Into<String>) -> Self {
+        Self { grade: Grade::Note, ..Self::good(subject, text) }
+    }
+
     pub(super) fn caution(
         subject: &'static str,
         text: impl Into<String>,
@@ -38,7 +44,7 @@ impl Finding {
         if matters {
             self
         } else {
-            Self::good(self.subject, self.text + "; no harm as it is attached")
+            Self::note(self.subject, self.text + "; no harm as it is attached")
         }
     }
 

@@ -5,7 +5,7 @@ use anyhow::Result;
 use shaper_common::abi::{Direction, Features};
 
 use super::cookies;
-use super::finding::{Finding, Grade};
+use super::finding::Finding;
 use crate::error::shell_word;
 use crate::kernel::bypass::{self, Bypass};
 use crate::kernel::link::Link;
@@ -50,7 +50,7 @@ pub fn new_gaps(attachment: &Attachment, before: Option<Setup>) -> Vec<String> {
             found.extend(link.unless_gone(gaps(link, &links, Some(setup)))?.into_iter().flatten());
         }
         let mut warnings =
-            Vec::from_iter(found.iter().filter(|it| it.grade != Grade::Good).map(Finding::warning));
+            Vec::from_iter(found.iter().filter(|it| it.mend.is_some()).map(Finding::warning));
         warnings.sort();
         warnings.dedup();
         Ok(warnings)
@@ -93,7 +93,7 @@ pub(super) fn gaps(link: &Link, set: &[Link], setup: Option<Setup>) -> Result<Ve
     }
     let fatal = |it: Bypass| Finding::fatal(it.subject, it.text, it.mend);
     findings.extend(bypass::by_flowtables(link)?.into_iter().map(fatal));
-    let has_cookies = setup.is_none_or(|setup| setup.features.contains(Features::COOKIES));
+    let has_cookies = setup.is_none_or(|setup| setup.features.intersects(Features::ANSWERS));
     let obstacles = cookies::obstacles(link, setup.and_then(|setup| setup.mode))?;
     findings.extend(obstacles.into_iter().map(|finding| finding.only_if(has_cookies)));
     if has_only_ingress(link)? {

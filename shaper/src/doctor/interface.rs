@@ -153,13 +153,12 @@ fn hooks(link: &Link, set: &[Link]) -> Result<Vec<Finding>> {
         &members.map_or_else(|| set.to_vec(), |it| it.links()),
         setup,
     )?);
-    findings.extend(attachment.iter().flatten().flat_map(super::cookies::unheard));
     if let Ok(Some(attachment)) = &attachment {
         findings.extend(super::cookies::bound_above(attachment)?);
     }
     findings.extend(attachment.iter().flatten().filter_map(super::fleet::finding));
     let on_moving = setup.and_then(|setup| gaps::on_moving(link, setup));
-    findings.extend(on_moving.map(|text| Finding::good("namespace", text)));
+    findings.extend(on_moving.map(|text| Finding::note("namespace", text)));
     let again = format!("shaper attach {link}");
     findings.extend(match attachment {
         Ok(Some(attachment)) if attachment.lacks_hook()? => {

@@ -94,6 +94,7 @@ impl Session {
             && rule.source_port.admit(client_port)
             && flags.into_iter().any(|flags| rule.takes_tcp(flags))
             && has(&rule.source, client)
+            && !rule.excepts(client)
             && server.is_none_or(|server| has(&rule.destination, server))
     }
 

@@ -81,7 +81,7 @@ fn in_full(changes: &[Change]) -> String {
     for &(ref name, old, new) in changes {
         let _ = match (old, new) {
             (Some(old), Some(new)) => {
-                let was = |key| format!("{key} was {}", value(key, &old.get(key)));
+                let was = |key| format!("{key} was {}", brief_value(key, &old.get(key)));
                 let were: Vec<_> = changed_keys(old, new).map(was).collect();
                 writeln!(text, "# changed {name}: {}", were.join(", "))
             }

@@ -79,7 +79,10 @@ impl Rule {
                 "the rule has no total-rate or subnet-rate".into()
             }
             Key::SynCookies if !self.takes_tcp(TcpFlags::SYN) => "the rule takes no SYN".into(),
-            Key::PassReplies if !self.has_limit(Direction::In) => {
+            Key::DnsTruncate if self.matched_protocol().is_some_and(|it| it != Protocol::UDP) => {
+                "the rule takes no UDP".into()
+            }
+            Key::PassReplies | Key::DnsTruncate if !self.has_limit(Direction::In) => {
                 "the rule has no limit on what comes in".into()
             }
             Key::PassReplies

@@ -137,7 +137,11 @@ pub fn describe(name: &str, rule: &Rule) -> String {
                 false if rule.origins.inherited.has(key) => "  # from its plan",
                 false => "",
             };
-            let _ = writeln!(text, "{key} = {}{note}", value(key, &texts));
+            let _ = writeln!(
+                text,
+                "{key} = {}{note}",
+                if texts.len() > 100 { brief_value(key, &texts) } else { value(key, &texts) }
+            );
         }
     }
     if (rule.is_drop || rule.suspended) && !rule.monitor {

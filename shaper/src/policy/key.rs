@@ -54,6 +54,7 @@ macro_rules! keys {
 keys! {
     Interface "interface" Many("NAME"), "Match these interfaces, such as eth0 or 'vnet*'. Only a rule with --drop comes before such a rule";
     Source "source" Many("PREFIX"), "Match these sources";
+    Except "except" Many("PREFIX"), "Leave these sources to the next best rule";
     Destination "destination" Many("PREFIX"), "Match these destinations";
     Protocol "protocol" One("PROTOCOL"), "Match tcp, udp, icmp (with ICMPv6) or a number";
     Port "port" Many("PORTS"), "Match these destination ports, such as 53,5060-5080";
@@ -90,7 +91,8 @@ keys! {
     Suspended "suspended" Switch, "Drop the rule's frames both ways, and keep its keys";
     Framing "framing" One("FRAMING"), "What the line counts of a frame: link, ip, ethernet, docsis or pppoe [default: link]";
     WarmUp "warm-up" One("TIME"), "Start the total at a third, and reach all of it after this long at the limit";
-    SynCookies "syn-cookies" Switch, "Answer a SYN with a cookie where the total or the subnet's rate would drop it";
+    SynCookies "syn-cookies" Switch, "Where a total or the subnet's rate would drop a SYN, let its sender prove its address";
+    DnsTruncate "dns-truncate" Switch, "Where a limit would drop a DNS query over UDP, tell its sender to ask over TCP";
     PassReplies "pass-replies" Switch, "Never limit the frames of connections that this machine opened";
     BanAfter "ban-after" One("N"), "Ban a source once N of its frames are over its rate within 5 to 10 s. A forged address can get its owner banned";
     BanFor "ban-for" One("TIME"), "How long a ban lasts";
@@ -102,6 +104,10 @@ impl Key {
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|key| key.name() == name)
     }
+
+    /// The keys that can be read from list files, and the words that name those.
+    pub const FROM_FILES: [(Self, &str); 2] =
+        [(Self::Source, "source-files"), (Self::Except, "except-files")];
 
     /// Whether this value is a number or a switch, which TOML and JSON write without quotes.
     pub fn is_bare(self, text: &str) -> bool {
@@ -117,7 +123,7 @@ impl Key {
     /// The end of a message about a word that is no key.
     pub(super) fn suggestion(word: &str) -> String {
         let names = Vec::from_iter(Self::ALL.iter().map(|key| key.name()));
-        likely(word, &names).unwrap_or_else(|| "`shaper set --help` lists the keys".into())
+        likely(word, &names).unwrap_or_else(|| format!("the keys are {}", names.join(", ")))
     }
 
     pub fn is_rate(self) -> bool {

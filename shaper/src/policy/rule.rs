@@ -102,6 +102,7 @@ impl Per {
 pub struct Rule {
     pub interface: Interfaces,
     pub source: Prefixes,
+    pub except: Prefixes,
     pub destination: Prefixes,
     pub protocol: Option<Protocol>,
     pub port: Ranges,
@@ -127,6 +128,7 @@ pub struct Rule {
     pub out_total_rate: Rates,
     pub warm_up: Option<Span>,
     pub syn_cookies: bool,
+    pub dns_truncate: bool,
     pub pass_replies: bool,
     pub ban_after: Option<u32>,
     pub ban_for: Option<Span>,
@@ -175,6 +177,8 @@ impl Rule {
         match key {
             Key::Interface => self.interface = Interfaces::parse(&texts)?,
             Key::Source => self.source = Prefixes::parse(&texts)?,
+            Key::Except => self.except = Prefixes::parse(&texts)?,
+            Key::DnsTruncate => self.dns_truncate = switch()?,
             Key::Destination => self.destination = Prefixes::parse(&texts)?,
             Key::Protocol => self.protocol = one.map(str::parse).transpose()?,
             Key::Port => self.port = Ranges::parse(&texts, Numbers::PORTS)?,
@@ -241,6 +245,8 @@ impl Rule {
         match key {
             Key::Interface => texts(self.interface.texts()),
             Key::Source => texts(self.source.iter().copied().map(Shown)),
+            Key::Except => texts(self.except.iter().copied().map(Shown)),
+            Key::DnsTruncate => texts(self.dns_truncate.then_some(true)),
             Key::Destination => texts(self.destination.iter().copied().map(Shown)),
             Key::Protocol => texts(self.protocol),
             Key::Port => self.port.texts(),
@@ -378,6 +384,10 @@ impl Rule {
     /// Whether frames really wait.
     pub fn is_queued(&self, direction: Direction) -> bool {
         self.has_queue(direction) && !self.monitor
+    }
+
+    pub fn excepts(&self, address: std::net::IpAddr) -> bool {
+        self.except.covering(&address.into()).is_some()
     }
 
     /// The prefixes of the addresses that own its allowances.

@@ -168,7 +168,9 @@ impl Rules {
     }
 
     pub fn prefix_count(&self) -> usize {
-        self.values().map(|rule| rule.source.len() + rule.destination.len()).sum()
+        self.values()
+            .map(|rule| rule.source.len() + rule.except.len() + rule.destination.len())
+            .sum()
     }
 
     /// Those that hold across a fleet.

@@ -4,7 +4,9 @@ use std::num::NonZeroU32;
 
 use bytemuck::Zeroable;
 use shaper_common::abi::{Direction, Fingerprint, Hook, Packet, PacketFlags, Size};
-use shaper_common::packet::{ETHERNET_LENGTH, Extent, Framing, InPlace, Kind, kind_of, walk};
+use shaper_common::packet::{
+    ETHERNET_LENGTH, Extent, Framing, InPlace, Kind, Reply, kind_of, walk,
+};
 use shaper_common::pipeline::{Input, Sockets, size_of_segments};
 
 use super::capture::Record;
@@ -46,7 +48,24 @@ impl<'a> Going<'a> {
     }
 }
 
-impl Sockets for Going<'_> {}
+impl Sockets for Going<'_> {
+    fn can_answer_query(&self, packet: &Packet) -> bool {
+        let (ip, udp) = (
+            self.record.data.after(packet.network.into()),
+            self.record.data.after(packet.transport.into()),
+        );
+        let whole = packet.length.wrapping_sub((ip.len() - udp.len()) as u16);
+        let (mut query, length) =
+            (Reply::zeroed(), udp.len().min(whole.into()).min(Reply::LONGEST_QUESTION));
+        bytemuck::cast_slice_mut(&mut query.ip)
+            .iter_mut()
+            .zip(ip)
+            .for_each(|(to, from): (&mut u8, _)| *to = *from);
+        bytemuck::cast_slice_mut(&mut query.transport)[..length].copy_from_slice(&udp[..length]);
+        (query.length, query.protocol) = (length as u16, packet.protocol.into());
+        query.is_plain() && query.cut_to_question(whole)
+    }
+}
 
 impl Input for Going<'_> {
     fn hook(&self) -> Hook {

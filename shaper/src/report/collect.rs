@@ -94,6 +94,7 @@ impl Snapshot<'_> {
             counts,
             out,
             cookies: counts.cookies,
+            truncated: counts.truncated,
             has_outgoing: self.ids.has_outgoing,
             groups: self.groups(),
             rules: names.map(|name| self.rule(name, &by_id)).collect(),
@@ -159,6 +160,7 @@ impl Snapshot<'_> {
             plan: rule.and_then(|it| it.plan.clone()),
             parent: rule.and_then(|it| it.parent.clone()),
             cookies: incoming.counts.cookies,
+            truncated: incoming.counts.truncated,
             flood,
             differs: states_of(self.states, identity.id())
                 .is_some_and(|it| Direction::In.of(it).lease.is_disputed.get() != 0),

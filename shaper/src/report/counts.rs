@@ -78,9 +78,11 @@ pub struct Counts {
     pub delayed: Tally,
     pub would_drop: Tally,
     pub drop_reasons: Reasons,
-    /// Only incoming frames have these, so JSON has them apart.
+    /// Only incoming frames have these, and the next, so JSON has them apart.
     #[serde(skip)]
     pub cookies: Cookies,
+    #[serde(skip)]
+    pub truncated: u64,
 }
 
 impl From<Counters> for Counts {
@@ -94,6 +96,7 @@ impl From<Counters> for Counts {
             delayed,
             would_drop,
             drop_reasons: Reasons(reasons),
+            truncated: counters[Counter::TRUNCATED.0],
             cookies: Cookies {
                 sent: counters[Counter::COOKIES_SENT.0],
                 accepted: counters[Counter::COOKIES_ACCEPTED.0],

@@ -53,6 +53,8 @@ pub struct RuleReport {
     pub incoming: RuleCounts,
     pub out: RuleCounts,
     pub cookies: Cookies,
+    /// DNS queries that were answered so.
+    pub truncated: u64,
     /// While its total for incoming frames is being reached.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub flood: Option<Signature>,
@@ -174,6 +176,8 @@ pub struct Report {
     pub counts: Counts,
     pub out: Counts,
     pub cookies: Cookies,
+    /// DNS queries that were answered so.
+    pub truncated: u64,
     /// Those of a whole replay, or those going on, where the command has watched for them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub floods: Vec<FloodReport>,

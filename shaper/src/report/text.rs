@@ -301,6 +301,9 @@ impl Report {
             let [sent, accepted] = [self.cookies.sent, self.cookies.accepted].map(HumanCount);
             writeln!(f, "SYN cookies: {sent} sent, {accepted} accepted")?;
         }
+        if self.truncated > 0 {
+            writeln!(f, "DNS queries told to use TCP: {}", HumanCount(self.truncated))?;
+        }
         if let Some(queue) = self.queue {
             writeln!(
                 f,

@@ -197,15 +197,21 @@ impl Page {
         }
         self.add(
             "cookies_sent_total",
-            "SYNs that were answered with a cookie.",
+            "SYNs that were answered with a challenge or a cookie.",
             labels,
             report.cookies.sent,
         );
         self.add(
             "cookies_accepted_total",
-            "ACKs that returned a valid cookie.",
+            "Senders that proved their address.",
             labels,
             report.cookies.accepted,
+        );
+        self.add(
+            "truncated_total",
+            "DNS queries that were told to use TCP.",
+            labels,
+            report.truncated,
         );
         report.fleet.inspect(|fleet| self.add_fleet(labels, fleet));
         let (table, queue) = (report.table, report.queue.unwrap_or_default());

@@ -1,12 +1,14 @@
 //! SYN cookies. `production/web.rs` tries them with nginx, under a harder flood.
 
 use std::io::{Read, Write};
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::time::Duration;
 
 use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 
-use crate::support::frames::{SYN_OPTIONS, other};
+use crate::support::frames::{SYN_OPTIONS, other, tcp};
 use crate::support::lab::MODES;
+use crate::support::router::Host;
 use crate::support::web::{Internet, SERVER, SERVER_V6, syn};
 use crate::support::*;
 
@@ -91,8 +93,11 @@ fn an_answer_is_a_whole_syn_ack_and_never_the_longer() {
                 [(&SYN_OPTIONS[..], false), (&[], false), (&SYN_OPTIONS, true)]
             {
                 let syn = frame(from, to, options, is_tagged);
-                let answer =
-                    answer_to(&syn).unwrap_or_else(|| panic!("no answer to {from} in {mode} mode"));
+                let answer = || {
+                    answer_to(&syn).unwrap_or_else(|| panic!("no answer to {from} in {mode} mode"))
+                };
+                // The first gets a challenge, and one that ignores that the kernel's cookie.
+                let answer = (answer(), answer()).1;
                 assert!(answer.len() <= syn.len() && answer[6..12] == syn[..6]);
                 let SlicedPacket {
                     net: Some(ip),
@@ -139,34 +144,76 @@ fn an_answer_is_a_whole_syn_ack_and_never_the_longer() {
         }
     }
     let (from, to) = ends[0];
-    ok("shaper set lab0 --rule main --port 80,81 --rate 1/day --burst 2");
-    assert!(
-        answer_to(&frame(from, (to.ip(), 81).into(), &[], false)).is_none(),
-        "nothing listens there"
-    );
+    ok("shaper set lab0 --rule main --rate 1/day --burst 2");
     let answers = (0..5).filter_map(|_| answer_to(&frame(from, to, &[], false)));
     assert_eq!(answers.count(), 2, "an address gets no more than its rate");
     ok("shaper set lab0 --rule main --rate none");
-    setting("ipv4/ip_forward", "1");
-    assert!(answer_to(&frame(from, to, &[], false)).is_some());
-    assert!(
-        answer_to(&frame(from, "203.0.113.1:80".parse().unwrap(), &[], false)).is_none(),
-        "it is routed"
-    );
     ok("shaper set lab0 --rule main --monitor");
     assert!(answer_to(&frame(from, to, &[], false)).is_none());
 }
 
 #[test]
 #[ignore = "needs root, iproute2"]
-fn syns_pass_to_fill_the_queue_but_only_within_their_source_s_rate() {
+fn syns_that_ignore_a_challenge_pass_but_only_within_their_source_s_rate() {
     let lab = Lab::new();
     let _listener = TcpListener::bind("0.0.0.0:80").unwrap();
     ok(&format!("shaper attach lab0 {SOMETIMES} --rate 1/day --burst 20"));
     let packet = syn((BYSTANDER, 999).into(), "192.0.2.254:80".parse().unwrap(), &[]);
     let mut frame = other(0x0800, &packet).ethernet();
     frame[0] = 2;
-    assert_eq!(lab.passes_of(50, frame), 20);
+    assert_eq!(lab.passes_of(50, frame), 19);
+}
+
+#[test]
+#[ignore = "needs root, iproute2, ethtool, a steady clock"]
+fn a_stranger_reaches_a_routed_host_with_all_its_options() {
+    let (_lab, internet, host) = (Lab::new(), Internet::new(), Host::behind(2));
+    let server = SocketAddr::from((Ipv4Addr::new(10, 0, 2, 2), 80));
+    let _listener = host.run(|| TcpListener::bind(server).unwrap());
+    let rounds = if is_emulated() { 5 } else { 15 };
+    for (mode, first) in MODES.into_iter().zip((0..).step_by(100)) {
+        ok(&format!("shaper attach veth1 --mode {mode} {SOMETIMES}"));
+        let connect = |visitor| internet.connect(visitor, server, Duration::from_millis(300));
+        let visit = || (sleep(0.2), Vec::from_iter((first..first + rounds).filter_map(connect))).1;
+        let streams = internet.flood(server, 20_000, 300.0, visit).2;
+        assert_eq!(streams.len(), usize::from(rounds), "in {mode} mode");
+        let sockets = internet.0.run(|| ok("ss -tnio state established"));
+        assert_eq!(
+            [" sack ", " wscale:"].map(|it| sockets.matches(it).count()),
+            [streams.len(); 2],
+            "{sockets}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root, iproute2"]
+fn only_the_number_of_its_own_challenge_proves_a_source() {
+    const RST: u8 = 4;
+    let lab = Lab::new();
+    lab.open_the_way_out();
+    ok(&format!("shaper attach lab0 {SOMETIMES}"));
+    let frame = |from: Ipv4Addr, port, flags, sequence: u32| {
+        let mut frame = tcp(port, 80, flags).with(4, &sequence.to_be_bytes()).from(from).ethernet();
+        frame[0] = 2;
+        frame
+    };
+    assert_eq!(lab.passes((0..9).map(|port| frame(OFFENDER, port, 2, 7))), 5);
+    let challenge = lab.sent().pop().unwrap();
+    let number = u32::from_be_bytes(challenge[42..46].try_into().unwrap());
+    assert!(challenge[47] == 0x12 && number.wrapping_sub(7) > 1 << 20 && challenge.len() == 54);
+    lab.passes([
+        frame(OFFENDER, 8, RST, number ^ 1),
+        frame(OFFENDER, 20, RST, number),
+        frame(BYSTANDER, 8, RST, number),
+    ]);
+    assert_eq!(lab.passes([frame(OFFENDER, 20, 2, 7), frame(BYSTANDER, 8, 2, 7)]), 0);
+    assert_eq!(lab.stats()["cookies"]["accepted"], 0);
+    lab.passes([frame(OFFENDER, 8, RST, number)]);
+    assert_eq!(
+        (lab.passes([frame(OFFENDER, 8, 2, 7)]), &lab.stats()["cookies"]["accepted"]),
+        (1, &1.into())
+    );
 }
 
 #[test]
@@ -178,5 +225,5 @@ fn what_would_defeat_them_is_named() {
         &run(&format!("shaper attach lab0 {SOMETIMES}")).err,
         &["sysctl net.ipv4.tcp_syncookies=1"],
     );
-    assert_says(&run("shaper doctor lab0").out, &["tcp_syncookies=1", "nothing listens", "DNAT"]);
+    assert_says(&run("shaper doctor lab0").out, &["tcp_syncookies=1"]);
 }

@@ -42,3 +42,4 @@ mod telling;
 mod ticks;
 mod tiers;
 mod trials;
+mod truncation;

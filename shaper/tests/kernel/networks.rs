@@ -24,7 +24,7 @@ fn router(policy: Option<&str>, tc: &str) -> (Lab, Host, Host) {
 }
 
 #[test]
-#[ignore = "needs root, iproute2, sch_fq, sch_cake, a steady clock"]
+#[ignore = "needs root, iproute2, a test machine, a steady clock"]
 fn a_tower_is_shared_as_under_htb_with_cake() {
     let policy =
         "[groups.tower]\nout-total-rate = '12mbit'\n[plans.any]\nqueue = 'auto'\nparent = 'tower'
@@ -53,7 +53,7 @@ fn a_tower_is_shared_as_under_htb_with_cake() {
 }
 
 #[test]
-#[ignore = "needs root, iproute2, sch_fq, sch_cake, a steady clock"]
+#[ignore = "needs root, iproute2, a test machine, a steady clock"]
 fn a_flow_that_ignores_drops_leaves_tcp_what_cake_does() {
     let own = "[rules.default]\nout-rate = '10mbit'\nqueue = 'auto'";
     let grouped =

@@ -69,20 +69,28 @@ fn an_isp_s_subscriber_gets_its_plan_and_a_neighbour_s_flood_only_its_own() {
     let plans = manual_block("An ISP", "csv")
         .replace("100.64.0.11", "10.0.1.2")
         .replace("100.64.0.12", "10.0.1.3");
-    folder.write("plans.csv", tenth(&plans));
-    try_out("veth1", &folder.write("policy.toml", tenth(recipe("An ISP"))), [2.0, 10.0], 0.5);
+    folder.write("subscribers.csv", plans);
+    let policy = tenth(recipe("isp")).replace("# rule-files", "rule-files");
+    try_out("veth1", &folder.write("policy.toml", policy), [2.0, 10.0], 0.5);
 }
 
 #[test]
 #[ignore = "needs root, a test machine, a steady clock"]
 fn a_vpn_s_peer_gets_its_rates_and_another_s_flood_only_its_own() {
     let (_lab, folder) = (Lab::new(), Folder::new());
-    try_out("veth1", &folder.write("policy.toml", tenth(recipe("A VPN"))), [2.0, 10.0], 2.0);
+    try_out("veth1", &folder.write("policy.toml", tenth(recipe("vpn"))), [2.0, 10.0], 2.0);
+}
+
+#[test]
+#[ignore = "needs root, a test machine, a steady clock"]
+fn a_host_on_a_lan_gets_its_rates_and_another_s_flood_only_its_own() {
+    let (_lab, folder) = (Lab::new(), Folder::new());
+    try_out("veth1", &folder.write("policy.toml", tenth(recipe("lan"))), [1.0, 5.0], 1.0);
 }
 
 #[test]
 #[ignore = "needs root, a test machine, a steady clock"]
 fn a_home_line_is_filled_and_a_call_goes_past_a_flood() {
     let (_lab, folder) = (Lab::new(), Folder::new());
-    try_out("veth2", &folder.write("policy.toml", tenth(recipe("A home line"))), [1.8, 9.0], 1.8);
+    try_out("veth2", &folder.write("policy.toml", tenth(recipe("home"))), [1.8, 9.0], 1.8);
 }

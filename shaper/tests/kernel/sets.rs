@@ -153,13 +153,13 @@ fn each_member_of_a_set_has_its_queue() {
 fn the_recipes_for_two_uplinks_and_for_guests_pass_their_ordinary_traffic() {
     let (lab, folder) = (Lab::new(), Folder::new());
     let other = Guest::new("lab1");
-    feed("shaper attach lab0,lab1 --config -", recipe("Two uplinks")).ok();
+    feed("shaper attach lab0,lab1 --config -", recipe("uplinks")).ok();
     let pace = if is_emulated() { 2.0 } else { 20.0 };
     let [clients] = lab.run([Flow::clients(CLIENTS, 50, pace, 0.0..1.0)]);
     assert_eq!((clients.arrived, other.passes(&lab, 100, CLIENTS)), (clients.offered, 100));
     ok("shaper detach lab0");
 
-    folder.write("policy.toml", recipe("A host of guests").replace("vnet7", "lab1"));
+    folder.write("policy.toml", recipe("guests").replace("vnet7", "lab1"));
     let _service = Service::start(&folder, "lab*");
     let [clients] = lab.run([Flow { length: 1500, ..Flow::clients(CLIENTS, 50, pace, 0.0..1.0) }]);
     assert_eq!((clients.arrived, other.passes(&lab, 100, CLIENTS)), (clients.offered, 100));

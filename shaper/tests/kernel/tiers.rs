@@ -65,14 +65,15 @@ fn policy_for(tier: Tier, random: &mut Rng, may_queue: bool) -> String {
         ),
         Tier::Guarded => format!("{lists}{default}{total}{dns}{other_total}"),
         Tier::Server => format!(
-            "{lists}{default}{total}pass-replies = true\n{dns}{other_total}{ban}{odd}{detail}drop = true\n\
+            "{lists}{default}{total}pass-replies = true\n{dns}{other_total}{ban}dns-truncate = true\n{odd}{detail}except = '10.0.0.2/31'\ndrop = true\n\
              [rules.syn]\nsyn = true\nport = 53\ntotal-rate = '20pps'\nsyn-cookies = true\n"
         ),
         Tier::Line => format!(
             "{lists}{default}rate = '40pps'\nout-rate = '40pps'\ntotal-rate = '300kbit'\nframing = 'pppoe'\n{queue}"
         ),
         Tier::Whole => format!(
-            "{lists}{default}{total}warm-up = '2s'\n{dns}{window}{ban}{odd}{detail}{action}{subscribers}\
+            "{lists}{default}{total}warm-up = '2s'\n{dns}{window}{ban}{odd}{detail}{action}except = '10.0.0.2'\n{subscribers}\
+             [rules.wide]\nsource = '10.0.0.0/8'\nport = 52\nexcept = '10.0.1.3'\nrate = '9pps'\n\
              [groups.g]\ntotal-rate = '200kbit'\n[rules.web]\nport = 52\nparent = 'g'\nframing = 'ip'\n{}",
             if may_queue { "queue = 'auto'" } else { "" }
         ),

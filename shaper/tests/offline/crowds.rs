@@ -44,16 +44,16 @@ fn real(source: Ipv4Addr, random: &mut Rng, alter: fn(&mut Look, &mut Rng)) -> L
 fn clients_get_into_a_flood_from_a_pool_that_differs_in_any_one_thing() {
     type Alter = fn(&mut Look, &mut Rng);
     let cases: [(&str, Alter, f64); 11] = [
-        ("one TTL", |it, _| it.ttl = 64, 0.95),
-        ("a range of TTLs", |it, random| it.ttl = random.u8(200..), 0.95),
-        ("one length", |it, _| it.payload = 40, 0.95),
-        ("a range of lengths", |it, random| it.payload = random.usize(600..1400), 0.95),
-        ("source port", |it, _| it.source_port = 80, 0.95),
-        ("flags", |it, _| it.flags = SYN | ACK, 0.95),
-        ("one window", |it, _| it.window = 512, 0.95),
-        ("the segment size", |it, _| it.options[3] = 0, 0.95),
-        ("the window's scale", |it, _| it.options[19] = 2, 0.95),
-        ("the order of options", |it, _| it.options[..6].rotate_left(4), 0.95),
+        ("one TTL", |it, _| it.ttl = 64, 0.99),
+        ("a range of TTLs", |it, random| it.ttl = random.u8(200..), 0.99),
+        ("one length", |it, _| it.payload = 40, 0.99),
+        ("a range of lengths", |it, random| it.payload = random.usize(600..1400), 0.99),
+        ("source port", |it, _| it.source_port = 80, 0.99),
+        ("flags", |it, _| it.flags = SYN | ACK, 0.99),
+        ("one window", |it, _| it.window = 512, 0.99),
+        ("the segment size", |it, _| it.options[3] = 0, 0.99),
+        ("the window's scale", |it, _| it.options[19] = 2, 0.99),
+        ("the order of options", |it, _| it.options[..6].rotate_left(4), 0.99),
         ("nothing", |_, _| (), 0.025),
     ];
     for (case, alter, least) in cases {
@@ -71,6 +71,23 @@ fn clients_get_into_a_flood_from_a_pool_that_differs_in_any_one_thing() {
             (20_000.0..=20_625.0).contains(&(pool[1] + joiners[1])),
             "{case}: the total is not filled"
         );
+    }
+}
+
+#[test]
+fn clients_get_into_a_flood_of_one_length_among_theirs() {
+    let of = |length: usize| datagram(40_000, 53, &vec![0; length - 28]);
+    for flooded in [46, 64, 74, 200] {
+        let client: Shape = &|source, random| of(random.usize(60..=310)).from(source);
+        let [_, _, joiners] = send(
+            &mut engine(TOTAL),
+            [
+                (Flow::clients(CLIENTS, 100, 5.0, 0.0..5.0), client),
+                (flood(10_000, 40e3, 5.0..13.0), &|source, _| of(flooded).from(source)),
+                (Flow::clients(JOINERS, 50, 10.07, 7.0..13.0), client),
+            ],
+        );
+        assert_kept(&format!("beside {flooded} bytes"), joiners, 0.99);
     }
 }
 

@@ -39,17 +39,19 @@ fn random_tree(random: &mut Rng) -> Vec<Node> {
             add(&mut nodes, group, 2.0 + 60.0 * random.f64());
         }
     }
-    // Any parent can pay these.
-    for number in 1..nodes.len() {
-        nodes[number].least = if random.u8(..4) == 0 { 1.0 + 2.0 * random.f64() } else { 0.0 };
+    // A group's minimum covers its children's, or the model would have to say who goes short.
+    for number in (1..nodes.len()).rev() {
+        let own = if random.u8(..4) == 0 { 0.5 + 2.0 * random.f64() } else { 0.0 };
+        nodes[number].least =
+            own + nodes[number].children.iter().map(|&it| nodes[it].least).sum::<f64>();
     }
     nodes
 }
 
-fn text_of(nodes: &[Node], extra: &str) -> String {
+fn text_of(nodes: &[Node]) -> String {
     let item = |(number, node): (usize, &Node)| {
         let mut text = match node.children.is_empty() {
-            true => format!("[rules.n{number}]\nsource = '10.0.0.{number}'\n{extra}\nrate"),
+            true => format!("[rules.n{number}]\nsource = '10.0.0.{number}'\nburst = '20ms'\nrate"),
             false => format!("[groups.n{number}]\ntotal-rate"),
         } + &format!(" = '{:.6}mbit'\n", node.most);
         text.extend(node.parent.map(|parent| format!("parent = 'n{parent}'\n")));
@@ -89,7 +91,7 @@ fn random_trees_come_close_to_max_min_shares_and_keep_their_totals() {
     for seed in 0..rounds(300) as u64 {
         let mut random = Rng::with_seed(seed);
         let nodes = random_tree(&mut random);
-        let (text, is_rule) = (text_of(&nodes, ""), |it: &usize| nodes[*it].children.is_empty());
+        let (text, is_rule) = (text_of(&nodes), |it: &usize| nodes[*it].children.is_empty());
         let mut engine = Engine::with_capacity(&policy(&text).unwrap(), 1024).unwrap();
         let frames = Vec::from_iter((0..nodes.len()).map(|it| plain(format!("10.0.0.{it}"))));
         // Megabits, by node and by tenth of a second.

@@ -5,12 +5,14 @@ mod support;
 
 mod algorithms;
 mod bulk;
+mod calendar;
 mod captures;
 mod choice;
 mod cpus;
 mod crowds;
 mod details;
 mod directions;
+mod exceptions;
 mod exports;
 mod groups;
 mod inputs;

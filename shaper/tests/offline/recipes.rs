@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use shaper::internals::Flow;
 
 use crate::support::frames::*;
-use crate::support::{CLIENTS, OFFENDER, recipe};
+use crate::support::*;
 use crate::traffic::{Outcome, Shape, assert_kept, engine, flood, send};
 
 fn udp_to(
@@ -26,7 +26,7 @@ fn assert_held([offered, passed]: Outcome, most: f64) {
 fn a_dns_server_answers_through_a_reflection() {
     let query: Shape = &udp_to(53, 40_000, 40);
     let [clients, resolver, reflection, rest] = send(
-        &mut engine(recipe("A DNS server")),
+        &mut engine(recipe("dns")),
         [
             (Flow::clients(CLIENTS, 2000, 2.0, 0.0..5.0), query),
             (Flow::steady(OFFENDER, 150.0, 0.0..5.0), query),
@@ -48,7 +48,7 @@ fn a_game_goes_on_through_a_flood_of_queries() {
         datagram(27_005, 27_015, b"\xff\xff\xff\xffTSource Engine Query\0").from(source)
     };
     let [players, browsers, queries, noise] = send(
-        &mut engine(recipe("A game host")),
+        &mut engine(recipe("game")),
         [
             (Flow::clients(CLIENTS, 32, 3.0 * 64.0, 0.0..4.0), &udp_to(27_015, 27_005, 200)),
             (Flow::clients(Ipv4Addr::new(198, 19, 0, 1), 200, 0.5, 0.0..2.0), query),
@@ -67,7 +67,7 @@ fn an_office_of_phones_registers_and_a_scanner_is_banned() {
     let (sip, office): (Shape, _) = (&udp_to(5060, 5060, 600), CLIENTS);
     // Each of 100 phones registers twice, for the challenge, and subscribes twice. Twenty then talk.
     let [morning, later, calls, scanner] = send(
-        &mut engine(recipe("SIP, with bans")),
+        &mut engine(recipe("sip")),
         [
             (Flow::steady(office, 400.0, 0.0..1.0), sip),
             (Flow::steady(office, 20.0, 1.0..60.0), sip),
@@ -84,7 +84,7 @@ fn a_subscriber_gets_its_plan_beside_one_that_floods() {
     let full: Shape = &udp_to(443, 50_000, 1458);
     // In full frames a second. The flood is a neighbour's, where the recipe has neighbours.
     for (heading, plan, is_shared) in
-        [("An ISP", 1e6, false), ("A VPN", 20e6, false), ("A home line", 90e6, true)]
+        [("isp", 1e6, false), ("vpn", 20e6, false), ("home", 90e6, true)]
     {
         let plan = plan / 8.0 / 1500.0;
         let call = Flow::steady(CLIENTS, 50.0, 0.0..4.0);
@@ -100,4 +100,33 @@ fn a_subscriber_gets_its_plan_beside_one_that_floods() {
         assert_kept(heading, steady, 1.0);
         assert_held(blast, plan * 2.3);
     }
+}
+
+#[test]
+fn every_recipe_is_listed_is_in_the_manual_and_draws_no_warning() {
+    let (listed, manual) = (ok("shaper recipe"), include_str!("../../../docs/recipes.md"));
+    for name in listed.lines().map(|line| line.split(' ').next().unwrap()) {
+        assert_eq!(engine(recipe(name)).warnings, [""; 0], "{name}");
+        assert_says(manual, &[&format!("(../shaper/recipes/{name}.toml)")]);
+    }
+    assert_eq!(
+        listed.lines().count(),
+        std::fs::read_dir(repository().join("shaper/recipes")).unwrap().count()
+    );
+    run("shaper recipe wbe").fails(2, &["web"]);
+}
+
+#[test]
+fn each_ipv6_host_of_a_lan_has_its_own_limit() {
+    let host: Shape =
+        &|source, _| datagram(9, 443, &[0; 1000]).from(format!("2001:db8::{}", source.octets()[3]));
+    let [modest, blast] = send(
+        &mut engine(recipe("lan")),
+        [
+            (Flow::steady(CLIENTS, 700.0, 0.0..4.0), host),
+            (Flow::steady(OFFENDER, 9000.0, 0.0..4.0), host),
+        ],
+    );
+    assert_kept("a neighbour", modest, 1.0);
+    assert_held(blast, 5000.0);
 }

@@ -11,7 +11,7 @@ use crate::support::*;
 #[ignore = "needs root, iproute2, ethtool, dnsmasq, dnsperf, a steady clock"]
 fn dnsmasq_answers_every_query_through_a_reflection() {
     let (_lab, folder, internet) = (Lab::new(), Folder::new(), Internet::new());
-    feed("shaper attach veth1 --mode generic --config -", recipe("A DNS server")).ok();
+    feed("shaper attach veth1 --mode generic --config -", recipe("dns")).ok();
     let _server = Background::quiet(&format!(
         "dnsmasq --no-daemon --conf-file=/dev/null --no-resolv --no-hosts --address=/test/192.0.2.1 --txt-record=long.test,{}",
         "x".repeat(250)

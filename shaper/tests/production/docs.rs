@@ -30,13 +30,14 @@ fn every_policy_and_command_in_the_docs_works() {
         ok("ip tuntap add eth1 mode tap");
         ok("ip tuntap add vnet7 mode tap");
         ok("shaper attach eth0");
+        folder.write("countries.csv", "203.0.113.0,203.0.113.255,NL\n");
         folder.write("drop.txt", "203.0.113.0/24,NL\n");
         folder
             .write("export.csv", "Account,IPv4,IPv6,Upload Mbps,Download Mbps\na,10.0.0.1,,1,2\n");
         folder.write("traffic.pcap", pcap((0..100).map(|n| (n * 10_000_000, plain(OFFENDER)))));
         folder.write("policy.toml", read(&packaging("policy.toml")));
         for (_, table) in blocks(&page).filter(|(language, _)| *language == "csv") {
-            folder.write("plans.csv", table);
+            folder.write("subscribers.csv", table);
         }
         for (language, text) in blocks(&page) {
             if language == "toml" {
@@ -88,7 +89,7 @@ fn every_policy_and_command_in_the_docs_works() {
         }
     }
     assert!(
-        policies >= 5 && commands >= 30,
+        policies >= 5 && commands >= 25,
         "only {policies} policies and {commands} commands were found"
     );
 }

@@ -16,7 +16,7 @@ const TICKS: u32 = 128;
 #[ignore = "needs root, iproute2, ethtool, a steady clock"]
 fn a_match_goes_on_through_a_flood_of_queries() {
     let (_lab, internet, host) = (Lab::new(), Internet::new(), SocketAddr::new(SERVER, 27_015));
-    feed("shaper attach veth1 --mode generic --config -", recipe("A game host")).ok();
+    feed("shaper attach veth1 --mode generic --config -", recipe("game")).ok();
     let server = UdpSocket::bind(host).unwrap();
     setsockopt(&server, sockopt::RcvBufForce, &(64 << 20)).unwrap();
     server.set_read_timeout(Some(Duration::from_millis(100))).unwrap();

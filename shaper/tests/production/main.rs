@@ -12,10 +12,12 @@ mod game;
 mod keepers;
 mod kubernetes;
 mod monitoring;
+mod packages;
 mod privileges;
 mod service;
 mod sip;
 mod terminal;
+mod visitors;
 mod web;
 
 fn packaging(file: &str) -> String {

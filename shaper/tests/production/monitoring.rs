@@ -8,13 +8,13 @@ use crate::support::*;
 use crate::{packaging, read};
 
 #[test]
-#[ignore = "needs root, iproute2, promtool, prometheus, redis-server"]
+#[ignore = "needs root, iproute2, promtool, prometheus, valkey-server"]
 fn prometheus_scrapes_serve_and_every_query_has_data() {
     let (lab, folder) = (Lab::new(), Folder::new());
     let store = Store::start(folder.path("").as_ref(), &[""; 0]).unwrap();
     let policy = folder.write(
         "policy.toml",
-        "[rules.default]\nrate = '100pps'\ntotal-rate = '50pps'\nout-total-rate = '50pps'\nfleet = true\nwarm-up = '9s'",
+        "[rules.default]\nrate = '100pps'\ntotal-rate = '50pps'\nout-total-rate = '50pps'\nfleet = true\nwarm-up = '9s'\nparent = 'g'\n[groups.g]\ntotal-rate = '1kpps'",
     );
     let _server =
         Background::quiet(&format!("shaper serve lab0 --config {policy} --fleet {}", store.url()));

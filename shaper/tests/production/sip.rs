@@ -7,7 +7,7 @@ use crate::support::*;
 #[ignore = "needs root, iproute2, sipp, a steady clock"]
 fn an_office_makes_its_calls_and_a_scanner_is_banned() {
     let (_lab, far) = (Lab::new(), Host::behind(1));
-    feed("shaper attach veth1 --mode generic --config -", recipe("SIP, with bans")).ok();
+    feed("shaper attach veth1 --mode generic --config -", recipe("sip")).ok();
     let _server = Background::quiet("sipp -sn uas -i 10.0.1.1 -p 5060 -nostdin");
     eventually("it listens", || ok("ss -lun").contains(":5060"));
     // With no retransmission, one lost message fails its call, and sipp with it.

@@ -24,8 +24,8 @@ fn nginx_serves_strangers_through_a_flood_of_syns_like_their_own() {
     let config = folder.write("nginx.conf", config);
     let _nginx = Background::quiet(&format!("nginx -e stderr -c {config}"));
     eventually("nginx answers", || get(80, "/").is_some());
-    let policy = recipe("A web server")
-        .replace("total-rate = \"5kpps\"", &format!("total-rate = '{TOTAL}pps'"));
+    let policy =
+        recipe("web").replacen("total-rate = \"5kpps\"", &format!("total-rate = '{TOTAL}pps'"), 1);
     feed("shaper attach veth1 --mode generic --config -", policy).ok();
     let server = SocketAddr::new(SERVER, 80);
 
@@ -44,8 +44,8 @@ fn nginx_serves_strangers_through_a_flood_of_syns_like_their_own() {
                 .filter(|&visitor| (sleep(0.01), internet.visit(visitor, server)).1)
                 .count()
         });
-        // A visit is at most seven segments.
-        let arrived = segments_received() - before - 7.0 * 200.0;
+        // A visit is at most eight segments.
+        let arrived = segments_received() - before - 8.0 * 200.0;
         measured(format!(
             "{pages} pages; of {sent} SYNs in {seconds:.1} s, {arrived} reached the stack"
         ));

@@ -10,6 +10,7 @@ pub mod objects;
 pub mod rig;
 pub mod rivals;
 pub mod router;
+pub mod servers;
 pub mod service;
 pub mod tcp;
 pub mod terminal;
@@ -98,10 +99,11 @@ pub fn assert_says(text: &str, words: &[&str]) {
     words.iter().for_each(|word| assert!(text.contains(word), "expected {word:?} in:\n{text}"));
 }
 
-/// A command line, split at spaces. The word `shaper` is the binary under test.
+/// A command line, split at spaces. The word `shaper` is the binary under test, or `$SHAPER_PROGRAM`.
 pub fn command(line: &str) -> Command {
+    let program = std::env::var("SHAPER_PROGRAM").unwrap_or(SHAPER.into());
     let mut words =
-        line.split_whitespace().map(|word| if word == "shaper" { SHAPER } else { word });
+        line.split_whitespace().map(|word| if word == "shaper" { &program } else { word });
     let mut command = Command::new(words.next().unwrap());
     command.args(words).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     // No test's network carries the session of whoever runs it.
@@ -213,12 +215,12 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-/// The policy under a heading of `docs/recipes.md`.
-pub fn recipe(heading: &str) -> &'static str {
-    manual_block(heading, "toml")
+/// As the program prints it.
+pub fn recipe(name: &str) -> &'static str {
+    ok(&format!("shaper recipe {name}")).leak()
 }
 
-/// The first fenced block of a language under such a heading.
+/// The first fenced block of a language under a heading of `docs/recipes.md`.
 pub fn manual_block(heading: &str, language: &str) -> &'static str {
     let section =
         include_str!("../../../docs/recipes.md").split_once(&format!("## {heading}\n")).unwrap().1;

@@ -43,6 +43,26 @@ pub fn udp(from: SocketAddr, to: SocketAddr, payload: &[u8]) -> Vec<u8> {
     packet
 }
 
+/// A DNS query for a name's address, with EDNS.
+pub fn query(name: &str) -> Vec<u8> {
+    let labels =
+        name.split('.').flat_map(|label| [label.len() as u8].into_iter().chain(label.bytes()));
+    let header = [0xab, 0xcd, 1, 0x20, 0, 1, 0, 0, 0, 0, 0, 1];
+    header
+        .into_iter()
+        .chain(labels)
+        .chain([0, 0, 1, 0, 1])
+        .chain([0, 0, 41, 4, 0xd0, 0, 0, 0, 0, 0, 0])
+        .collect()
+}
+
+pub fn gets_page(mut stream: TcpStream) -> bool {
+    let mut start = [0; 12];
+    stream.write_all(b"GET / HTTP/1.0\r\n\r\n").is_ok()
+        && stream.read_exact(&mut start).is_ok()
+        && start.ends_with(b" 200")
+}
+
 pub struct Internet(pub Host);
 
 impl Internet {
@@ -70,6 +90,10 @@ impl Internet {
 
     /// Whether the visitor with this number gets a page before it would send a second SYN.
     pub fn visit(&self, visitor: u16, server: SocketAddr) -> bool {
+        self.connect(visitor, server, Duration::from_millis(900)).is_some_and(gets_page)
+    }
+
+    pub fn connect(&self, visitor: u16, server: SocketAddr, within: Duration) -> Option<TcpStream> {
         let (family, own): (_, IpAddr) = match server {
             SocketAddr::V4(_) => (
                 AddressFamily::Inet,
@@ -79,17 +103,13 @@ impl Internet {
                 (AddressFamily::Inet6, [0x2001, 0xdb8, visitor, 0, 0, 0, 0, 1].into())
             }
         };
-        let mut stream = TcpStream::from(
+        let stream = TcpStream::from(
             self.0.run(|| socket(family, SockType::Stream, SockFlag::empty(), None).unwrap()),
         );
-        stream.set_write_timeout(Some(Duration::from_millis(900))).unwrap();
+        stream.set_write_timeout(Some(within)).unwrap();
         stream.set_read_timeout(Some(Duration::from_millis(900))).unwrap();
         bind(stream.as_raw_fd(), &SockaddrStorage::from(SocketAddr::new(own, 0))).unwrap();
-        let mut start = [0; 12];
-        connect(stream.as_raw_fd(), &SockaddrStorage::from(server)).is_ok()
-            && stream.write_all(b"GET / HTTP/1.0\r\n\r\n").is_ok()
-            && stream.read_exact(&mut start).is_ok()
-            && start.ends_with(b" 200")
+        connect(stream.as_raw_fd(), &SockaddrStorage::from(server)).is_ok().then_some(stream)
     }
 
     /// Floods with SYNs from so many addresses while `job` runs, for a minute at most. Gives the packets

@@ -13,6 +13,9 @@ pub enum Kernel {
     Floor,
     #[value(name = "6.12")]
     Recent,
+    /// 6.1 too. Its machine has only BusyBox.
+    #[value(skip)]
+    Arm64,
 }
 
 const MODULES: [&str; 27] = [
@@ -44,6 +47,7 @@ const MODULES: [&str; 27] = [
     "ext4",
     "crc32c_generic",
 ];
+const FEW_MODULES: [&str; 5] = ["tun", "sch_ingress", "cls_bpf", "virtio_pci", "virtio_net"];
 const TOOLS: [&str; 7] = ["ethtool", "ip", "tc", "mount", "setpriv", "nft", "wg"];
 /// The last line of a script that has succeeded.
 pub const PASSED: &str = "the script passed";
@@ -53,6 +57,8 @@ pub const PASSED: &str = "the script passed";
 pub enum Guest {
     /// BusyBox, and [`TOOLS`].
     Bare,
+    /// BusyBox alone, with no C library, in 128 MB.
+    Tiny,
     /// A real Debian 12, in which systemd starts the script: once, and again after a reboot.
     Debian,
 }
@@ -63,6 +69,7 @@ pub struct Image {
     pub kernel: PathBuf,
     pub initramfs: PathBuf,
     pub disk: Option<PathBuf>,
+    pub memory: &'static str,
     /// Holds the initramfs, and removes it when dropped.
     _scratch: TempDir,
 }
@@ -75,6 +82,7 @@ impl Kernel {
         let metapackage = match self {
             Self::Floor => "linux-image-cloud-amd64",
             Self::Recent => "linux-image-6.12-cloud-amd64",
+            Self::Arm64 => return setup::unpacked_for_arm64(sh, "linux-image-cloud-arm64", true),
         };
         let depends = || cmd!(sh, "apt-cache depends {metapackage}").ignore_stderr().read();
         let listing = depends().or_else(|_| setup::update_apt(sh).and_then(|()| Ok(depends()?)))?;
@@ -113,10 +121,29 @@ impl Kernel {
 
         let scratch = sh.create_temp_dir()?;
         let root = &scratch.path().join("root");
-        add_modules(sh, root, &modules, &release)?;
-        sh.copy_file("/bin/busybox", sh.create_dir(root.join("bin"))?)?;
+        let (is_arm64, is_tiny) = (matches!(self, Self::Arm64), guest == Guest::Tiny);
+        let has_tools = !is_arm64 && !is_tiny;
+        add_modules(
+            sh,
+            root,
+            (&modules, &release),
+            if has_tools { &MODULES } else { &FEW_MODULES },
+        )?;
+        let busybox = if is_arm64 {
+            setup::unpacked_for_arm64(sh, "busybox-static", false)?
+        } else {
+            "/".into()
+        };
+        sh.copy_file(busybox.join("bin/busybox"), sh.create_dir(root.join("bin"))?)?;
+        match has_tools {
+            true => add_program(sh, root, "/sbin/modprobe".as_ref(), "/sbin/modprobe".as_ref())?,
+            false => std::os::unix::fs::symlink(
+                "/bin/busybox",
+                sh.create_dir(root.join("sbin"))?.join("modprobe"),
+            )?,
+        }
         let path = setup::path(sh)?;
-        for tool in TOOLS {
+        for tool in TOOLS.into_iter().filter(|_| has_tools) {
             let found = setup::find(&path, tool);
             add_program(
                 sh,
@@ -148,18 +175,29 @@ impl Kernel {
             .quiet()
             .run()?;
         let kernel = kernel.join(format!("boot/vmlinuz-{release}"));
-        Ok(Image { release, kernel, initramfs, disk, _scratch: scratch })
+        Ok(Image {
+            release,
+            kernel,
+            initramfs,
+            disk,
+            memory: if is_tiny { "128M" } else { "3G" },
+            _scratch: scratch,
+        })
     }
 }
 
 /// Adds the modules that the tests use. The kernel loads each on demand, as on a real machine.
-fn add_modules(sh: &Shell, root: &Path, modules: &Path, release: &str) -> Result<()> {
+fn add_modules(
+    sh: &Shell,
+    root: &Path,
+    (modules, release): (&Path, &str),
+    wanted: &[&str],
+) -> Result<()> {
     let base = modules.ancestors().nth(3).context("modules lie in lib/modules")?;
     if !modules.join("modules.dep").exists() {
         cmd!(sh, "/sbin/depmod -b {base} {release}").quiet().run()?;
     }
     let folder = sh.create_dir(root.join("lib/modules").join(release))?;
-    let wanted = MODULES;
     let needed = cmd!(
         sh,
         "/sbin/modprobe -d {base} -S {release} -C /dev/null --show-depends -a {wanted...}"
@@ -176,8 +214,7 @@ fn add_modules(sh: &Shell, root: &Path, modules: &Path, release: &str) -> Result
     for list in ["modules.order", "modules.builtin", "modules.builtin.modinfo"] {
         sh.copy_file(modules.join(list), &folder)?;
     }
-    cmd!(sh, "/sbin/depmod -b {root} {release}").quiet().run()?;
-    add_program(sh, root, "/sbin/modprobe".as_ref(), "/sbin/modprobe".as_ref())
+    Ok(cmd!(sh, "/sbin/depmod -b {root} {release}").quiet().run()?)
 }
 
 /// Copies a program, and the libraries that it needs.

@@ -17,7 +17,10 @@ use self::qemu::Qemu;
 impl Kernel {
     /// Runs a shell script as root in a machine that has `files`. Gives what it printed.
     pub fn run(self, sh: &Shell, guest: Guest, files: &[PathBuf], script: &str) -> Result<String> {
-        let qemu = Qemu::find(sh, || self.pack(sh, Guest::Bare, &[], ""))?;
+        let qemu = match self {
+            Self::Arm64 => Qemu::for_arm64(sh)?,
+            _ => Qemu::find(sh, || self.pack(sh, Guest::Bare, &[], ""))?,
+        };
         let script = format!("export SHAPER_TEST_MACHINE={}\n{script}", qemu.kind());
         let image = self.pack(sh, guest, files, &script)?;
         eprintln!("booting Linux {} ({})", image.release, qemu.kind());

@@ -21,6 +21,7 @@ static HAS_KVM: OnceLock<bool> = OnceLock::new();
 pub struct Qemu {
     program: PathBuf,
     has_kvm: bool,
+    is_arm64: bool,
 }
 
 impl Qemu {
@@ -33,20 +34,31 @@ impl Qemu {
         let program =
             setup::unpacked_backport(sh, "qemu-system-x86")?.join("usr/bin/qemu-system-x86_64");
         if let Some(&has_kvm) = HAS_KVM.get() {
-            return Ok(Self { program, has_kvm });
+            return Ok(Self { program, has_kvm, is_arm64: false });
         }
-        let with_kvm = Self { program, has_kvm: true };
+        let with_kvm = Self { program, has_kvm: true, is_arm64: false };
         let has_kvm = sh.var_os("SHAPER_NO_KVM").is_none()
             && String::from_utf8_lossy(&with_kvm.command(&trial()?, TIME_TO_BOOT).output()?.stdout)
                 .contains(PASSED);
         Ok(Self { has_kvm: *HAS_KVM.get_or_init(|| has_kvm), ..with_kvm })
     }
 
+    pub fn for_arm64(sh: &Shell) -> Result<Self> {
+        setup::packages(sh, &["qemu-system-x86"])?;
+        let program =
+            setup::unpacked_backport(sh, "qemu-system-arm")?.join("usr/bin/qemu-system-aarch64");
+        Ok(Self { program, has_kvm: false, is_arm64: true })
+    }
+
     pub fn kind(&self) -> &'static str {
         if self.has_kvm { "kvm" } else { "emulated" }
     }
 
-    fn command(&self, Image { kernel, initramfs, disk, .. }: &Image, time_limit: &str) -> Command {
+    fn command(
+        &self,
+        Image { kernel, initramfs, disk, memory, .. }: &Image,
+        time_limit: &str,
+    ) -> Command {
         let mut qemu = Command::new("timeout");
         qemu.args(["--foreground", time_limit]).arg(&self.program).args([
             "-L",
@@ -56,10 +68,12 @@ impl Qemu {
         ]);
         qemu.args(if self.has_kvm {
             ["-accel", "kvm", "-cpu", "host"]
+        } else if self.is_arm64 {
+            ["-machine", "virt", "-cpu", "cortex-a72"]
         } else {
             ["-accel", "tcg", "-cpu", "qemu64"]
         });
-        qemu.args(["-smp", "2", "-m", "3G"]);
+        qemu.args(["-smp", "2", "-m", memory]);
         qemu.args(["-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"]);
         for card in ["near", "far"] {
             qemu.args(["-netdev", &format!("hubport,id={card},hubid=0")]);
@@ -72,8 +86,11 @@ impl Qemu {
             ]);
         }
         qemu.arg("-kernel").arg(kernel).arg("-initrd").arg(initramfs).arg("-append");
-        qemu.arg("console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable init_on_alloc=0")
-            .stdin(Stdio::null());
+        let console = if self.is_arm64 { "ttyAMA0" } else { "ttyS0" };
+        qemu.arg(format!(
+            "console={console} quiet panic=-1 mitigations=off tsc=reliable init_on_alloc=0"
+        ))
+        .stdin(Stdio::null());
         qemu
     }
 

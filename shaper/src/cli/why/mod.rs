@@ -189,7 +189,7 @@ fn explain(attachment: &Attachment, address: IpAddr) -> Result<Explanation<'_>> 
     let is_dropped = rules.first().is_some_and(|Taker { rule, .. }| {
         rule.is_drop
             && !rule.monitor
-            && rule.fields().all(|(key, _)| matches!(key, Key::Source | Key::Drop))
+            && rule.fields().all(|(key, _)| matches!(key, Key::Source | Key::Except | Key::Drop))
     });
     let state = match () {
         () if attachment.store.mode().is_none() => State::Unlimited,

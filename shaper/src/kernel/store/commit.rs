@@ -191,8 +191,9 @@ impl Store {
         if let Some((trial, deadline)) = trial.as_mut().zip(active.deadline()) {
             trial.deadline = deadline;
         }
-        // The atomic addition also keeps the slots' writes from passing this one.
         self.head().commits.add(1);
+        // On arm64, a frame could otherwise find the slot before what was written to it.
+        std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
         self.head().active.set(active.0);
         let commits = self.head().commits.add(1) + 1;
         self.state = State { current, trial, commits }.into();

@@ -85,32 +85,33 @@ pub fn parse(
     mut include: impl FnMut(&str, Included) -> Result<()>,
 ) -> Result<Policy> {
     let source = Source { text, name };
+    let mut editions = Vec::new();
+    // Other rows of the same file are another list.
+    let mut read = |word: &str, item: &Value, (path, only): (&str, &[String]), target: Target| {
+        let identity = format!("{word} {path} {}", only.join(",")).trim_end().to_owned();
+        include(path, Included { target, identity, editions: &mut editions })
+            .with_context(|| source.place(item))
+    };
     let light = census::lighten(text).map_err(|(at, error)| error.context(source.place_at(at)))?;
     let document = DeTable::parse(&light).map_err(|error| source.syntax_error(&error))?;
     let (mut allow, mut deny) = (Reader::default(), Reader::default());
-    let (mut rules, mut editions) = (Gathered::default(), Vec::new());
+    let mut rules = Gathered::default();
     for (key, value) in document.get_ref() {
         let word = normal(key.get_ref());
         let reader = if word.starts_with("allow") { &mut allow } else { &mut deny };
         match &*word {
-            "rules" => read_rules(&source, Kind::Rule, value, &mut rules)?,
-            "groups" => read_rules(&source, Kind::Group, value, &mut rules)?,
-            "plans" => read_rules(&source, Kind::Plan, value, &mut rules)?,
+            "rules" | "groups" | "plans" => {
+                let kind =
+                    Kind::ALL.into_iter().find(|it| it.plural() == word).unwrap_or(Kind::Rule);
+                read_rules(&source, kind, value, &mut rules, &mut read)?
+            }
             "allow" | "deny" => source.each(value, |item| {
                 text_of(item).and_then(|text| reader.add(&text)).with_context(|| source.place(item))
             })?,
-            "allow-files" | "deny-files" | "rule-files" => source.each(value, |item| {
-                let (path, only, target) = if word == "rule-files" {
-                    let (path, layout) = named::table(&source, item)?;
-                    (path, Vec::new(), Target::Table(&mut rules, layout.into()))
-                } else {
-                    let (path, reading) = named::list(&source, item)?;
-                    (path, reading.only.clone(), Target::List(reader, reading))
-                };
-                // Other rows of the same file are another list.
-                let identity = format!("{word} {path} {}", only.join(",")).trim_end().to_owned();
-                include(&path, Included { target, identity, editions: &mut editions })
-                    .with_context(|| source.place(item))
+            "allow-files" | "deny-files" => read_lists(&source, (&word, value), reader, &mut read)?,
+            "rule-files" => source.each(value, |item| {
+                let (path, layout) = named::table(&source, item)?;
+                read(&word, item, (&path, &[]), Target::Table(&mut rules, layout.into()))
             })?,
             _ => {
                 let mend = match Key::named(&word) {
@@ -131,6 +132,23 @@ pub fn parse(
     Ok(Policy { rules, allow: allow.finish(), deny: deny.finish(), editions })
 }
 
+/// Reads a file that is named under a word: its path, and which of its rows.
+trait Include: FnMut(&str, &Value, (&str, &[String]), Target) -> Result<()> {}
+
+impl<F: FnMut(&str, &Value, (&str, &[String]), Target) -> Result<()>> Include for F {}
+
+fn read_lists<'i>(
+    source: &Source<'i>,
+    (word, value): (&str, &Value<'i>),
+    reader: &mut Reader,
+    read: &mut impl Include,
+) -> Result<()> {
+    source.each(value, |item| {
+        let (path, reading) = named::list(source, item)?;
+        read(word, item, (&path, &reading.only.clone()), Target::List(reader, reading))
+    })
+}
+
 fn table<'v, 'i>(source: &Source, kind: Kind, value: &'v Value<'i>) -> Result<&'v DeTable<'i>> {
     value.get_ref().as_table().ok_or_else(|| {
         invalid!(
@@ -147,11 +165,12 @@ fn read_rules<'i>(
     kind: Kind,
     value: &Value<'i>,
     rules: &mut Gathered,
+    read: &mut impl Include,
 ) -> Result<()> {
     for (key, fields) in table(source, kind, value)? {
         let item =
             Item { kind, name: rule_name(key.get_ref()).with_context(|| source.place(key))? };
-        let rule = read_rule(source, &item, table(source, kind, fields)?, key)?;
+        let rule = read_rule(source, &item, table(source, kind, fields)?, key, read)?;
         rules.add(item, rule).with_context(|| source.place(key))?;
     }
     Ok(())
@@ -162,10 +181,12 @@ fn read_rule<'i>(
     item: &Item,
     fields: &DeTable<'i>,
     header: &Spanned<DeString>,
+    read: &mut impl Include,
 ) -> Result<Rule> {
     let mut rule = Rule::default();
     let mut written = Vec::new();
-    for (word, value) in fields {
+    let of_files = |word: &str| Key::FROM_FILES.into_iter().find(|it| it.1 == normal(word));
+    for (word, value) in fields.iter().filter(|(word, _)| of_files(word.get_ref()).is_none()) {
         let key = rule_key(word.get_ref(), value).with_context(|| source.place(word))?;
         require!(
             written.iter().all(|(other, _)| *other != key),
@@ -174,6 +195,19 @@ fn read_rule<'i>(
         );
         written.push((key, word.span().start));
         rule.set(key, &source.texts(key, value)?).with_context(|| source.place(word))?;
+    }
+    for (word, value) in fields {
+        let Some((key, name)) = of_files(word.get_ref()) else { continue };
+        let mut reader = Reader::default();
+        read_lists(source, (&format!("{name} of {item}"), value), &mut reader, read)?;
+        let own = if key == Key::Source { &mut rule.source } else { &mut rule.except };
+        *own = own.iter().chain(reader.finish().iter()).copied().collect();
+        // No sources would mean all of them.
+        require!(
+            key != Key::Source || !own.is_empty(),
+            "{}: {name} gives {item} no source: check the files, or remove the rule",
+            source.place(word)
+        );
     }
     let names_algorithm = written.iter().any(|(key, _)| *key == Key::Algorithm);
     let Some((key, error)) = rule.fault_alone(item, names_algorithm) else { return Ok(rule) };

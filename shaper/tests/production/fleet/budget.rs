@@ -10,7 +10,7 @@ use crate::support::crowd::Crowd;
 use crate::support::*;
 
 #[test]
-#[ignore = "needs root, redis-server, a steady clock"]
+#[ignore = "needs root, valkey-server, a steady clock"]
 fn a_total_follows_even_uneven_and_moving_load() {
     let trio = Trio::new(POLICY);
     for (rates, due) in [
@@ -36,7 +36,7 @@ fn a_total_follows_even_uneven_and_moving_load() {
 }
 
 #[test]
-#[ignore = "needs root, iproute2, redis-server, a steady clock"]
+#[ignore = "needs root, iproute2, valkey-server, a steady clock"]
 fn a_total_of_what_goes_out_follows_the_load_too() {
     let trio = Trio::new("[rules.default]\nout-total-rate = '1mbit'\nfleet = true");
     // Frames of 250 bytes, of which 500 a second fill the total.
@@ -73,7 +73,7 @@ fn a_total_of_what_goes_out_follows_the_load_too() {
 }
 
 #[test]
-#[ignore = "needs root, redis-server, a steady clock"]
+#[ignore = "needs root, valkey-server, a steady clock"]
 fn a_source_that_reaches_all_three_gets_its_rate_once() {
     let trio = Trio::new("[rules.default]\nrate = '300pps'\nfleet = true");
     // In the second case it is within its rate on each member.
@@ -90,7 +90,7 @@ fn a_source_that_reaches_all_three_gets_its_rate_once() {
 }
 
 #[test]
-#[ignore = "needs root, redis-server, a steady clock"]
+#[ignore = "needs root, valkey-server, a steady clock"]
 fn established_clients_keep_their_frames_while_another_member_is_flooded() {
     let trio = Trio::new(POLICY);
     // They need twice an equal share.
@@ -104,7 +104,7 @@ fn established_clients_keep_their_frames_while_another_member_is_flooded() {
 }
 
 #[test]
-#[ignore = "needs root, redis-server, a steady clock"]
+#[ignore = "needs root, valkey-server, a steady clock"]
 fn a_ban_and_its_lifting_reach_the_others_and_one_that_joins_later() {
     let policy = "[rules.default]\nrate = '200pps'\nban-after = 20\nban-for = '1h'\nfleet = true";
     let trio = Trio::new(policy);
@@ -130,7 +130,7 @@ fn a_ban_and_its_lifting_reach_the_others_and_one_that_joins_later() {
 }
 
 #[test]
-#[ignore = "needs root, redis-server, a steady clock"]
+#[ignore = "needs root, valkey-server, a steady clock"]
 fn a_thousand_bans_all_spread_and_none_from_a_member_that_only_monitors() {
     let policy = "[rules.default]\nrate = '1/day'\nban-after = 1\nban-for = '1h'\nfleet = true";
     let trio = Trio::new(policy);
@@ -147,7 +147,7 @@ fn a_thousand_bans_all_spread_and_none_from_a_member_that_only_monitors() {
 }
 
 #[test]
-#[ignore = "needs root, redis-server, a steady clock"]
+#[ignore = "needs root, valkey-server, a steady clock"]
 fn a_member_that_is_detached_gives_up_its_share_and_one_that_leaves_has_the_whole() {
     let mut trio = Trio::new(POLICY);
     let url = trio.store.url();
@@ -166,7 +166,7 @@ fn a_member_that_is_detached_gives_up_its_share_and_one_that_leaves_has_the_whol
 }
 
 #[test]
-#[ignore = "needs root, redis-server, a steady clock"]
+#[ignore = "needs root, valkey-server, a steady clock"]
 fn a_fleet_warms_up_as_one() {
     const WARM_UP: f64 = 8.0;
     let trio = Trio::new(&format!("{POLICY}warm-up = '{WARM_UP}s'"));
@@ -185,7 +185,7 @@ fn a_fleet_warms_up_as_one() {
 }
 
 #[test]
-#[ignore = "needs redis-server, the machine to itself"]
+#[ignore = "needs valkey-server, the machine to itself"]
 fn a_thousand_members_keep_the_total() {
     let folder = Folder::new();
     let store = Trio::start_store(&folder);
@@ -207,7 +207,7 @@ fn a_thousand_members_keep_the_total() {
 }
 
 #[test]
-#[ignore = "needs root, redis-server, a steady clock"]
+#[ignore = "needs root, valkey-server, a steady clock"]
 fn the_demo_shows_three_members_or_names_the_server() {
     assert_says(&ok("shaper demo --fleet"), &["Three members", "together", "equal share"]);
     let mut without = command("shaper demo --fleet");

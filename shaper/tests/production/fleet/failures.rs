@@ -41,7 +41,7 @@ fn signal_store(signal: Signal) -> impl FnOnce(&mut Trio) {
 }
 
 #[test]
-#[ignore = "needs root, redis-server, a steady clock"]
+#[ignore = "needs root, valkey-server, a steady clock"]
 fn the_store_dies() {
     let restart = |trio: &mut Trio| trio.store = Trio::start_store(&trio.folder);
     let mut trio = outlast(signal_store(Signal::SIGKILL), is_reported, restart);
@@ -49,14 +49,14 @@ fn the_store_dies() {
 }
 
 #[test]
-#[ignore = "needs root, redis-server, a steady clock"]
+#[ignore = "needs root, valkey-server, a steady clock"]
 fn the_store_is_too_slow() {
     let mut trio = outlast(signal_store(SIGSTOP), is_reported, signal_store(SIGCONT));
     assert_says(&trio.members[0].log(), &["no answer within"]);
 }
 
 #[test]
-#[ignore = "needs root, redis-server, a steady clock"]
+#[ignore = "needs root, valkey-server, a steady clock"]
 fn the_store_is_emptied() {
     outlast(
         |trio| ["FLUSHALL", "SCRIPT|FLUSH"].iter().for_each(|it| trio.tell(it)),
@@ -66,7 +66,7 @@ fn the_store_is_emptied() {
 }
 
 #[test]
-#[ignore = "needs root, redis-server, a steady clock"]
+#[ignore = "needs root, valkey-server, a steady clock"]
 fn the_store_is_full() {
     let limit =
         |bytes: u8| move |trio: &mut Trio| trio.tell(&format!("CONFIG|SET|maxmemory|{bytes}"));
@@ -75,7 +75,7 @@ fn the_store_is_full() {
 }
 
 #[test]
-#[ignore = "needs root, redis-server, a steady clock"]
+#[ignore = "needs root, valkey-server, a steady clock"]
 fn serve_is_killed() {
     let is_reported = |trio: &Trio| {
         assert_says(
@@ -90,7 +90,7 @@ fn serve_is_killed() {
 }
 
 #[test]
-#[ignore = "needs root, redis-server, a steady clock"]
+#[ignore = "needs root, valkey-server, a steady clock"]
 fn serve_is_killed_and_the_store_forgets_it() {
     let fail = |trio: &mut Trio| {
         trio.members[0].server = None;
@@ -105,7 +105,7 @@ fn serve_is_killed_and_the_store_forgets_it() {
 }
 
 #[test]
-#[ignore = "needs root, redis-server, a steady clock"]
+#[ignore = "needs root, valkey-server, a steady clock"]
 fn the_store_holds_nonsense() {
     let spoil = |trio: &mut Trio| {
         let total = "shaper:{shaper}:total:in:default";
@@ -130,7 +130,7 @@ fn the_store_holds_nonsense() {
 }
 
 #[test]
-#[ignore = "needs root, redis-server, a steady clock"]
+#[ignore = "needs root, valkey-server, a steady clock"]
 fn a_summary_that_grants_all_to_each_raises_no_member_above_its_policy() {
     let trio = Trio::new(POLICY);
     let forge = "EVAL|local now = redis.call('TIME')[1] * 1000 \
@@ -149,7 +149,7 @@ fn a_summary_that_grants_all_to_each_raises_no_member_above_its_policy() {
 }
 
 #[test]
-#[ignore = "needs root, redis-server, a steady clock"]
+#[ignore = "needs root, valkey-server, a steady clock"]
 fn members_whose_rules_differ_say_so_and_keep_to_their_own() {
     let mut trio = Trio::new(POLICY);
     let differing = |member: &Member| member.stats()["fleet"]["differing_rules"].clone();

@@ -8,14 +8,14 @@ use crate::support::*;
 const PASSWORD: &str = "hunter2";
 
 #[test]
-#[ignore = "needs root, redis-server, openssl"]
+#[ignore = "needs root, valkey-server, openssl"]
 fn a_password_and_tls_work_and_the_password_never_shows() {
     let folder = Folder::new();
     let mut member = Member::start(&folder, 0, POLICY, "");
     let (certificate, key) = (member.policy.clone() + ".pem", folder.path("key"));
     ok(&format!(
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=store -out {certificate} -keyout {key}
-         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:false"
+         -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:false"
     ));
     let options = format!(
         "--requirepass {PASSWORD} --tls-port 6380 --tls-cert-file {certificate} --tls-key-file {key} --tls-auth-clients no"
@@ -28,12 +28,12 @@ fn a_password_and_tls_work_and_the_password_never_shows() {
 
     for (url, is_connected, words) in [
         (
-            format!("rediss://:{PASSWORD}@127.0.0.1:6380"),
+            format!("rediss://:{PASSWORD}@localhost:6380"),
             true,
-            "in the fleet shaper at 127.0.0.1:6380",
+            "in the fleet shaper at localhost:6380",
         ),
-        (format!("rediss://:{PASSWORD}3@127.0.0.1:6380"), false, "invalid username-password"),
-        (format!("rediss://:{PASSWORD}@localhost:6380"), false, "certificate"),
+        (format!("rediss://:{PASSWORD}3@localhost:6380"), false, "invalid username-password"),
+        (format!("rediss://:{PASSWORD}@127.0.0.1:6380"), false, "certificate"),
         (format!("redis://:{PASSWORD}@127.0.0.1:6380"), false, "cannot use the fleet's store"),
     ] {
         member.serve(&url);
@@ -80,7 +80,7 @@ fn a_url_that_is_wrong_or_misplaced_is_not_repeated() {
 }
 
 #[test]
-#[ignore = "needs root, redis-server"]
+#[ignore = "needs root, valkey-server"]
 fn fleets_of_two_names_share_a_server_and_nothing_else() {
     let folder = Folder::new();
     let store = Trio::start_store(&folder);
@@ -100,7 +100,7 @@ fn fleets_of_two_names_share_a_server_and_nothing_else() {
 }
 
 #[test]
-#[ignore = "needs root, redis-server, openssl"]
+#[ignore = "needs root, valkey-server, openssl"]
 fn a_store_that_asks_for_a_certificate_gets_one() {
     let (_lab, folder) = (Lab::new(), Folder::new());
     let [certificate, key] = ["certificate", "key"].map(|name| folder.path(name));
@@ -127,7 +127,7 @@ fn a_store_that_asks_for_a_certificate_gets_one() {
 }
 
 #[test]
-#[ignore = "needs root, redis-server"]
+#[ignore = "needs root, valkey-server"]
 fn a_store_that_takes_over_a_second_to_connect_to_is_reached() {
     use std::os::unix::net::{UnixListener, UnixStream};
     let folder = Folder::new();
