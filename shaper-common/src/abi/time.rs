@@ -34,3 +34,12 @@ impl Stamp {
         (milliseconds * 1_000_000) >> Self::SHIFT
     }
 }
+
+/// What a rule needs to know of the clocks that it runs on.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Clocks {
+    /// How stale the cheap clock can be.
+    pub tick_ns: u64,
+    /// Unix time less monotonic time.
+    pub unix_offset_ns: u64,
+}

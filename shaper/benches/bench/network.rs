@@ -46,7 +46,7 @@ pub fn run() {
         feed(&format!("shaper apply {name} -"), text).ok();
         (
             start.elapsed().as_secs_f64(),
-            Attachment::open(name).unwrap().store.memory().unwrap(),
+            Attachment::open(name).unwrap().store.meters().memory().unwrap(),
             decider(name, Direction::In),
         )
     });

@@ -24,7 +24,7 @@ pub fn run() {
         ok(&format!("shaper attach {word} {LIMITS} {flags}"));
         let (seconds, bytes) = (
             start.elapsed().as_secs_f64(),
-            Attachment::open(word).unwrap().store.memory().unwrap(),
+            Attachment::open(word).unwrap().store.meters().memory().unwrap(),
         );
         println!("| `{word}` {flags} | {seconds:.2} | {:.2} |", bytes as f64 / 1e6);
         ok(&format!("shaper detach {word}"));

@@ -128,7 +128,7 @@ impl Attach {
                 count => format!("{count} interfaces\n"),
             };
         }
-        if let Ok(memory) = store.memory() {
+        if let Ok(memory) = store.meters().memory() {
             let sources = HumanCount(store.table.capacity().into());
             text += &format!("kernel memory: {} for {sources} sources\n", DecimalBytes(memory));
         }

@@ -43,7 +43,7 @@ impl Log {
             let mut events = view.advance(&attachment.store)?;
             if Instant::now() >= due {
                 due = Instant::now() + LOOKS_APART;
-                let news = attachment.store.inspect(|snapshot| floods.update(snapshot))?;
+                let news = attachment.store.meters().inspect(|snapshot| floods.update(snapshot))?;
                 events.extend(news.into_iter().map(What::from));
                 let known = std::mem::replace(&mut troubles, troubles_of(attachment)?);
                 let new = troubles.iter().filter(|it| !known.contains(it));

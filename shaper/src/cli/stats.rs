@@ -33,10 +33,10 @@ impl Stats {
         loop {
             let attachment = Attachment::open(&self.interface.name)?;
             if !self.report.json {
-                attachment.store.inspect(|snapshot| floods.update(snapshot))?;
+                attachment.store.meters().inspect(|snapshot| floods.update(snapshot))?;
                 if std::mem::take(&mut is_first) && floods.is_following() {
                     std::thread::sleep(MEASURING);
-                    attachment.store.inspect(|snapshot| floods.update(snapshot))?;
+                    attachment.store.meters().inspect(|snapshot| floods.update(snapshot))?;
                 }
             }
             let report =

@@ -29,7 +29,7 @@ impl Unban {
         let mut attachment = Attachment::lock(&self.interface.name)?;
         let mut warnings = overlaps::still_denied(&attachment, &prefixes)?;
         let now = clock::now();
-        let sources = attachment.store.tracked_within(&prefixes);
+        let sources = attachment.store.meters().tracked_within(&prefixes);
         let lifted = |tracked: &Tracked| LiftedBan {
             index: tracked.index,
             id: tracked.entry.id.get(),
@@ -43,7 +43,7 @@ impl Unban {
                 Ok(Change { lifted_bans: lasting.clone(), ..Change::default() })
             })?;
         }
-        let sources = attachment.store.tracked_within(&prefixes);
+        let sources = attachment.store.meters().tracked_within(&prefixes);
         sources.iter().for_each(Tracked::pardon);
         let fleet = attachment.store.fleet_report().filter(|it| it.has_joined && !it.connected);
         warnings.extend(fleet.filter(|_| !lasting.is_empty()).map(|fleet| match fleet.served {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use bytemuck::Zeroable;
 use shaper_common::abi::{
-    Direction, Features, FieldTables, Nanos, Rule, RuleId, RuleTrees, Sections, Slot, Trees,
+    Clocks, Direction, Features, FieldTables, Nanos, Rule, RuleId, RuleTrees, Sections, Slot, Trees,
 };
 
 use super::blocks::BlockArray;
@@ -14,7 +14,7 @@ use super::features::{features_for, features_of_rule};
 use super::ids::RuleIds;
 use super::interfaces::{self, Interface};
 use super::plans::{Pending, Plans, Previous};
-use super::terms::{Clocks, Terms};
+use super::terms::Terms;
 use super::{classes, fields, groups, warnings};
 use crate::policy::{self, DEFAULT, Key, Rules};
 

@@ -2,8 +2,8 @@
 
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 use shaper_common::abi::{
-    self, BLOCKS_OF_A_PLAN, Block, Direction, Masks, Nanos, Plan, Queue, Ratio, Refill, RuleFlags,
-    RuleId, Scope, Stamp, Totals, Unit, Window,
+    self, BLOCKS_OF_A_PLAN, Block, Clocks, Direction, Masks, Nanos, Plan, Queue, Ratio, Refill,
+    RuleFlags, RuleId, Scope, Stamp, Totals, Unit, Window,
 };
 use shaper_common::limit::{FARTHEST, window};
 use shaper_common::packet::FULL_FRAME_LENGTH;
@@ -14,15 +14,6 @@ use crate::policy::{self, Allowance, Limit, Per, Rate, Stop};
 
 /// A limit runs on the kernel's tick only if it has at least this many ticks of slack.
 const TICKS_OF_SLACK: f64 = 8.0;
-
-/// What a rule needs to know of the clocks that it runs on.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Clocks {
-    /// How stale the cheap clock can be.
-    pub tick_ns: u64,
-    /// Unix time less monotonic time.
-    pub unix_offset_ns: u64,
-}
 
 /// Both halves of a plan. Those of a new rule count from time zero, and so are alike for like rules.
 #[derive(Clone, Copy, Pod, Zeroable)]

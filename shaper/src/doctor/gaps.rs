@@ -9,7 +9,7 @@ use super::finding::Finding;
 use crate::error::shell_word;
 use crate::kernel::bypass::{self, Bypass};
 use crate::kernel::link::Link;
-use crate::kernel::{Attachment, Mode, Presence, has_only_ingress, has_tcx};
+use crate::kernel::{Attachment, LinkHooks, Mode, has_only_ingress, has_tcx};
 
 /// How an interface is attached.
 #[derive(Clone, Copy)]
@@ -147,7 +147,7 @@ fn of_hook(link: &Link, setup: Option<Setup>, direction: Direction) -> Result<Ve
         ("ingress", "tc ingress", "--mode tc and --queue"),
         ("egress", "tc egress", "out- limits"),
     ]);
-    let (mut filters, has_tcx) = (Presence::on(link)?.filters, has_tcx(link)?);
+    let (mut filters, has_tcx) = (LinkHooks::on(link)?.filters, has_tcx(link)?);
     filters.retain(|filter| filter.direction == direction);
     let ours = filters.iter().position(|filter| filter.is_decider());
     let others = filters.iter().enumerate().filter(|(_, filter)| !filter.is_ours());

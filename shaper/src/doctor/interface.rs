@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::finding::Finding;
 use super::gaps::{self, Setup};
 use crate::kernel::link::Link;
-use crate::kernel::{Attachment, Mode, Presence, drawback_of_native, ethtool, privilege, program};
+use crate::kernel::{Attachment, LinkHooks, Mode, drawback_of_native, ethtool, privilege, program};
 
 /// Drivers with native XDP in Linux 6.1. The only sure test is to attach, which resets many NICs.
 const NATIVE_DRIVERS: [&str; 32] = [
@@ -131,8 +131,8 @@ fn bond(link: &Link) -> Option<Finding> {
 }
 
 fn hooks(link: &Link, set: &[Link]) -> Result<Vec<Finding>> {
-    let presence = Presence::on(link)?;
-    let mut findings = vec![match (&presence.other_xdp, link.xdp) {
+    let hooks = LinkHooks::on(link)?;
+    let mut findings = vec![match (&hooks.other_xdp, link.xdp) {
         (Some(other), Some((mode, _))) => {
             let text =
                 format!("held by {}, so shaper runs in the slower tc mode", program::title(other));
@@ -143,7 +143,7 @@ fn hooks(link: &Link, set: &[Link]) -> Result<Vec<Finding>> {
                 format!("if that program is not needed, ip link set dev {link} {hook} off"),
             )
         }
-        _ => Finding::good("XDP hook", if presence.xdp.is_some() { "shaper's" } else { "free" }),
+        _ => Finding::good("XDP hook", if hooks.xdp.is_some() { "shaper's" } else { "free" }),
     }];
     let attachment = Attachment::find(link);
     let setup = attachment.as_ref().ok().and_then(Option::as_ref).map(Setup::of);

@@ -7,9 +7,9 @@ use std::collections::{HashMap, HashSet};
 
 use shaper_common::abi::{Direction, Nanos, Owner};
 
-use super::census::{Counted, Findings};
-use super::charter::{Article, Charter, Source};
 use super::exchange::{Answer, Ban};
+use super::shared_rules::{SharedRule, SharedRules, Source};
+use super::table_scan::{Counted, Findings};
 use crate::kernel::Admitter;
 use crate::table::Tracked;
 
@@ -58,43 +58,43 @@ pub struct Bans {
     is_caught_up: bool,
 }
 
-fn owners(charter: &Charter) -> Vec<[Owner; 2]> {
-    charter
-        .articles
+fn owners(shared: &SharedRules) -> Vec<[Owner; 2]> {
+    shared
+        .rules
         .iter()
         .filter(|it| it.rule.ban_for.is_some())
         .map(|it| it.identity.owners())
         .collect()
 }
 
-fn length_ns(article: &Article) -> Option<u64> {
-    article.rule.ban_for.map(|span| span.nanoseconds())
+fn length_ns(shared_rule: &SharedRule) -> Option<u64> {
+    shared_rule.rule.ban_for.map(|span| span.nanoseconds())
 }
 
 impl Bans {
-    pub fn new(charter: &Charter) -> Self {
+    pub fn new(shared: &SharedRules) -> Self {
         Self {
             records: HashMap::new(),
-            owners: owners(charter),
+            owners: owners(shared),
             cursor: FROM_THE_START.into(),
             generation: None,
             is_caught_up: false,
         }
     }
 
-    pub fn follow(&mut self, charter: &Charter) {
-        if self.owners != owners(charter) {
-            *self = Self::new(charter);
+    pub fn follow(&mut self, shared: &SharedRules) {
+        if self.owners != owners(shared) {
+            *self = Self::new(shared);
         }
     }
 
     /// Takes in what has changed in the table, and gives what the store is yet to be told.
-    pub fn news(&mut self, charter: &Charter, findings: &Findings, now: Nanos) -> Vec<Ban> {
+    pub fn news(&mut self, shared: &SharedRules, findings: &Findings, now: Nanos) -> Vec<Ban> {
         let mut held = HashSet::new();
         for Counted { place, tracked } in &findings.banned {
-            let article = &charter.articles[*place];
-            let Some(length_ns) = length_ns(article) else { continue };
-            let (source, until) = (article.source(tracked), tracked.banned_until());
+            let shared_rule = &shared.rules[*place];
+            let Some(length_ns) = length_ns(shared_rule) else { continue };
+            let (source, until) = (shared_rule.source(tracked), tracked.banned_until());
             held.insert(source.clone());
             match self.records.get_mut(&source) {
                 Some(known) if !known.is_lifted() && until <= known.until.plus(SAME_END_NS) => {
@@ -129,12 +129,12 @@ impl Bans {
     /// Puts the fleet's word in the table. Gives the number of bans that found no room there.
     pub fn enter(
         &mut self,
-        charter: &Charter,
+        shared: &SharedRules,
         table: Admitter,
         sent: &[Ban],
         answer: &Answer,
     ) -> usize {
-        for (_, source) in sent.iter().filter_map(|ban| read(charter, ban)) {
+        for (_, source) in sent.iter().filter_map(|ban| read(shared, ban)) {
             self.records.entry(source).and_modify(|record| record.is_told = true);
         }
         if self
@@ -148,16 +148,17 @@ impl Bans {
         }
         (self.cursor, self.is_caught_up) =
             (answer.cursor.clone(), self.is_caught_up || !answer.has_more_bans);
-        answer.bans.iter().filter(|ban| self.obey(charter, table, ban) == Some(false)).count()
+        answer.bans.iter().filter(|ban| self.obey(shared, table, ban) == Some(false)).count()
     }
 
     /// Says whether the table had room, if the ban or its lifting is news for one of our rules.
-    fn obey(&mut self, charter: &Charter, table: Admitter, ban: &Ban) -> Option<bool> {
-        let (article, source) = read(charter, ban)?;
+    fn obey(&mut self, shared: &SharedRules, table: Admitter, ban: &Ban) -> Option<bool> {
+        let (shared_rule, source) = read(shared, ban)?;
         let since_ns = table.now.0 as i64 - (ban.age_ms as i64).saturating_mul(MILLISECOND);
         // No ban is longer than this member's own policy would make it.
-        let until =
-            table.now.plus(ban.left_ms.saturating_mul(MILLISECOND as u64).min(length_ns(article)?));
+        let until = table
+            .now
+            .plus(ban.left_ms.saturating_mul(MILLISECOND as u64).min(length_ns(shared_rule)?));
         if let Some(known) = self.records.get_mut(&source) {
             if known.is_lifted() == ban.is_lifted && until <= known.until.plus(SAME_END_NS) {
                 known.is_told |= known.until <= until.plus(SAME_END_NS);
@@ -167,7 +168,7 @@ impl Bans {
                 return None;
             }
         }
-        let id = article.identity.id();
+        let id = shared_rule.identity.id();
         let applicant = table.applicant(id, table.grouping(id, Direction::In)?, source.1.addr());
         let state = if ban.is_lifted {
             // A pardon refills the allowance, so only one who is banned here gets it.
@@ -190,9 +191,11 @@ impl Bans {
 }
 
 /// A source as another member has named it, if it is one under our rule of that name too.
-fn read<'a>(charter: &'a Charter, ban: &Ban) -> Option<(&'a Article, Source)> {
+fn read<'a>(shared: &'a SharedRules, ban: &Ban) -> Option<(&'a SharedRule, Source)> {
     let (name, source) = ban.source.rsplit_once(' ')?;
-    let (article, source): (_, ipnet::IpNet) = (charter.named(name)?, source.parse().ok()?);
-    let is_alike = source.prefix_len() == article.identity.prefix_length(source.addr().is_ipv6());
-    (is_alike && source == source.trunc()).then(|| (article, (article.name.clone(), source)))
+    let (shared_rule, source): (_, ipnet::IpNet) = (shared.named(name)?, source.parse().ok()?);
+    let is_alike =
+        source.prefix_len() == shared_rule.identity.prefix_length(source.addr().is_ipv6());
+    (is_alike && source == source.trunc())
+        .then(|| (shared_rule, (shared_rule.name.clone(), source)))
 }

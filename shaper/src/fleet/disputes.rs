@@ -5,8 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use anyhow::Result;
 use shaper_common::abi::Direction;
 
-use super::charter::{Charter, Digests, digest};
 use super::exchange::Server;
+use super::shared_rules::{Digests, SharedRules, digest};
 use crate::error::quoted;
 use crate::kernel::Attachment;
 use crate::policy::counted;
@@ -40,15 +40,15 @@ impl Disputes {
         spoilt
     }
 
-    pub fn mark(&mut self, charter: &Charter, attachment: &Attachment) -> Result<()> {
-        let differences = self.policies.values().flat_map(|theirs| charter.differences(theirs));
+    pub fn mark(&mut self, shared: &SharedRules, attachment: &Attachment) -> Result<()> {
+        let differences = self.policies.values().flat_map(|theirs| shared.differences(theirs));
         let disputed: BTreeSet<_> = differences.map(str::to_owned).collect();
         if self.marked.as_ref() == Some(&disputed) {
             return Ok(());
         }
         let Attachment { store, link, .. } = attachment;
         store.fleet().disputed_rules.set(disputed.len() as u64);
-        store.inspect(|snapshot| {
+        store.meters().inspect(|snapshot| {
             for (name, identity) in &*snapshot.ids.rules {
                 let lease =
                     states_of(snapshot.states, identity.id()).map(|it| &Direction::In.of(it).lease);

@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, HashSet};
 
 use shaper_common::abi::Weight;
 
-use super::census::{Counted, Findings};
-use super::charter::Charter;
 use super::exchange::{Answer, Offer, SLICE};
+use super::shared_rules::SharedRules;
+use super::table_scan::{Counted, Findings};
 use crate::table::Table;
 
 /// The heaviest sources that all members together pick in a round, and the least and most of one member.
@@ -39,7 +39,7 @@ impl Heavy {
     /// The heaviest senders, and those that were reported lately, whose sums still matter.
     pub fn offers(
         &mut self,
-        charter: &Charter,
+        shared: &SharedRules,
         findings: &mut Findings,
         members: u64,
     ) -> Vec<Offer> {
@@ -54,7 +54,7 @@ impl Heavy {
         self.0.retain(|_, reported| !reported.slices.is_empty());
         let mut offered: BTreeMap<_, _> = self.0.keys().map(|name| (name.clone(), 0)).collect();
         for &(offered_ns, Counted { place, tracked }) in &*senders {
-            let (rule, source) = charter.articles[place].source(&tracked);
+            let (rule, source) = shared.rules[place].source(&tracked);
             let name = format!("{} {rule} {source}", tracked.direction().name());
             let entry = (tracked.index, tracked.entry.id.get());
             self.0

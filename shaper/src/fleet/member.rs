@@ -7,14 +7,14 @@ use anyhow::{Context, Result};
 use shaper_common::abi::{Fleet, Nanos};
 
 use super::bans::Bans;
-use super::census::Census;
-use super::charter::Charter;
 use super::disputes::Disputes;
 use super::exchange::{LEASE, LONGEST_KEEP, Report, Server};
 use super::heavy::Heavy;
+use super::shared_rules::SharedRules;
+use super::table_scan::TableScan;
 use super::totals::Totals;
 use crate::kernel::link::Link;
-use crate::kernel::{Attachment, Lock, Part, Presence, clock};
+use crate::kernel::{Attachment, LinkHooks, Lock, Part, clock};
 
 /// How long the others leave a member its equal share after it has died, and after it has said that it
 /// stops. Its program may well be running still, and passing that much.
@@ -28,8 +28,8 @@ pub struct Member {
     attachment: Attachment,
     /// The same until the machine reboots, so that a new `serve` gets the seat of the last.
     id: String,
-    charter: Charter,
-    census: Census,
+    shared: SharedRules,
+    scan: TableScan,
     totals: Totals,
     heavy: Heavy,
     bans: Bans,
@@ -65,32 +65,33 @@ impl Member {
         let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
             .context("cannot read this machine's boot id")?;
         let namespace = Link::namespace()?;
-        let charter = Charter::of(attachment.current());
+        let shared = SharedRules::of(attachment.current());
         let mut member = Self {
             id: format!("{} {namespace} {}", boot.trim(), attachment.name()),
-            census: Census::new(attachment.store.table.capacity()),
+            scan: TableScan::new(attachment.store.table.capacity()),
             totals: Totals::default(),
             heavy: Heavy::default(),
-            bans: Bans::new(&charter),
+            bans: Bans::new(&shared),
             wants_policy: true,
             disputes: Disputes::default(),
             next_warnings: HashMap::new(),
             _lock: lock,
-            charter,
+            shared,
             attachment,
         };
         // Demand is the difference between two readings.
-        let Self { attachment, charter, census, totals, .. } = &mut member;
+        let Self { attachment, shared, scan, totals, .. } = &mut member;
         attachment
             .store
-            .inspect(|it| drop(totals.claims(charter, it, &census.take(it, charter))))?;
+            .meters()
+            .inspect(|it| drop(totals.claims(shared, it, &scan.take(it, shared))))?;
         member.note_service(false);
         Ok(Some(member))
     }
 
     /// Whether the interface still runs on the maps that this has open.
     pub fn is_current(&self, link: &Link) -> bool {
-        Presence::on(link).is_ok_and(|it| it.program_id() == Some(self.attachment.program_id))
+        LinkHooks::on(link).is_ok_and(|it| it.program_id() == Some(self.attachment.program_id))
     }
 
     fn status(&self) -> &Fleet {
@@ -120,25 +121,25 @@ impl Member {
     ) -> Result<Result<(), Unanswered>> {
         let store = &mut self.attachment.store;
         store.reread()?;
-        if store.state.current.edition(Part::Rules) != self.charter.edition {
-            self.charter = Charter::of(&store.state.current);
-            self.bans.follow(&self.charter);
+        if store.state.current.edition(Part::Rules) != self.shared.edition {
+            self.shared = SharedRules::of(&store.state.current);
+            self.bans.follow(&self.shared);
         }
-        let (store, charter) = (&self.attachment.store, &self.charter);
-        let (status, readings) = (store.fleet(), store.readings()?);
-        let snapshot = store.snapshot(&readings);
-        let (mut findings, sent) = (self.census.take(&snapshot, charter), snapshot.now);
+        let (store, shared) = (&self.attachment.store, &self.shared);
+        let (status, readings) = (store.fleet(), store.meters().readings()?);
+        let snapshot = store.meters().snapshot(&readings);
+        let (mut findings, sent) = (self.scan.take(&snapshot, shared), snapshot.now);
         let answered = status.answered_until.get().0.checked_sub(LEASE.as_nanos() as u64);
         let report = Report {
             member: self.id.clone(),
             keep_ms: kept.unwrap_or(KEPT_AFTER_DEATH).as_millis() as u64,
             unanswered_ms: answered.map_or(0, |then| sent.0.saturating_sub(then) / 1_000_000),
             seats: status.members.get() + status.silent.get(),
-            digest: charter.digest,
-            policy: self.wants_policy.then(|| serde_json::json!(charter.digests).to_string()),
-            claims: self.totals.claims(charter, &snapshot, &findings),
-            sources: self.heavy.offers(charter, &mut findings, status.members.get()),
-            bans: self.bans.news(charter, &findings, sent),
+            digest: shared.digest,
+            policy: self.wants_policy.then(|| serde_json::json!(shared.digests).to_string()),
+            claims: self.totals.claims(shared, &snapshot, &findings),
+            sources: self.heavy.offers(shared, &mut findings, status.members.get()),
+            bans: self.bans.news(shared, &findings, sent),
             cursor: self.bans.cursor.clone(),
         };
         let asked = clock::now();
@@ -147,10 +148,10 @@ impl Member {
             Err(error) => return Ok(Err(Unanswered(error))),
         };
         let now = clock::now();
-        self.totals.enter(charter, &snapshot, &report.claims, &answer.grants, now);
+        self.totals.enter(shared, &snapshot, &report.claims, &answer.grants, now);
         self.heavy.set_weights(&store.table, &findings, &report.sources, &answer);
         let roomless =
-            self.bans.enter(charter, store.admitter(&charter.compiled), &report.bans, &answer);
+            self.bans.enter(shared, store.admitter(&shared.compiled), &report.bans, &answer);
         status.answered_until.set(sent.plus(LEASE.as_nanos() as u64));
         status.round_trip_ns.set(now.0 - asked.0);
         status.members.set(answer.members.max(1));
@@ -158,9 +159,9 @@ impl Member {
         self.wants_policy = answer.wants_policy;
         self.note_service(true);
 
-        let spoilt = self.disputes.fetch(server, self.charter.digest, &answer.digests).await;
+        let spoilt = self.disputes.fetch(server, self.shared.digest, &answer.digests).await;
         let ignored = answer.ignored + spoilt;
-        self.disputes.mark(&self.charter, &self.attachment)?;
+        self.disputes.mark(&self.shared, &self.attachment)?;
         self.status().ignored.raise(ignored);
         if ignored > 0 {
             self.warn("nonsense", "the fleet's store held values that make no sense, and they are ignored: see who else writes to it");

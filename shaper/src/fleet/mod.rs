@@ -10,22 +10,22 @@
 //! | --- | --- |
 //! | `address` | The server's URL, and keeping its password out of sight |
 //! | `exchange`, `exchange.lua` | The one call, and what the server does with it |
-//! | `charter` | The rules that hold across the fleet, each of which is an *article* |
+//! | `shared_rules` | The rules that hold across the fleet, each of which is an *shared_rule* |
 //! | `disputes` | Whether other members have the same |
-//! | `census` | What the sources in the table have offered since the last round |
+//! | `table_scan` | What the sources in the table have offered since the last round |
 //! | `totals`, `heavy`, `bans` | Leases, the weights of sources that reach several members, and bans |
 //! | `member` | One interface's round |
 //! | `service` | The thread that runs the rounds |
 
 mod address;
 mod bans;
-mod census;
-mod charter;
 mod disputes;
 pub mod exchange;
 mod heavy;
 mod member;
 mod service;
+mod shared_rules;
+mod table_scan;
 mod totals;
 
 pub use address::Address;

@@ -10,7 +10,7 @@ use shaper_common::abi::Features;
 
 use super::hooks::members::{Members, Verifying};
 use super::hooks::needs::Needs;
-use super::hooks::presence::Presence;
+use super::hooks::on_link::LinkHooks;
 use super::hooks::queue;
 use super::scope;
 use super::store::change::Change;
@@ -23,7 +23,7 @@ use super::sys::link::Link;
 use super::sys::lock::ChangeLock;
 use super::sys::privilege;
 use super::target::Target;
-use super::uppers::despite_uppers;
+use super::upper_devices::despite_upper_devices;
 use crate::compile::features_for;
 use crate::error::shell_word;
 use crate::policy::{Rule, Rules};
@@ -150,20 +150,14 @@ impl Attachment {
     }
 
     fn on(link: &Link) -> Result<Option<Self>> {
-        let presence = Presence::on(link)?;
-        let (Some(program_id), Some(maps)) = (presence.program_id(), presence.maps()?) else {
+        let hooks = LinkHooks::on(link)?;
+        let (Some(program_id), Some(maps)) = (hooks.program_id(), hooks.maps()?) else {
             return Ok(None);
         };
         let store = Store::open(maps).map_err(|error| {
             anyhow!("{link} is held by another release of shaper ({error:#}): run `shaper attach {link}` to take it over with its policy")
         })?;
-        Ok(Some(Self {
-            link: presence.link,
-            store,
-            program_id,
-            locks: Vec::new(),
-            verifying: None,
-        }))
+        Ok(Some(Self { link: hooks.link, store, program_id, locks: Vec::new(), verifying: None }))
     }
 
     /// Opens it for changing, once no other command is.
@@ -192,8 +186,8 @@ impl Attachment {
         privilege::require()?;
         // A set's name is in the document that this leaves unread.
         let Target::One(link) = Target::named(interface)? else { return Ok(None) };
-        let (_lock, presence) = scope::lock(&link)?;
-        let Some(retuner) = presence.maps()?.map(Retuner::open).transpose()?.flatten() else {
+        let (_lock, hooks) = scope::lock(&link)?;
+        let Some(retuner) = hooks.maps()?.map(Retuner::open).transpose()?.flatten() else {
             return Ok(None);
         };
         let store = retuner.store();
@@ -251,7 +245,7 @@ impl Attachment {
     /// Runs a job that may replace programs. A first try may leave the store with maps that not all have.
     fn on_hooks(&mut self, mut job: impl FnMut(&Members, &mut Store) -> Result<()>) -> Result<()> {
         let mut first = Some(self.members()?);
-        despite_uppers(&first.iter().flat_map(Members::links).collect::<Vec<_>>(), || {
+        despite_upper_devices(&first.iter().flat_map(Members::links).collect::<Vec<_>>(), || {
             let members = first.take().map_or_else(|| self.members(), Ok)?;
             self.store.follow(members.maps()?)?;
             job(&members, &mut self.store)
@@ -269,13 +263,18 @@ impl Attachment {
     pub(super) fn tidy_after_change(&mut self, may_shrink: bool) {
         warn_if_untidy(self.tidy().and_then(|()| {
             let store = &self.store;
-            match may_shrink && store.mode().is_some() && !store.is_loaded_for(store.features()) {
+            match may_shrink
+                && store.mode().is_some()
+                && !store.loaded().is_loaded_for(store.features())
+            {
                 true => self.on_hooks(Members::shrink),
                 false => Ok(()),
             }
         }));
-        self.program_id =
-            Presence::on(&self.link).ok().and_then(|it| it.program_id()).unwrap_or(self.program_id);
+        self.program_id = LinkHooks::on(&self.link)
+            .ok()
+            .and_then(|it| it.program_id())
+            .unwrap_or(self.program_id);
     }
 
     /// Lets other commands change it, and this one's messages out.

@@ -9,7 +9,7 @@ use super::StoredPolicy;
 use super::attachment::{Attachment, warn_if_untidy};
 use super::hooks::members::Members;
 use super::hooks::needs::{Needs, add_filters};
-use super::hooks::presence::Presence;
+use super::hooks::on_link::LinkHooks;
 use super::hooks::queue;
 use super::modes::candidates;
 use super::placement::hook_up;
@@ -23,7 +23,7 @@ use super::store::state::State;
 use super::store::stored::is_our_layout;
 use super::sys::link::Link;
 use super::sys::privilege;
-use super::uppers::despite_uppers;
+use super::upper_devices::despite_upper_devices;
 use crate::compile::features_for;
 use crate::error::require;
 use crate::region::Region;
@@ -142,7 +142,7 @@ fn provide_store(
     };
     let head: Region<Head> = maps.region(maps::HEAD)?;
     if !is_our_layout(&head[0]) {
-        return take_over(&Presence::on(link)?, (&maps, &head[0]), options);
+        return take_over(&LinkHooks::on(link)?, (&maps, &head[0]), options);
     }
     let mut store = Store::open(maps)?;
     store.sweep()?;
@@ -162,9 +162,10 @@ fn provide_store(
         "a trial cannot undo a change of --mode, of --max-sources or of the interfaces: make that in a command of its own"
     );
     // A filter that a killed command has left would not follow to a larger program.
-    despite_uppers(held, || Members::on(held)?.remove_all_but(Needs::of(&store)))?;
+    despite_upper_devices(held, || Members::on(held)?.remove_all_but(Needs::of(&store)))?;
     if options(capacity).capacity == capacity {
-        let programs = store.programs_as(options(capacity), store.features() | features)?;
+        let programs =
+            store.loaded().programs_as(options(capacity), store.features() | features)?;
         return Ok((programs, store, mode));
     }
     ensure!(store.state.trial.is_none(), on_trial(link));
@@ -180,13 +181,13 @@ fn on_trial(link: &Link) -> anyhow::Error {
 
 /// The same, from another release's maps.
 fn take_over(
-    presence: &Presence,
+    hooks: &LinkHooks,
     (maps, head): (&Maps, &Head),
     options: impl Fn(u32) -> Options,
 ) -> Result<(Programs, Store, Option<Mode>)> {
-    let (link, State { current: old, trial, .. }) = (&presence.link, State::read(head)?);
+    let (link, State { current: old, trial, .. }) = (&hooks.link, State::read(head)?);
     ensure!(trial.is_none(), on_trial(link));
-    let mode = presence.xdp.as_ref().map_or(Mode::Tc, |(mode, _)| *mode);
+    let mode = hooks.xdp.as_ref().map_or(Mode::Tc, |(mode, _)| *mode);
     // The entries are a map's values, or all lie in one.
     let capacity = maps
         .get(maps::ENTRIES)
@@ -236,7 +237,7 @@ fn put_in_place(
     let hook = if modes[0] == Mode::Tc { program::DECIDER } else { program::XDP };
     programs.verify_ahead(&Vec::from_iter(Needs::for_features(features).programs().chain([hook])));
     // New maps get their policy before any frame meets them; running ones, once nothing can fail.
-    if previous.is_none() || !Presence::on(&links[0])?.runs_on(store)? {
+    if previous.is_none() || !LinkHooks::on(&links[0])?.runs_on(store)? {
         prepared.take().map_or(Ok(()), |prepared| store.switch_to(prepared))?;
     }
     if store.is_resized() {
@@ -247,9 +248,9 @@ fn put_in_place(
         roster.retain(|index| links.iter().chain(&scope.leaving).any(|it| it.index == index))?;
         links.iter().try_for_each(|link| roster.enrol(link))?;
     }
-    members.each(|presence| add_filters(&presence.link, programs, features))?;
+    members.each(|hooks| add_filters(&hooks.link, programs, features))?;
     for (place, &mode) in modes.iter().enumerate() {
-        match despite_uppers(links, || hook_up(links, programs, store, mode)) {
+        match despite_upper_devices(links, || hook_up(links, programs, store, mode)) {
             Ok(()) => break,
             Err(error) if place + 1 < modes.len() => reason = reason.or(Some(format!("{error:#}"))),
             Err(error) if mode == Mode::Tc => return Err(error),
@@ -278,12 +279,12 @@ fn put_in_place(
 /// Removes all that shaper has on an interface and on the others of its set, whatever release put it
 /// there. Gives those that had any.
 pub fn detach(link: &Link) -> Result<Vec<Link>> {
-    let (_lock, presence) = scope::lock(link)?;
+    let (_lock, hooks) = scope::lock(link)?;
     let mut links = vec![link.clone()];
-    if let Some(maps) = presence.maps()?.filter(|it| it.get(maps::MEMBERS).is_ok()) {
+    if let Some(maps) = hooks.maps()?.filter(|it| it.get(maps::MEMBERS).is_ok()) {
         let own = maps.id(maps::MEMBERS)?;
         for index in Roster::read(&maps)?.indexes().filter(|&index| index != link.index) {
-            let Some(other) = Presence::if_there(&Link { index, ..Link::default() })? else {
+            let Some(other) = LinkHooks::if_there(&Link { index, ..Link::default() })? else {
                 continue;
             };
             let is_ours =
@@ -293,12 +294,12 @@ pub fn detach(link: &Link) -> Result<Vec<Link>> {
     }
     take_off(&Members::on(&links)?)?;
     queue::remove_orphans();
-    Ok(if presence.program_id().is_some() { links } else { Vec::new() })
+    Ok(if hooks.program_id().is_some() { links } else { Vec::new() })
 }
 
 fn take_off(members: &Members) -> Result<()> {
     let links = members.links();
-    despite_uppers(&links, || Members::on(&links)?.each(Presence::remove_deciding_hook))?;
+    despite_upper_devices(&links, || Members::on(&links)?.each(LinkHooks::remove_deciding_hook))?;
     // The limits are off, so nothing below may fail.
     warn_if_untidy(Members::on(&links).and_then(|rest| rest.remove_all_but(Needs::default())));
     Ok(())

@@ -6,7 +6,7 @@ use shaper_common::abi::Mode;
 use super::attachment::Attachment;
 use super::hooks::members::Members;
 use super::hooks::needs::{Needs, add_filters};
-use super::hooks::presence::Presence;
+use super::hooks::on_link::LinkHooks;
 use super::modes::candidates_on;
 use super::placement;
 use super::store::change::Change;
@@ -71,26 +71,26 @@ impl Attachment {
         (roster, programs): (&mut Roster, &mut Programs),
         (mode, wanted): (Mode, Option<Mode>),
     ) -> Result<Joining> {
-        let (_lock, presence) = (Lock::for_changes(link)?, Presence::on(link)?);
-        if presence.program_id().is_some() {
+        let (_lock, hooks) = (Lock::for_changes(link)?, LinkHooks::on(link)?);
+        if hooks.program_id().is_some() {
             bail!(
                 "{link} is attached apart from {self}: run `shaper detach {}` for it to join",
                 shell_word(&link.name)
             );
         }
         let wanted = wanted.or((mode != Mode::Native).then_some(mode));
-        if !candidates_on(&presence, wanted, &self.members_or_none(link)?)?.0.contains(&mode) {
+        if !candidates_on(&hooks, wanted, &self.members_or_none(link)?)?.0.contains(&mode) {
             return Ok(Joining::NeedsOtherMode);
         }
         roster.enrol(link)?;
-        let placed = placement::put(&presence, programs, mode);
+        let placed = placement::put(&hooks, programs, mode);
         if placed.is_err() && wanted.is_none() {
             return Ok(Joining::NeedsOtherMode);
         }
         // Were the limits left without their queue, the next look would not try again.
         placed.and_then(|()| add_filters(link, programs, self.store.features())).inspect_err(
             |_| {
-                let _ = Presence::on(link).and_then(|it| it.remove_all_but(Needs::default()));
+                let _ = LinkHooks::on(link).and_then(|it| it.remove_all_but(Needs::default()));
             },
         )?;
         Ok(Joining::Joined)

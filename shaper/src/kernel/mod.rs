@@ -12,7 +12,7 @@
 //! | `hooks` | What is on XDP and tc, and the queue's devices |
 //! | `target`, `scope` | The interfaces that a word names, and their locks |
 //! | `attachment` | An interface that shaper holds, or a set of them |
-//! | `uppers` | The devices on top of those |
+//! | `upper_devices` | The devices on top of those |
 //! | [`bypass`], `modes`, `placement` | Ways round an interface; which hook is to decide; handing frames to it |
 //! | `install`, `joining` | Attaching and detaching; more members for a set |
 //! | [`listen`] | Events and samples |
@@ -29,12 +29,12 @@ mod scope;
 mod store;
 mod sys;
 mod target;
-mod uppers;
+mod upper_devices;
 
 pub use attachment::{Attachment, NotAttached};
 #[cfg(feature = "internals")]
 pub use hooks::clsact::put_decider as put_filter;
-pub use hooks::presence::Presence;
+pub use hooks::on_link::LinkHooks;
 pub use hooks::tc::{has_only_ingress, has_tcx};
 pub use install::{Installed, Request, Standby, detach, install};
 pub use joining::Joining;

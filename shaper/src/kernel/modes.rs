@@ -5,7 +5,7 @@ use shaper_common::abi::Mode;
 
 use super::bypass;
 use super::hooks::members::Members;
-use super::hooks::presence::Presence;
+use super::hooks::on_link::LinkHooks;
 use super::store::program;
 use super::sys::link::Link;
 use crate::policy::Interfaces;
@@ -21,14 +21,14 @@ pub(super) fn candidates(
     previous: Option<Mode>,
 ) -> Result<(Vec<Mode>, Option<String>)> {
     let (links, mut choices) = (members.links(), Vec::new());
-    for presence in &members.all {
+    for hooks in &members.all {
         // Whoever took shaper's program off its hook may have put their own there. A new member has a
         // say, unless the others' mode was asked for.
-        let in_use = previous.filter(|&mode| match presence.program_id() {
-            Some(_) => presence.has_hook(mode) || presence.other_xdp.is_none(),
+        let in_use = previous.filter(|&mode| match hooks.program_id() {
+            Some(_) => hooks.has_hook(mode) || hooks.other_xdp.is_none(),
             None => mode != Mode::Native,
         });
-        choices.push(candidates_on(presence, wanted.or(in_use), &links)?);
+        choices.push(candidates_on(hooks, wanted.or(in_use), &links)?);
     }
     let is_open =
         set.is_some_and(Interfaces::has_pattern) && links.iter().any(|it| it.kind.is_some());
@@ -42,13 +42,13 @@ pub(super) fn candidates(
 
 /// The same for one interface of a `set`.
 pub(super) fn candidates_on(
-    presence: &Presence,
+    hooks: &LinkHooks,
     wanted: Option<Mode>,
     set: &[Link],
 ) -> Result<(Vec<Mode>, Option<String>)> {
-    let link = &presence.link;
-    bypass::refuse(link, presence.program_id().is_none(), set)?;
-    let obstacle = match &presence.other_xdp {
+    let link = &hooks.link;
+    bypass::refuse(link, hooks.program_id().is_none(), set)?;
+    let obstacle = match &hooks.other_xdp {
         Some(other) => Some(format!(
             "the XDP hook of {link} is held by another program, {}, which shaper never replaces",
             program::title(other)
@@ -61,7 +61,7 @@ pub(super) fn candidates_on(
         )),
         None => None,
     };
-    let in_use = presence.xdp.as_ref().map(|(mode, _)| *mode);
+    let in_use = hooks.xdp.as_ref().map(|(mode, _)| *mode);
     Ok(match (wanted, obstacle) {
         (Some(Mode::Tc), _) => (vec![Mode::Tc], None),
         (Some(_), Some(obstacle)) if wanted != in_use => bail!("{obstacle}: use --mode tc"),

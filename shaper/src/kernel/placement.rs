@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use shaper_common::abi::{Direction, Mode};
 
 use super::hooks::members::Members;
-use super::hooks::presence::Presence;
+use super::hooks::on_link::LinkHooks;
 use super::hooks::tc;
 use super::store::open::Store;
 use super::store::program::{self, Programs};
@@ -26,12 +26,12 @@ pub(super) fn hook_up(
         if members.program_id().is_none() {
             store.move_to(mode);
         }
-        members.each(|presence| put(presence, programs, mode))?;
+        members.each(|hooks| put(hooks, programs, mode))?;
         store.move_to(mode);
         return Ok(());
     };
     programs.fd(program::XDP)?;
-    members.each(|presence| put(presence, programs, Mode::Tc))?;
+    members.each(|hooks| put(hooks, programs, Mode::Tc))?;
     store.move_to(Mode::Tc);
     let moved = move_xdp(links, programs, mode);
     if moved.is_err() {
@@ -43,23 +43,23 @@ pub(super) fn hook_up(
 
 /// While tc decides.
 fn move_xdp(links: &[Link], programs: &mut Programs, mode: Mode) -> Result<()> {
-    Members::on(links)?.each(|presence| {
-        let link = &presence.link;
-        if let Some((old_mode, old)) = presence.xdp.as_ref().filter(|(old, _)| *old != mode) {
+    Members::on(links)?.each(|hooks| {
+        let link = &hooks.link;
+        if let Some((old_mode, old)) = hooks.xdp.as_ref().filter(|(old, _)| *old != mode) {
             link.swap_xdp(*old_mode, Some(old.fd()?.as_fd()), None)?;
         }
-        put(&Presence::on(link)?, programs, mode)
+        put(&LinkHooks::on(link)?, programs, mode)
     })
 }
 
 /// Adds or replaces the program that decides in `mode`.
-pub(super) fn put(presence: &Presence, programs: &mut Programs, mode: Mode) -> Result<()> {
-    let link = &presence.link;
+pub(super) fn put(hooks: &LinkHooks, programs: &mut Programs, mode: Mode) -> Result<()> {
+    let link = &hooks.link;
     let programs = programs.for_link(link)?;
     if mode == Mode::Tc {
         return tc::put_decider(link, Direction::In, programs.fd(program::DECIDER)?);
     }
-    let old = presence.xdp.as_ref().map(|(_, old)| old.fd()).transpose()?;
+    let old = hooks.xdp.as_ref().map(|(_, old)| old.fd()).transpose()?;
     link.swap_xdp(mode, old.as_ref().map(AsFd::as_fd), Some(programs.fd(program::XDP)?))
         .with_context(|| format!("{link} refused {mode} XDP"))
 }

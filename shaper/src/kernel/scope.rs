@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, bail};
 
 use super::hooks::members::Members;
-use super::hooks::presence::Presence;
+use super::hooks::on_link::LinkHooks;
 use super::store::maps;
 use super::store::roster::Roster;
 use super::store::state::State;
@@ -27,23 +27,23 @@ pub(super) struct Scope {
 }
 
 /// Waits for the right to change an interface's attachment, and says what is on its hooks then.
-pub(super) fn lock(link: &Link) -> Result<(ChangeLock, Presence)> {
+pub(super) fn lock(link: &Link) -> Result<(ChangeLock, LinkHooks)> {
     loop {
-        let (own, presence) = (Lock::for_changes(link)?, Presence::on(link)?);
-        if !presence.is_member()? {
-            return Ok((own, presence));
+        let (own, hooks) = (Lock::for_changes(link)?, LinkHooks::on(link)?);
+        if !hooks.is_member()? {
+            return Ok((own, hooks));
         }
         drop(own);
-        let (shared, presence) = (Lock::for_sets()?, Presence::on(link)?);
-        if presence.is_member()? {
-            return Ok((shared, presence));
+        let (shared, hooks) = (Lock::for_sets()?, LinkHooks::on(link)?);
+        if hooks.is_member()? {
+            return Ok((shared, hooks));
         }
     }
 }
 
 /// The set that an interface's attachment is to, whatever release made it.
-fn set_of(presence: &Presence) -> Result<Option<Interfaces>> {
-    let Some(maps) = presence.maps()?.filter(|it| it.get(maps::MEMBERS).is_ok()) else {
+fn set_of(hooks: &LinkHooks) -> Result<Option<Interfaces>> {
+    let Some(maps) = hooks.maps()?.filter(|it| it.get(maps::MEMBERS).is_ok()) else {
         return Ok(None);
     };
     Ok(State::read(&maps.region(maps::HEAD)?[0])?.current.notes.interfaces.clone())
@@ -54,9 +54,9 @@ impl Scope {
     pub fn of(word: &str, may_lack: bool) -> Result<Self> {
         let (set, lock) = match Target::named(word)? {
             Target::One(link) => {
-                let (lock, presence) = lock(&link)?;
-                if !presence.is_member()? {
-                    let held = usize::from(presence.program_id().is_some());
+                let (lock, hooks) = lock(&link)?;
+                if !hooks.is_member()? {
+                    let held = usize::from(hooks.program_id().is_some());
                     return Ok(Self {
                         set: None,
                         links: vec![link],
@@ -66,7 +66,7 @@ impl Scope {
                     });
                 }
                 // A command that was killed as it made the set has left it no name.
-                (set_of(&presence)?.map_or_else(|| Interfaces::parse(&[word]), Ok)?, lock)
+                (set_of(&hooks)?.map_or_else(|| Interfaces::parse(&[word]), Ok)?, lock)
             }
             Target::Set(set) => {
                 if !may_lack {
@@ -99,11 +99,11 @@ impl Scope {
             for index in
                 enrolled.into_iter().filter(|&it| links.iter().all(|link| link.index != it))
             {
-                let presence = Presence::if_there(&Link { index, ..Link::default() })?;
-                if let Some(presence) = presence
-                    && enrolled_with(&presence)?.contains(&first.link.index)
+                let hooks = LinkHooks::if_there(&Link { index, ..Link::default() })?;
+                if let Some(hooks) = hooks
+                    && enrolled_with(&hooks)?.contains(&first.link.index)
                 {
-                    leaving.push(presence.link);
+                    leaving.push(hooks.link);
                 }
             }
         }
@@ -115,7 +115,7 @@ impl Scope {
     }
 }
 
-fn enrolled_with(presence: &Presence) -> Result<BTreeSet<u32>> {
-    let maps = presence.maps()?.filter(|it| it.get(maps::MEMBERS).is_ok());
+fn enrolled_with(hooks: &LinkHooks) -> Result<BTreeSet<u32>> {
+    let maps = hooks.maps()?.filter(|it| it.get(maps::MEMBERS).is_ok());
     Ok(maps.map(|it| Roster::read(&it)).transpose()?.iter().flat_map(Roster::indexes).collect())
 }

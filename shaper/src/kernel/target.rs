@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use shaper_common::abi::MAX_INTERFACES;
 
-use super::hooks::presence::Presence;
+use super::hooks::on_link::LinkHooks;
 use super::hooks::queue;
 use super::sys::link::Link;
 use crate::error::require;
@@ -50,12 +50,11 @@ impl Target {
     }
 
     /// The first of its interfaces that has a program of shaper's.
-    pub fn held(&self) -> Result<Option<Presence>> {
+    pub fn held(&self) -> Result<Option<LinkHooks>> {
         for link in self.links()? {
-            if let Some(presence) =
-                Presence::if_there(&link)?.filter(|it| it.program_id().is_some())
+            if let Some(hooks) = LinkHooks::if_there(&link)?.filter(|it| it.program_id().is_some())
             {
-                return Ok(Some(presence));
+                return Ok(Some(hooks));
             }
         }
         Ok(None)

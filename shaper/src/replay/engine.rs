@@ -6,9 +6,9 @@ use anyhow::Result;
 use bytemuck::Zeroable;
 use ipnet::IpNet;
 use shaper_common::abi::{
-    self, BLOCKS_OF_A_PLAN, Block, Direction, FIRST_RULES, FLOWS, FieldTables, Flow, Frame, Head,
-    Memory, Misses, Mode, Nanos, Outcome, PROFILES, Profile, RuleId, RuleStates, Slot, Sources,
-    StoredMode, TableKeys, Trees, Verdict,
+    self, BLOCKS_OF_A_PLAN, Block, Clocks, Direction, FIRST_RULES, FLOWS, FieldTables, Flow, Frame,
+    Head, Memory, Misses, Mode, Nanos, Outcome, PROFILES, Profile, RuleId, RuleStates, Slot,
+    Sources, StoredMode, TableKeys, Trees, Verdict,
 };
 use shaper_common::pipeline::{Subprograms, decide};
 use shaper_common::table::mix;
@@ -18,7 +18,7 @@ use super::floods::Floods;
 use super::input::Going;
 use crate::compile::filters::{Filters, shift_for};
 use crate::compile::ids::RuleIds;
-use crate::compile::terms::{Clocks, Terms};
+use crate::compile::terms::Terms;
 use crate::compile::{self, BlockArray};
 use crate::policy::lists::{ByAction, Lists};
 use crate::policy::prefix::from_words;

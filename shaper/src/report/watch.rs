@@ -27,14 +27,14 @@ struct Reading {
 }
 
 /// The established sources' frames, by the index and the id of their entries.
-type Census = HashMap<(u32, u64), Frames>;
+type FramesBySource = HashMap<(u32, u64), Frames>;
 
 #[derive(Clone)]
 struct Episode {
     first: Reading,
     latest: Reading,
     /// The latest thorough look.
-    thorough: (Reading, Census),
+    thorough: (Reading, FramesBySource),
     /// Each kind of flood so far, and the packets that were offered while it was on.
     kinds: Vec<(Signature, u64)>,
     /// From the first reading to the latest, and between the last two thorough ones.
@@ -116,7 +116,7 @@ impl Episode {
             snapshot.reading(name, refusal),
             FloodReport { rule: name.into(), ..FloodReport::default() },
         );
-        let thorough = (first, snapshot.census(name));
+        let thorough = (first, snapshot.frames_by_source(name));
         Self {
             first,
             latest: first,
@@ -143,8 +143,9 @@ impl Episode {
 
     fn look_thoroughly(&mut self, snapshot: &Snapshot, reading: Reading) {
         let (name, (before, earlier)) = (self.whole.rule.clone(), &self.thorough);
-        let (census, mut established) = (snapshot.census(&name), Established::default());
-        for (entry, frames) in &census {
+        let (by_source, mut established) =
+            (snapshot.frames_by_source(&name), Established::default());
+        for (entry, frames) in &by_source {
             let frames = frames.since(earlier.get(entry).copied().unwrap_or(*frames));
             established.sources += u64::from(frames.offered > 0);
             established.frames = established.frames.and(frames);
@@ -173,7 +174,7 @@ impl Episode {
         (so_far.sources, so_far.frames) =
             (so_far.sources.max(established.sources), so_far.frames.and(established.frames));
         self.whole.limits.clone_from(&lately.limits);
-        (self.lately, self.thorough) = (Some(lately), (reading, census));
+        (self.lately, self.thorough) = (Some(lately), (reading, by_source));
     }
 }
 
@@ -210,7 +211,7 @@ impl Snapshot<'_> {
         Reading { time: self.now, latest_refusal, counts: self.counts(name, Direction::In) }
     }
 
-    fn census(&self, name: &str) -> Census {
+    fn frames_by_source(&self, name: &str) -> FramesBySource {
         let (owners, pending): ([Owner; 2], _) =
             (self.ids.rules[name].owners(), self.table.pending(self.cpus));
         let established = self.table.all().filter(|it| {

@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::notify::Tally;
 use crate::kernel::link::Link;
-use crate::kernel::{Attachment, Presence, Target};
+use crate::kernel::{Attachment, LinkHooks, Target};
 
 /// How the following of a policy file is going.
 #[derive(Clone, Copy, Default)]
@@ -48,13 +48,11 @@ impl Site {
 /// The word for each attachment.
 pub fn attached_interfaces() -> Result<Vec<String>> {
     let (mut words, mut programs) = (BTreeSet::new(), BTreeSet::new());
-    for presence in Link::all()?.iter().filter_map(|link| Presence::on(link).ok()) {
-        if presence.program_id().is_some_and(|id| programs.insert(id)) {
-            let set = presence
-                .is_member()
-                .is_ok_and(|it| it)
-                .then(|| Attachment::find(&presence.link).ok()?);
-            words.insert(set.flatten().map_or(presence.link.name, |attachment| attachment.name()));
+    for hooks in Link::all()?.iter().filter_map(|link| LinkHooks::on(link).ok()) {
+        if hooks.program_id().is_some_and(|id| programs.insert(id)) {
+            let set =
+                hooks.is_member().is_ok_and(|it| it).then(|| Attachment::find(&hooks.link).ok()?);
+            words.insert(set.flatten().map_or(hooks.link.name, |attachment| attachment.name()));
         }
     }
     Ok(words.into_iter().collect())

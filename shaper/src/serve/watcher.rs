@@ -57,7 +57,11 @@ impl Watcher {
         let mut events = Vec::new();
         if store.features().contains(Features::TOTALS) || self.floods.is_following() {
             events.extend(
-                store.inspect(|snapshot| self.floods.update(snapshot))?.into_iter().map(What::from),
+                store
+                    .meters()
+                    .inspect(|snapshot| self.floods.update(snapshot))?
+                    .into_iter()
+                    .map(What::from),
             );
         }
         let (old, now) =

@@ -59,7 +59,7 @@ fn watch(
         if Instant::now() >= due && !view.is_paused {
             due = Instant::now() + REFRESH;
             let attachment = Attachment::open(interface)?;
-            attachment.store.inspect(|snapshot| floods.update(snapshot))?;
+            attachment.store.meters().inspect(|snapshot| floods.update(snapshot))?;
             rates.update(Report { floods: floods.lately(), ..attachment.report(usize::MAX)? });
             is_stale = true;
         }

@@ -39,7 +39,7 @@ fn a_lease_lapses_to_the_equal_share_and_none_exceeds_the_policy() {
     let mut rig = Rig::with_tick(Mode::Tc, 4_000_000);
     rig.apply("[rules.default]\ntotal-rate = '1000pps'\nfleet = true");
     let grant = |rig: &Rig, portion, until| {
-        let enter = rig.store.inspect(|snapshot| {
+        let enter = rig.store.meters().inspect(|snapshot| {
             let lease = &Direction::In.of(&snapshot.states.first[0]).lease;
             lease.equal.set(Portion(Portion::WHOLE.0 / 4));
             lease.portion.set(Portion(portion));

@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use crate::support::*;
 
 #[test]
-#[ignore = "needs root, rpm, $SHAPER_RPM"]
+#[ignore = "needs root, $SHAPER_RPM, rpm"]
 fn the_rpm_installs_runs_with_no_c_library_and_is_removed() {
     let (folder, rpm) = (Folder::new(), std::env::var("SHAPER_RPM").unwrap());
     let root = folder.path("");

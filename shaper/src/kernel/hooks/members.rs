@@ -11,7 +11,7 @@ use anyhow::Result;
 use shaper_common::abi::{Direction, Features, Mode};
 
 use super::needs::{Needs, add_filters};
-use super::presence::Presence;
+use super::on_link::LinkHooks;
 use super::{queue, tc};
 use crate::kernel::store::maps::{self, Maps};
 use crate::kernel::store::open::Store;
@@ -24,7 +24,7 @@ pub(crate) type Verifying = JoinHandle<Programs>;
 
 /// As they were when they were read. The maps of the first count, if a command was killed between two.
 pub struct Members {
-    pub all: Vec<Presence>,
+    pub all: Vec<LinkHooks>,
     /// By a program's id, its features, unless it runs on other maps than the store.
     programs: RefCell<HashMap<u32, Option<Features>>>,
 }
@@ -33,38 +33,38 @@ impl Members {
     /// `link` is one of them.
     pub fn of(link: &Link, store: &Store) -> Result<Self> {
         if !store.is_set() {
-            return Ok(Self::new(vec![Presence::on(link)?]));
+            return Ok(Self::new(vec![LinkHooks::on(link)?]));
         }
         let (own, mut are_ours, mut all) =
             (store.maps.id(maps::MEMBERS)?, HashMap::new(), Vec::new());
         for index in Roster::read(&store.maps)?.indexes() {
             let link = Link { index, ..Link::default() };
-            let Some(presence) = Presence::if_there(&link)? else { continue };
-            let Some(id) = presence.program_id() else { continue };
+            let Some(hooks) = LinkHooks::if_there(&link)? else { continue };
+            let Some(id) = hooks.program_id() else { continue };
             if let Entry::Vacant(new) = are_ours.entry(id) {
-                new.insert(presence.maps()?.and_then(|it| it.id(maps::MEMBERS).ok()) == Some(own));
+                new.insert(hooks.maps()?.and_then(|it| it.id(maps::MEMBERS).ok()) == Some(own));
             }
-            all.extend(are_ours[&id].then_some(presence));
+            all.extend(are_ours[&id].then_some(hooks));
         }
         Ok(Self::new(all))
     }
 
     /// These interfaces, whatever they have.
     pub fn on(links: &[Link]) -> Result<Self> {
-        let all = links.iter().filter_map(|link| Presence::if_there(link).transpose());
+        let all = links.iter().filter_map(|link| LinkHooks::if_there(link).transpose());
         all.collect::<Result<_>>().map(Self::new)
     }
 
-    fn new(all: Vec<Presence>) -> Self {
+    fn new(all: Vec<LinkHooks>) -> Self {
         Self { all, programs: RefCell::default() }
     }
 
     pub fn links(&self) -> Vec<Link> {
-        self.all.iter().map(|presence| presence.link.clone()).collect()
+        self.all.iter().map(|hooks| hooks.link.clone()).collect()
     }
 
-    fn leader(&self) -> Option<&Presence> {
-        self.all.iter().find(|presence| presence.program_id().is_some())
+    fn leader(&self) -> Option<&LinkHooks> {
+        self.all.iter().find(|hooks| hooks.program_id().is_some())
     }
 
     pub fn program_id(&self) -> Option<u32> {
@@ -72,11 +72,11 @@ impl Members {
     }
 
     pub(crate) fn maps(&self) -> Result<Option<Maps>> {
-        self.leader().map_or(Ok(None), Presence::maps)
+        self.leader().map_or(Ok(None), LinkHooks::maps)
     }
 
     /// Does a job on each, the first last. One that goes meanwhile is no failure for the others.
-    pub(crate) fn each(&self, mut job: impl FnMut(&Presence) -> Result<()>) -> Result<()> {
+    pub(crate) fn each(&self, mut job: impl FnMut(&LinkHooks) -> Result<()>) -> Result<()> {
         match &self.all[..] {
             [only] => job(only),
             all => all.iter().rev().try_for_each(|it| it.link.unless_gone(job(it)).map(drop)),
@@ -84,11 +84,11 @@ impl Members {
     }
 
     pub(crate) fn remove_all_but(&self, keep: Needs) -> Result<()> {
-        self.each(|presence| presence.remove_all_but(keep))
+        self.each(|hooks| hooks.remove_all_but(keep))
     }
 
     pub fn have_hooks(&self, mode: Mode) -> bool {
-        self.all.iter().all(|presence| presence.has_hook(mode))
+        self.all.iter().all(|hooks| hooks.has_hook(mode))
     }
 
     /// Whether all have the filters and the queue that `features` need, on the maps of `store`.
@@ -98,25 +98,25 @@ impl Members {
         Ok(are_whole)
     }
 
-    fn is_whole(&self, presence: &Presence, store: &Store, features: Features) -> Result<bool> {
-        let needs = Needs::on(&presence.link, features)?;
+    fn is_whole(&self, hooks: &LinkHooks, store: &Store, features: Features) -> Result<bool> {
+        let needs = Needs::on(&hooks.link, features)?;
         for way in Direction::BOTH.into_iter().filter(|way| way.pick(needs.deciders)) {
             let diverts = |filter: &tc::Filter| filter.is_diverter() && filter.direction == way;
-            let program = presence.decider(way).and_then(|filter| filter.program);
+            let program = hooks.decider(way).and_then(|filter| filter.program);
             if !self.serves(program, store, (features, way))?
-                || (way.pick(needs.queues) && !presence.filters.iter().any(diverts))
+                || (way.pick(needs.queues) && !hooks.filters.iter().any(diverts))
             {
                 return Ok(false);
             }
         }
-        Ok((!needs.has_queue() || queue::is_whole(&presence.link)?)
-            && !self.is_behind(presence, store, features)?)
+        Ok((!needs.has_queue() || queue::is_whole(&hooks.link)?)
+            && !self.is_behind(hooks, store, features)?)
     }
 
     /// Whether a command that was killed has left this member with another program than the first.
-    fn is_behind(&self, presence: &Presence, store: &Store, features: Features) -> Result<bool> {
+    fn is_behind(&self, hooks: &LinkHooks, store: &Store, features: Features) -> Result<bool> {
         Ok(self.all.len() > 1
-            && !self.serves(presence.program_id(), store, (features, Direction::In))?)
+            && !self.serves(hooks.program_id(), store, (features, Direction::In))?)
     }
 
     /// Whether a program runs on the maps of `store`, and has the code for these features in this direction.
@@ -168,17 +168,18 @@ impl Members {
             program::covers(&it.constants, features)
                 && it.constants.features.contains(features & Features::OUT)
         };
-        let mut programs = ready.filter(suits).map_or_else(|| store.programs_with(features), Ok)?;
+        let mut programs =
+            ready.filter(suits).map_or_else(|| store.loaded().programs_with(features), Ok)?;
         self.put(store, &mut programs, features)
     }
 
     /// Replaces the programs by smaller ones, if those will do for the live policies.
     pub(crate) fn shrink(&self, store: &mut Store) -> Result<()> {
         let features = store.features();
-        if store.is_loaded_for(features) {
+        if store.loaded().is_loaded_for(features) {
             return Ok(());
         }
-        let mut programs = store.programs_for(features)?;
+        let mut programs = store.loaded().programs_for(features)?;
         self.put(store, &mut programs, features)
     }
 
@@ -190,20 +191,20 @@ impl Members {
         programs.verify_ahead(&names);
         names.iter().try_for_each(|name| programs.fd(name).map(drop))?;
         store.adopt(programs)?;
-        self.each(|presence| {
-            if !is_other && self.is_whole(presence, store, features)? {
+        self.each(|hooks| {
+            if !is_other && self.is_whole(hooks, store, features)? {
                 return Ok(());
             }
-            let link = &presence.link;
+            let link = &hooks.link;
             add_filters(link, programs, features)?;
-            if !is_other && !self.is_behind(presence, store, features)? {
+            if !is_other && !self.is_behind(hooks, store, features)? {
                 return Ok(());
             }
             let programs = programs.for_link(link)?;
-            if presence.decider(Direction::In).is_some() {
+            if hooks.decider(Direction::In).is_some() {
                 tc::put_decider(link, Direction::In, programs.fd(program::DECIDER)?)?;
             }
-            let Some((mode, old)) = &presence.xdp else { return Ok(()) };
+            let Some((mode, old)) = &hooks.xdp else { return Ok(()) };
             link.swap_xdp(*mode, Some(old.fd()?.as_fd()), Some(programs.fd(program::XDP)?))
         })?;
         // No frame may meet a new policy in the old program.
@@ -217,7 +218,7 @@ impl Members {
         features: Features,
     ) -> Result<Option<Verifying>> {
         let Some(names) = self.lack(store, features)? else { return Ok(None) };
-        let mut programs = store.programs_with(features)?;
+        let mut programs = store.loaded().programs_with(features)?;
         let verify = move || {
             programs.verify_ahead(&names);
             programs
@@ -227,7 +228,8 @@ impl Members {
 
     /// Programs for one more member: those that already run, so that it need not wait for the verifier.
     pub(crate) fn running_programs(&self, store: &Store) -> Result<Programs> {
-        let (features, mut programs) = (store.features(), store.programs_with(store.features())?);
+        let (features, mut programs) =
+            (store.features(), store.loaded().programs_with(store.features())?);
         let is_bare = programs.constants.is_bare_ip != 0;
         let Some(like) = self.all.iter().find(|it| it.link.has_ethernet_header != is_bare) else {
             return Ok(programs);

@@ -4,7 +4,7 @@ pub(super) mod clsact;
 mod filter;
 pub mod members;
 pub mod needs;
-pub mod presence;
+pub mod on_link;
 pub mod queue;
 pub mod tc;
 mod tcx;

@@ -3,12 +3,12 @@
 
 use shaper_common::abi::Penalty;
 
-use super::open::Store;
-use crate::table::Tracked;
+use super::stored::StoredPolicy;
+use crate::table::{Table, Tracked};
 
-impl Store {
+impl Table {
     fn amend_bans(&self, amended: impl Fn(&Tracked, Penalty) -> Option<Penalty>) {
-        for tracked in self.table.all().filter(|it| it.status().is_banned()) {
+        for tracked in self.all().filter(|it| it.status().is_banned()) {
             let ban = tracked.penalty();
             amended(&tracked, ban)
                 .inspect(|new| _ = tracked.ledger.penalty.compare_and_swap(ban.0, new.0));
@@ -26,9 +26,8 @@ impl Store {
     }
 
     /// Those that were earned under a rule's `monitor`, once it has that no more.
-    pub(super) fn lift_monitored_bans(&self) {
-        let (rules, owners) =
-            (&self.state.current.rules, self.state.current.runtime.ids.by_owner());
+    pub(super) fn lift_monitored_bans(&self, current: &StoredPolicy) {
+        let (rules, owners) = (&current.rules, current.runtime.ids.by_owner());
         let still_monitors = |tracked: &Tracked| {
             owners
                 .get(&tracked.source_owner())

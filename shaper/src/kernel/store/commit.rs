@@ -136,11 +136,12 @@ impl Store {
         );
 
         let both = || [main].into_iter().chain(fallback);
-        both().try_for_each(|it| self.write_fields(it.policy.slot, it.fields.as_deref()))?;
-        self.write_filters(both().map(|it| &it.policy))?;
+        both()
+            .try_for_each(|it| self.loaded().write_fields(it.policy.slot, it.fields.as_deref()))?;
+        self.loaded().write_filters(state.live().chain(both().map(|it| &it.policy)))?;
         if fallback.is_some() && state.trial.is_none() {
             // `confirm` may have been killed before it came to this.
-            self.keep_bans_of_trial();
+            self.table.keep_bans_of_trial();
         }
 
         // New rates take over a little after the commit. If we turn out to be late, we aim later.
@@ -179,7 +180,7 @@ impl Store {
         }
         clock::sleep_until(epoch);
         if state.current.rules.values().any(|rule| rule.monitor) {
-            self.lift_monitored_bans();
+            self.table.lift_monitored_bans(&self.state.current);
         }
         Ok(())
     }
@@ -206,7 +207,7 @@ impl Store {
         let was_on_trial = self.state.trial.is_some();
         self.end_lapsed_trial();
         self.activate(self.state.current.clone(), None);
-        self.keep_bans_of_trial();
+        self.table.keep_bans_of_trial();
         Ok(was_on_trial)
     }
 
@@ -215,7 +216,7 @@ impl Store {
         if self.state.trial.is_some() || ActiveSlot(self.head().active.get()).deadline().is_none() {
             return;
         }
-        self.lift_bans_of_trial();
+        self.table.lift_bans_of_trial();
         for ban in &self.state.current.runtime.lifted_bans {
             let source = self.table.get(ban.index).filter(|it| it.entry.id.get() == ban.id);
             source.inspect(|source| source.ban(Nanos(ban.until_ns)));
@@ -247,11 +248,12 @@ impl Store {
         }
         // Some may still be reading a retired slot.
         self.wait_for_frames()?;
-        self.write_filters([])?;
+        self.loaded().write_filters(self.state.live())?;
         let mut arrays = MapOfMaps::new(&self.maps, maps::BLOCKS)?;
-        let in_use = self.arrays_of((0..POLICY_SLOTS).filter(is_live));
+        let in_use = self.arrays().of_slots((0..POLICY_SLOTS).filter(is_live));
         for slot in retired {
-            self.arrays_of([slot].into_iter())
+            self.arrays()
+                .of_slots([slot].into_iter())
                 .into_iter()
                 .filter(|array| !in_use.contains(array))
                 .for_each(|array| arrays.empty(array));

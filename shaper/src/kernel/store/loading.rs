@@ -7,7 +7,7 @@ use shaper_common::abi::{ActiveSlot, Features, Head, LAYOUT_VERSION, Slot, Table
 
 use super::maps;
 use super::open::{Store, open_table};
-use super::program::{self, Options, Programs};
+use super::program::{Options, Programs};
 use crate::region::Region;
 
 impl Store {
@@ -60,7 +60,7 @@ impl Store {
         )?;
         let slot = Slot { keys: store.header(0).keys, ..self.header(current.slot) };
         store.slots.write(0, bytemuck::bytes_of(&slot));
-        store.write_fields(0, self.fields_of(current)?.as_deref())?;
+        store.loaded().write_fields(0, self.loaded().fields_of(current)?.as_deref())?;
         let mut arrays = maps::MapOfMaps::new(&store.maps, maps::BLOCKS)?;
         for (document, open) in current.documents.iter().zip(&current.arrays) {
             open.as_ref().map_or(Ok(()), |open| arrays.fill(document.array, &open.map))?;
@@ -69,34 +69,9 @@ impl Store {
         // Both programs use the same tick caches for a moment, and must never find the other's valid.
         store.head().commits.add(self.head().commits.get() + (1 << 40));
         store.reread()?;
-        store.write_filters([])?;
+        store.loaded().write_filters(store.state.live())?;
         store.predecessor = Some(self.table);
         Ok((programs, store))
-    }
-
-    /// Programs with just these features, on this one's maps as far as those have the right size.
-    pub(crate) fn programs_for(&self, features: Features) -> Result<Programs> {
-        self.programs_as(Options::of(&self.constants), features)
-    }
-
-    /// The same with other options, but for the table's size.
-    pub(crate) fn programs_as(&self, options: Options, features: Features) -> Result<Programs> {
-        Programs::new(options.constants(features), |name| self.maps.get(name).ok())
-    }
-
-    /// The same, but on these very maps if they will do, so that programs on other hooks can stay.
-    pub(crate) fn programs_with(&self, features: Features) -> Result<Programs> {
-        if !program::covers(&self.constants, features) {
-            return self.programs_for(features);
-        }
-        let mut constants = self.constants;
-        constants.features.set(Features::OUT, features.contains(Features::OUT));
-        Programs::new(constants, |name| self.maps.get(name).ok())
-    }
-
-    /// Whether the programs have just these features, as far as the ingress hooks go.
-    pub(crate) fn is_loaded_for(&self, features: Features) -> bool {
-        program::are_alike(&Options::of(&self.constants).constants(features), &self.constants)
     }
 
     /// Goes on with the maps of these programs, which are about to take the hooks over.
@@ -111,7 +86,7 @@ impl Store {
         (self.constants, self.maps) = (maps.constants()?, maps);
         if has_other_maps {
             self.table = open_table(&self.maps, self.head())?;
-            self.write_filters([])?;
+            self.loaded().write_filters(self.state.live())?;
         }
         Ok(())
     }
@@ -120,7 +95,7 @@ impl Store {
     pub(crate) fn fit(&mut self, programs: &mut Programs, features: Features) -> Result<()> {
         let options = Options::of(&programs.constants);
         if programs.constants != options.constants(features) {
-            *programs = self.programs_as(options, features)?;
+            *programs = self.loaded().programs_as(options, features)?;
         }
         self.adopt(programs)
     }

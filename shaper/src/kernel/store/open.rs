@@ -1,28 +1,26 @@
-//! An attachment's maps, opened: what is in force, and what has been counted.
-
-#![expect(unsafe_code, reason = "aya has its own trait for plain data")]
+//! An attachment's maps, opened: what is in force, and the way to its other parts.
 
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
-use aya::maps::{Map, MapData, PerCpuArray};
-use ipnet::IpNet;
 use shaper_common::abi::{
-    ActiveSlot, Block, Constants, Cpu, Direction, Features, Fleet, Grouping, Head, LAYOUT_VERSION,
-    Mode, Profile, RuleId, Shared, Slot, StoredMode,
+    ActiveSlot, Block, Constants, Features, Fleet, Head, LAYOUT_VERSION, Mode, RuleId, Shared,
+    Slot, StoredMode,
 };
 
 use super::admitter::Admitter;
+use super::arrays::Arrays;
+use super::loaded::Loaded;
 use super::maps::{self, Maps};
+use super::meters::Meters;
 use super::migration::Migration;
 use super::state::{State, Trial};
-use super::stored::{Runtime, StoredPolicy, is_our_layout};
+use super::stored::{StoredPolicy, is_our_layout};
 use crate::kernel::sys::clock;
-use crate::policy::Per;
 use crate::policy::prefix::Prefixes;
 use crate::region::Region;
-use crate::report::{FleetReport, Report, Snapshot, States, seconds, states_of};
-use crate::table::{Cpus, Table, Tracked};
+use crate::report::{FleetReport, Report, Snapshot, seconds, states_of};
+use crate::table::Table;
 
 pub struct Store {
     pub(crate) maps: Maps,
@@ -36,13 +34,6 @@ pub struct Store {
     /// The table of another size that frames use until this one's programs are on their hooks.
     pub(super) predecessor: Option<Table>,
 }
-
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-struct PlainCpu(Cpu);
-
-// SAFETY: `Cpu` is `bytemuck::Pod`, which promises as much.
-unsafe impl aya::Pod for PlainCpu {}
 
 pub(super) fn open_table(maps: &Maps, head: &Head) -> Result<Table> {
     Ok(Table {
@@ -101,7 +92,7 @@ impl Store {
 
     /// After [`Self::resized`], as late as can be before frames meet the new table.
     pub(crate) fn inherit_sources(&self) -> Result<()> {
-        let cpus = self.cpus()?;
+        let cpus = self.meters().cpus()?;
         self.migrate(|migration| migration.copy_all(&migration.from.pending(&cpus)));
         Ok(())
     }
@@ -110,6 +101,18 @@ impl Store {
     pub(crate) fn inherit_bans(&mut self) {
         self.migrate(|migration| migration.copy_bans());
         self.predecessor = None;
+    }
+
+    pub fn meters(&self) -> Meters<'_> {
+        Meters { maps: &self.maps, table: &self.table, current: &self.state.current }
+    }
+
+    pub(crate) fn loaded(&self) -> Loaded<'_> {
+        Loaded { maps: &self.maps, constants: &self.constants }
+    }
+
+    pub(super) fn arrays(&self) -> Arrays<'_> {
+        Arrays { maps: &self.maps, head: self.head() }
     }
 
     pub fn head(&self) -> &Head {
@@ -128,7 +131,7 @@ impl Store {
     pub(crate) fn leave_fleet(&self) -> Result<()> {
         self.fleet.write(0, &[0; size_of::<Fleet>()]);
         let runtime = &self.state.current.runtime;
-        let states = self.rule_states(runtime)?;
+        let states = self.meters().rule_states(runtime)?;
         let all = (0..runtime.ids.used).filter_map(|id| states_of(&states, RuleId(id)));
         all.flatten().for_each(|it| it.lease.reset());
         Ok(())
@@ -177,57 +180,6 @@ impl Store {
         self.state.live().map(|stored| stored.header.features).collect()
     }
 
-    pub(crate) fn cpus(&self) -> Result<Cpus> {
-        let array: PerCpuArray<_, PlainCpu> =
-            Map::PerCpuArray(self.maps.duplicate(maps::CPUS)?).try_into()?;
-        let of = |direction: Direction| {
-            anyhow::Ok(array.get(&(direction as u32), 0)?.iter().map(|cpu| cpu.0).collect())
-        };
-        Ok([of(Direction::In)?, of(Direction::Out)?])
-    }
-
-    pub(crate) fn rule_states(&self, runtime: &Runtime) -> Result<States> {
-        let chunks = runtime.chunks.iter().map(|&id| maps::region(&MapData::from_id(id)?));
-        Ok(States {
-            first: self.maps.region(maps::STATES)?,
-            groups: self.maps.region(maps::GROUPS)?,
-            chunks: chunks.collect::<Result<_>>()?,
-        })
-    }
-
-    /// The entries of sources and subnets that lie within any of `prefixes`, or around one.
-    pub fn tracked_within(&self, prefixes: &Prefixes) -> Vec<Tracked<'_>> {
-        let StoredPolicy { rules, runtime, .. } = &*self.state.current;
-        let owners = runtime.ids.by_owner();
-        let overlaps = |source: &IpNet| {
-            prefixes.iter().any(|prefix| prefix.contains(source) || source.contains(prefix))
-        };
-        let is_within = |tracked: &Tracked| {
-            let Some((name, identity)) = owners.get(&tracked.source_owner()) else { return false };
-            match rules.get(name).filter(|rule| rule.shared) {
-                _ if tracked.is_subnet() => overlaps(
-                    &tracked.prefix(Grouping::SUBNET_LENGTHS[usize::from(tracked.is_ipv6())]),
-                ),
-                _ if identity.per == Per::Interface => false,
-                Some(shared) => {
-                    shared.counted_prefixes().is_empty()
-                        || shared.counted_prefixes().iter().any(overlaps)
-                }
-                None => overlaps(&tracked.prefix(identity.prefix_length(tracked.is_ipv6()))),
-            }
-        };
-        self.table.all().filter(is_within).collect()
-    }
-
-    /// The bytes of kernel memory in use.
-    pub fn memory(&self) -> Result<u64> {
-        let current = &self.state.current;
-        let blocks = current.arrays.iter().flatten().map(|array| size_of_val(&*array.blocks));
-        let states = self.rule_states(&current.runtime)?;
-        let states = states.chunks.iter().map(|chunk| size_of_val(&**chunk));
-        Ok(self.maps.memory()? + blocks.chain(states).sum::<usize>() as u64)
-    }
-
     /// The counters, with up to `top` sources.
     pub fn report(&self, top: usize) -> Result<Report> {
         self.report_by(|snapshot| snapshot.report(top))
@@ -235,42 +187,16 @@ impl Store {
 
     /// The counters, with the sources that lie within any of `prefixes`, or around one.
     pub fn report_within(&self, prefixes: &Prefixes) -> Result<Report> {
-        let sources = self.tracked_within(prefixes).into_iter();
+        let sources = self.meters().tracked_within(prefixes).into_iter();
         self.report_by(|snapshot| snapshot.report_on(sources, usize::MAX))
     }
 
     fn report_by(&self, make: impl FnOnce(&Snapshot) -> Report) -> Result<Report> {
-        self.inspect(|snapshot| {
+        self.meters().inspect(|snapshot| {
             let left = |trial: &Trial| seconds(trial.deadline.0.saturating_sub(snapshot.now.0));
             let (mode, trial_ends_in) =
                 (self.mode().map_or("off", Mode::name), self.state.trial.as_ref().map(left));
             Report { mode, trial_ends_in, fleet: self.fleet_report(), ..make(snapshot) }
         })
     }
-
-    /// Lends `job` all that has been counted.
-    pub fn inspect<T>(&self, job: impl FnOnce(&Snapshot) -> T) -> Result<T> {
-        Ok(job(&self.snapshot(&self.readings()?)))
-    }
-
-    pub(crate) fn readings(&self) -> Result<Readings> {
-        Ok(Readings {
-            states: self.rule_states(&self.state.current.runtime)?,
-            profiles: self.maps.region(maps::PROFILES)?,
-            cpus: self.cpus()?,
-        })
-    }
-
-    pub(crate) fn snapshot<'a>(&'a self, readings: &'a Readings) -> Snapshot<'a> {
-        let (StoredPolicy { rules, runtime, .. }, table) = (&*self.state.current, &self.table);
-        let Readings { states, profiles, cpus } = readings;
-        Snapshot { rules, ids: &runtime.ids, table, states, profiles, cpus, now: clock::now() }
-    }
-}
-
-/// What a [`Snapshot`] needs besides the store.
-pub struct Readings {
-    states: States,
-    profiles: Region<Profile>,
-    cpus: Cpus,
 }

@@ -135,12 +135,16 @@ fn write(
             .for_each(|(sections, compiled)| patch(new, sections, (rule, identity), compiled));
     };
     store.head().documents[number].set(base.documents);
-    let array =
-        store.add(number, Part::Rules, (kept as usize + plan_blocks.len(), fill), document)?;
+    let array = store.arrays().add(
+        number,
+        Part::Rules,
+        (kept as usize + plan_blocks.len(), fill),
+        document,
+    )?;
     compile::move_rules(&mut header, array);
     store.slots.write(number, bytemuck::bytes_of(&header));
     let policy = StoredPolicy::unread(store.head(), number, header)?;
-    Ok(Some(Written { policy, fields: store.fields_of(base)?, pending }))
+    Ok(Some(Written { policy, fields: store.loaded().fields_of(base)?, pending }))
 }
 
 /// Puts a compiled rule in its place, and in those of its prefixes.

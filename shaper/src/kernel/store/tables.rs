@@ -4,12 +4,12 @@
 use anyhow::Result;
 use shaper_common::abi::{Features, FieldTables, Shared, Trees, Word};
 
+use super::loaded::Loaded;
 use super::maps;
-use super::open::Store;
 use super::stored::{Part, StoredPolicy};
 use crate::compile::filters::{Filters, Span};
 
-impl Store {
+impl Loaded<'_> {
     pub(super) fn fields_of(&self, stored: &StoredPolicy) -> Result<Option<Box<FieldTables>>> {
         if !stored.header.features.contains(Features::RULES) {
             return Ok(None);
@@ -27,17 +27,17 @@ impl Store {
         Ok(())
     }
 
-    /// Makes the filters cover the live policies and the `coming` ones, and no others. Frames may be
+    /// Makes the filters cover these policies, and no others. Frames may be
     /// reading them: no bit that a live policy needs is clear at any moment.
     pub(super) fn write_filters<'a>(
-        &'a self,
-        coming: impl IntoIterator<Item = &'a StoredPolicy>,
+        &self,
+        policies: impl IntoIterator<Item = &'a StoredPolicy>,
     ) -> Result<()> {
         if !self.constants.features.contains(Features::LISTS) {
             return Ok(());
         }
         let mut filters = Filters::new(self.constants.filter_shift);
-        for stored in self.state.live().chain(coming) {
+        for stored in policies {
             filters.add(&stored.header, |trees, first, count| spans(stored, trees, first, count));
         }
         let words = self.maps.region::<Word>(maps::FILTERS)?;

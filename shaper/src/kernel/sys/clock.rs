@@ -3,9 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use nix::time::{ClockId, clock_getres, clock_gettime};
-use shaper_common::abi::Nanos;
-
-use crate::compile::terms::Clocks;
+use shaper_common::abi::{Clocks, Nanos};
 
 /// The time that `bpf_ktime_get_ns` gives. Setting the wall clock does not move it.
 pub fn now() -> Nanos {

@@ -7,9 +7,7 @@ use anyhow::{Result, ensure};
 const NEEDED: [(&str, u32); 2] = [("CAP_NET_ADMIN", 12), ("CAP_SYS_ADMIN", 21)];
 
 pub fn missing() -> Result<Vec<&'static str>> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let effective = status.lines().find_map(|line| line.strip_prefix("CapEff:")).unwrap_or("0");
-    let effective = u64::from_str_radix(effective.trim(), 16)?;
+    let effective = procfs::process::Process::myself()?.status()?.capeff;
     Ok(NEEDED
         .into_iter()
         .filter(|(_, bit)| effective >> bit & 1 == 0)

@@ -1,7 +1,7 @@
 //! Reads a policy file.
 
-mod census;
 mod named;
+mod size_check;
 mod source;
 
 use std::path::Path;
@@ -92,7 +92,8 @@ pub fn parse(
         include(path, Included { target, identity, editions: &mut editions })
             .with_context(|| source.place(item))
     };
-    let light = census::lighten(text).map_err(|(at, error)| error.context(source.place_at(at)))?;
+    let light =
+        size_check::lighten(text).map_err(|(at, error)| error.context(source.place_at(at)))?;
     let document = DeTable::parse(&light).map_err(|error| source.syntax_error(&error))?;
     let (mut allow, mut deny) = (Reader::default(), Reader::default());
     let mut rules = Gathered::default();

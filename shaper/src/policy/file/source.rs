@@ -7,7 +7,7 @@ use toml::Spanned;
 use toml::de::{DeString, DeValue};
 use toml_parser::lexer::{Token, TokenKind};
 
-use super::census::is_filler;
+use super::size_check::is_filler;
 use crate::error::{invalid, quoted, require};
 use crate::policy::key::Key;
 
@@ -59,7 +59,7 @@ impl<'i> Source<'i> {
         match value.get_ref().as_array() {
             None => take(value),
             Some(items) if !items.is_empty() => items.iter().try_for_each(take),
-            // It may only look empty, since `census` blanks out a long one.
+            // It may only look empty, since `size_check` blanks out a long one.
             Some(_) => self.each_written(value.span().start + 1..value.span().end - 1, take),
         }
     }

@@ -63,6 +63,6 @@ pub fn usage_of(attachment: &Attachment) -> Result<Option<Usage>> {
     if meter.usage.since(Default::default()).is_none() {
         meter.turn();
     }
-    attachment.store.inspect(|snapshot| meter.read(snapshot, |_, _| ()))?;
+    attachment.store.meters().inspect(|snapshot| meter.read(snapshot, |_, _| ()))?;
     Ok(Some(meter.usage))
 }

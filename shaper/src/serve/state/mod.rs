@@ -173,7 +173,7 @@ impl Memory {
             return Ok(());
         }
         let mut rules = BTreeMap::new();
-        store.inspect(|snapshot| {
+        store.meters().inspect(|snapshot| {
             self.meter.read(snapshot, |name, counters| {
                 if is_due && Counts(counters) != Counts::default() {
                     rules.insert(name.to_owned(), Counts(counters));

@@ -15,7 +15,7 @@ use crate::kernel::sys::link::Link;
 use shaper_common::abi::{Direction, Mode};
 
 /// What is on an interface's hooks.
-pub struct Presence {
+pub struct LinkHooks {
     pub link: Link,
     /// shaper's XDP program.
     pub xdp: Option<(Mode, ProgramInfo)>,
@@ -24,7 +24,7 @@ pub struct Presence {
     pub filters: Vec<tc::Filter>,
 }
 
-impl Presence {
+impl LinkHooks {
     pub fn on(link: &Link) -> Result<Self> {
         let link = link.reread()?;
         let xdp = link

@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 use anyhow::{Context, Result, bail};
 
 use super::attachment::Attachment;
-use super::hooks::presence::Presence;
+use super::hooks::on_link::LinkHooks;
 use super::placement;
 use super::store::program;
 use super::sys::link::Link;
@@ -16,7 +16,10 @@ use super::sys::netlink::Refusal;
 use shaper_common::abi::Mode;
 
 /// Runs `job`, and again with the upper devices' hooks free if the kernel refuses it for their sake.
-pub(super) fn despite_uppers(links: &[Link], mut job: impl FnMut() -> Result<()>) -> Result<()> {
+pub(super) fn despite_upper_devices(
+    links: &[Link],
+    mut job: impl FnMut() -> Result<()>,
+) -> Result<()> {
     let error = match job() {
         Err(error) if Refusal::is(&error, libc::EEXIST) => error,
         result => return result,
@@ -29,32 +32,32 @@ pub(super) fn despite_uppers(links: &[Link], mut job: impl FnMut() -> Result<()>
     let Some(link) = held.clone().find(|link| all.iter().any(|upper| is_above(upper, link))) else {
         return Err(error);
     };
-    let uppers = all.iter().filter(|upper| held.clone().any(|link| is_above(upper, link)));
-    without_programs(link, &Vec::from_iter(uppers.cloned()), &mut job)
+    let upper_devices = all.iter().filter(|upper| held.clone().any(|link| is_above(upper, link)));
+    without_programs(link, &Vec::from_iter(upper_devices.cloned()), &mut job)
 }
 
 /// Locks are taken from a lower device to an upper one, so two commands never wait for each other.
 fn without_programs(
     link: &Link,
-    uppers: &[Link],
+    upper_devices: &[Link],
     job: &mut dyn FnMut() -> Result<()>,
 ) -> Result<()> {
-    let Some((upper, others)) = uppers.split_first() else { return job() };
+    let Some((upper, others)) = upper_devices.split_first() else { return job() };
     let attachment = Attachment::lock_link(upper)?;
-    let presence = Presence::on(upper)?;
-    if let (Some(other), Some((mode, _))) = (&presence.other_xdp, presence.link.xdp) {
+    let hooks = LinkHooks::on(upper)?;
+    if let (Some(other), Some((mode, _))) = (&hooks.other_xdp, hooks.link.xdp) {
         bail!(
             "the kernel keeps the XDP hook of {link} as it is while {upper} has the program {}: take that off first, with `ip link set dev {upper} {} off`",
             program::title(other),
             if mode == Mode::Native { "xdp" } else { "xdpgeneric" }
         );
     }
-    let (Some(mut attachment), Some((mode, ours))) = (attachment, presence.xdp) else {
+    let (Some(mut attachment), Some((mode, ours))) = (attachment, hooks.xdp) else {
         return without_programs(link, others, job);
     };
     let members = attachment.members()?;
     let (ours, store) = (ours.fd()?, &mut attachment.store);
-    let mut programs = store.programs_with(store.features())?;
+    let mut programs = store.loaded().programs_with(store.features())?;
     members.each(|it| placement::put(it, &mut programs, Mode::Tc))?;
     store.move_to(Mode::Tc);
     let lifted = upper.swap_xdp(mode, Some(ours.as_fd()), None);

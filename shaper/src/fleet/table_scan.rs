@@ -2,30 +2,30 @@
 
 use shaper_common::abi::{Nanos, Size, Standing, Status};
 
-use super::charter::{Charter, nanoseconds_for};
+use super::shared_rules::{SharedRules, nanoseconds_for};
 use crate::report::Snapshot;
 use crate::table::Tracked;
 
 /// What each entry had offered at the last round.
-pub struct Census {
+pub struct TableScan {
     /// By index: the entry's id, and its packets and bytes.
     readings: Vec<(u64, Size)>,
     taken: Option<Nanos>,
 }
 
-/// A source under the article at `place`.
+/// A source under the shared_rule at `place`.
 #[derive(Clone, Copy)]
 pub struct Counted<'a> {
     pub place: usize,
     pub tracked: Tracked<'a>,
 }
 
-/// Only what is under the charter's rules.
+/// Only what is under the shared's rules.
 #[derive(Default)]
 pub struct Findings<'a> {
     /// Since the last round; zero at the first, which finds no traffic.
     pub elapsed_ns: u64,
-    /// What established sources have offered, by article and direction.
+    /// What established sources have offered, by shared_rule and direction.
     pub established: Vec<[Size; 2]>,
     /// Those that have sent, each with the nanoseconds that its own rate would take over that.
     pub senders: Vec<(f64, Counted<'a>)>,
@@ -33,16 +33,16 @@ pub struct Findings<'a> {
     pub banned: Vec<Counted<'a>>,
 }
 
-impl Census {
+impl TableScan {
     pub fn new(capacity: u32) -> Self {
         Self { readings: vec![(0, [0; 2]); capacity as usize], taken: None }
     }
 
-    pub fn take<'a>(&mut self, snapshot: &Snapshot<'a>, charter: &Charter) -> Findings<'a> {
+    pub fn take<'a>(&mut self, snapshot: &Snapshot<'a>, shared: &SharedRules) -> Findings<'a> {
         let (now, taken) = (snapshot.now, self.taken.replace(snapshot.now));
         let mut findings = Findings {
             elapsed_ns: taken.map_or(0, |then| now.0 - then.0),
-            established: vec![[[0; 2]; 2]; charter.articles.len()],
+            established: vec![[[0; 2]; 2]; shared.rules.len()],
             ..Findings::default()
         };
         // The details of a source that has been idle for longer are not worth fetching.
@@ -57,7 +57,7 @@ impl Census {
                 continue;
             }
             let offered = self.advance(&tracked, tracked.counts(&pending));
-            let Some(place) = charter.place_of(&tracked) else { continue };
+            let Some(place) = shared.place_of(&tracked) else { continue };
             let (way, counted) = (tracked.direction(), Counted { place, tracked });
             if is_banned {
                 findings.banned.push(counted);
@@ -66,7 +66,7 @@ impl Census {
                     let sum = &mut findings.established[place][way as usize];
                     *sum = [sum[0] + offered[0], sum[1] + offered[1]];
                 }
-                let rates = charter.articles[place].rule.rate(way);
+                let rates = shared.rules[place].rule.rate(way);
                 findings.senders.extend(
                     (!rates.is_empty()).then(|| (nanoseconds_for(rates, offered), counted)),
                 );

@@ -18,17 +18,17 @@ pub type Digests = BTreeMap<String, u64>;
 /// A rule's name and a source under it, which mean the same to every member.
 pub type Source = (Rc<str>, IpNet);
 
-pub struct Article {
+pub struct SharedRule {
     pub name: Rc<str>,
     pub rule: Rule,
     pub identity: Identity,
 }
 
-pub struct Charter {
+pub struct SharedRules {
     /// [`StoredPolicy::rules_edition`].
     pub edition: u32,
     /// In the order of their names.
-    pub articles: Vec<Article>,
+    pub rules: Vec<SharedRule>,
     by_owner: HashMap<Owner, usize>,
     pub digests: Digests,
     pub digest: u64,
@@ -49,36 +49,35 @@ pub fn nanoseconds_for(rates: &Rates, size: Size) -> f64 {
         .fold(0.0, f64::max)
 }
 
-impl Charter {
+impl SharedRules {
     pub fn of(policy: &StoredPolicy) -> Self {
-        let article = |(name, rule): (&str, &Rule)| Article {
+        let shared_rule = |(name, rule): (&str, &Rule)| SharedRule {
             name: name.into(),
             rule: rule.clone(),
             identity: policy.runtime.ids.rules[name].clone(),
         };
-        let articles: Vec<_> = policy.rules.of_fleet().map(article).collect();
-        let owners = articles
+        let rules: Vec<_> = policy.rules.of_fleet().map(shared_rule).collect();
+        let owners = rules
             .iter()
             .zip(0..)
             .flat_map(|(it, at)| it.identity.owners().map(|owner| (owner, at)));
-        let digests: Digests =
-            articles.iter().map(|it| (it.name.to_string(), it.digest())).collect();
-        let has_bans = articles.iter().any(|it| it.rule.ban_for.is_some());
+        let digests: Digests = rules.iter().map(|it| (it.name.to_string(), it.digest())).collect();
+        let has_bans = rules.iter().any(|it| it.rule.ban_for.is_some());
         Self {
             edition: policy.edition(Part::Rules),
             by_owner: owners.collect(),
             digest: digest(serde_json::json!(digests).to_string()),
             digests,
             compiled: if has_bans { policy.compiled_rules() } else { Vec::new() },
-            articles,
+            rules,
         }
     }
 
-    pub fn named(&self, name: &str) -> Option<&Article> {
-        self.articles.get(self.articles.binary_search_by(|it| (*it.name).cmp(name)).ok()?)
+    pub fn named(&self, name: &str) -> Option<&SharedRule> {
+        self.rules.get(self.rules.binary_search_by(|it| (*it.name).cmp(name)).ok()?)
     }
 
-    /// The place among the articles of the rule that a source is under.
+    /// The place among the rules of the rule that a source is under.
     pub fn place_of(&self, tracked: &Tracked) -> Option<usize> {
         self.by_owner.get(&tracked.source_owner()).copied()
     }
@@ -93,7 +92,7 @@ impl Charter {
     }
 }
 
-impl Article {
+impl SharedRule {
     fn digest(&self) -> u64 {
         let fields = self.rule.fields().map(|(key, texts)| format!("{key}={}\n", texts.join(",")));
         digest(fields.collect::<String>())
