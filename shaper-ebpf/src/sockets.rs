@@ -367,9 +367,10 @@ macro_rules! sockets {
             #[inline(always)]
             fn proof(&self) -> pipeline::Proof {
                 let context = $of(self);
-                global!([COOKIES] $check(context: *mut $context) -> pipeline::Proof {
-                    crate::sockets::proof($frame(context))
-                })
+                // Linux 6.1 lets a global function return a number, but no struct around one.
+                pipeline::Proof(global!([COOKIES] $check(context: *mut $context) -> u64 {
+                    crate::sockets::proof($frame(context)).0
+                }))
             }
         }
     };

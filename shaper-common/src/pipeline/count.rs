@@ -53,6 +53,8 @@ pub(super) fn add<'m>(
 /// Adds one to a counter of incoming frames.
 #[inline(always)]
 pub fn add_one<'m>(memory: impl Memory<'m>, counts: &mut Counts, id: RuleId, counter: Counter) {
+    // Or its bounds are checked in 32 bits, which Linux 6.1 does not carry over to all 64.
+    let counter = Counter(opaque(counter.0 as u64) as usize);
     let has_many = memory.is_loaded(Features::ADDRESSES);
     add((memory, has_many), counts, (id, Direction::In), [counter; 2], [1, 0]);
 }

@@ -8,7 +8,7 @@ use crate::packet::{Framing, InPlace, Kind};
 /// What a segment may prove its source by.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 #[repr(transparent)]
-pub struct Proof(u64);
+pub struct Proof(pub u64);
 
 impl Proof {
     pub const NONE: Self = Self(0);

@@ -31,13 +31,14 @@ pub fn run() -> Result<()> {
         Wire::DEVICE
     )?;
     let machines = [Machine::new()?, Machine::new()?, Machine::new()?];
-    let mut serve = Command::new(std::env::current_exe()?);
-    serve.args(["serve", Wire::DEVICE, "--fleet", &store.url(), "--config"]).arg(policy);
-    serve.env_remove("SHAPER_FLEET_NAME").stderr(Stdio::null());
-    let _members = machines
-        .iter()
-        .map(|it| Ok(Process(it.run(|| serve.spawn())??)))
-        .collect::<Result<Vec<_>>>()?;
+    let start = |(number, machine): (usize, &Machine)| {
+        let mut serve = Command::new(std::env::current_exe()?);
+        serve.args(["serve", Wire::DEVICE, "--fleet", &store.url(), "--config"]).arg(&policy);
+        serve.arg("--state").arg(folder.path().join(format!("state{number}")));
+        serve.env_remove("SHAPER_FLEET_NAME").stderr(Stdio::null());
+        Ok(Process(machine.run(|| serve.spawn())??))
+    };
+    let _members = machines.iter().enumerate().map(start).collect::<Result<Vec<_>>>()?;
     wait_for(&machines)?;
 
     let forged = |pps| Flow { pps, ..Flow::forged(0.0..0.0) };

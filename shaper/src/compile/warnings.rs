@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use shaper_common::abi::{Direction, Unit};
-use shaper_common::packet::TcpFlags;
+use shaper_common::packet::{FULL_FRAME_LENGTH, TcpFlags};
 
 use super::candidate::Candidate;
-use crate::policy::{Algorithm, DEFAULT, Key, Protocol, Rule};
+use crate::policy::{Algorithm, Allowance, DEFAULT, Key, Protocol, Rule};
 
 /// Past this many of one kind, the rest are only counted.
 const MOST_SHOWN: usize = 5;
@@ -25,6 +25,8 @@ pub(super) struct Warnings<'a> {
     acknowledgements: BTreeSet<&'a str>,
     /// A rule whose bit rate TCP would get next to nothing of.
     starving: BTreeSet<&'a str>,
+    /// A rule whose window is too short to keep its rate, and what happens instead.
+    coarse: BTreeSet<(&'a str, String)>,
 }
 
 impl<'a> Warnings<'a> {
@@ -34,6 +36,7 @@ impl<'a> Warnings<'a> {
         let banning = rules.iter().filter(|it| bans_for_acknowledging(it.rule));
         self.acknowledgements.extend(banning.map(|it| it.name));
         self.starving.extend(rules.iter().filter(|it| starves_tcp(it.rule)).map(|it| it.name));
+        self.coarse.extend(rules.iter().filter_map(|it| Some((it.name, coarse_window(it.rule)?))));
         let drops_all_fragments =
             |rule: &Rule| rule.fields().map(|(key, _)| key).eq([Key::Fragment, Key::Drop]);
         if rules.iter().any(|it| it.rule.is_drop && drops_all_fragments(it.rule)) {
@@ -128,7 +131,10 @@ impl<'a> Warnings<'a> {
                 format!("rule {rule} can never take a frame, since its except has all its sources")
             }
         });
-        [unreachable, shadows, escapes, fragments, acknowledgements, starving].concat()
+        let coarse = spell_out(self.coarse, |(rule, effect)| {
+            format!("in rule {rule}, {effect}; a longer window would keep the rate")
+        });
+        [unreachable, shadows, escapes, fragments, acknowledgements, starving, coarse].concat()
     }
 }
 
@@ -154,6 +160,26 @@ fn starves_tcp(rule: &Rule) -> bool {
         && Direction::BOTH.into_iter().any(is_strict)
 }
 
+fn coarse_window(rule: &Rule) -> Option<String> {
+    if !rule.algorithm().is_window() {
+        return None;
+    }
+    let effect = |way, unit| {
+        let (limit, window) = (rule.limit(way, unit)?, rule.window_length(way));
+        let (rate, Allowance::Window(amount)) = (limit.rate, limit.allowance) else { return None };
+        if unit == Unit::Bytes && amount < FULL_FRAME_LENGTH as u128 {
+            return Some(format!(
+                "{rate} allows {amount} bytes in a window of {window}, and one larger frame still passes in each"
+            ));
+        }
+        (rate.nanoseconds_for(amount as f64) < 0.999 * window.nanoseconds() as f64)
+            .then(|| format!("{rate} is rounded down to {amount} in each window of {window}"))
+    };
+    Direction::BOTH
+        .into_iter()
+        .find_map(|way| Unit::BOTH.into_iter().find_map(|it| effect(way, it)))
+}
+
 /// Whether two rules with the same matches draw the same warnings.
 pub(super) fn are_alike(a: &Rule, b: &Rule) -> bool {
     let essence = |rule: &Rule| {
@@ -162,6 +188,7 @@ pub(super) fn are_alike(a: &Rule, b: &Rule) -> bool {
             rule.monitor,
             bans_for_acknowledging(rule),
             starves_tcp(rule),
+            coarse_window(rule),
             rule.is_limited(),
             Direction::BOTH.map(|way| rule.total_rate(way).is_empty()),
         )

@@ -6,7 +6,7 @@ use anyhow::Error;
 use ipnet::IpNet;
 use shaper_common::abi::{Control, Direction, Unit};
 use shaper_common::limit::window;
-use shaper_common::packet::FULL_FRAME_LENGTH;
+use shaper_common::packet::TcpFlags;
 
 use super::item::{Item, Kind};
 use super::key::Key;
@@ -17,9 +17,6 @@ use super::rule::{Algorithm, Per, Queue, Rule};
 use super::size::{Size, Sizes};
 use super::span::Span;
 use crate::error::invalid;
-use shaper_common::packet::TcpFlags;
-
-const FULL_FRAME: u128 = FULL_FRAME_LENGTH as u128;
 const SHORTEST_WINDOW: Span = Span::from_millis(1);
 const LONGEST_WINDOW: Span = Span::from_millis(31 * 86_400_000);
 const SHORTEST_WARM_UP: Span = Span::from_millis(1000);
@@ -294,19 +291,7 @@ impl Rule {
                     "{rate} for {window} is more than a window can count, 2^47: shorten the window"
                 ),
             )),
-            Allowance::Window(amount) => {
-                if unit == Unit::Bytes && amount < FULL_FRAME {
-                    log::warn!(
-                        "{rate} allows {amount} bytes in a window of {window}, and one larger frame still passes in each; a longer window would keep the rate"
-                    );
-                }
-                if rate.nanoseconds_for(amount as f64) < 0.999 * window.nanoseconds() as f64 {
-                    log::warn!(
-                        "{rate} is rounded down to {amount} in each window of {window}; a longer window would keep the rate"
-                    );
-                }
-                None
-            }
+            Allowance::Window(_) => None,
         }
     }
 }

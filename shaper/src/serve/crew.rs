@@ -129,8 +129,7 @@ impl Rounds {
         let newest =
             memories.iter().filter_map(Memory::files).max_by_key(|(saved_at, _)| *saved_at);
         let mut files = Files::new(path, newest.map(|(_, texts)| texts));
-        let (stored, Reload { troubles, .. }) =
-            (files.edition.clone(), files.look(false).unwrap_or_default());
+        let (stored, troubles) = (files.edition.clone(), files.look_first());
         let wanted = files.edition.clone().ok_or_else(|| invalid!("{}", troubles.join("; ")))?;
         for (word, memory) in words.into_iter().zip(memories) {
             let follower = Follower::new(settings, memory, wanted.clone(), stored.clone());

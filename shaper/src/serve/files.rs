@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::followed::Followed;
+use super::followed::{Followed, REST};
 use crate::console::{self, Said};
 use crate::error::invalid;
 use crate::policy::{Policy, file, name_of, shrinkage};
@@ -22,7 +22,6 @@ pub struct Edition {
 }
 
 /// What has come of a change to the files.
-#[derive(Default)]
 pub struct Reload {
     pub edition: Option<Arc<Edition>>,
     /// Why some file is not in force as it is now.
@@ -69,6 +68,16 @@ impl Files {
         let is_same = edition.is_none() && troubles == self.troubles;
         self.troubles.clone_from(&troubles);
         (!is_same).then_some(Reload { edition, troubles })
+    }
+
+    /// Gives the troubles. A file that was saved just before the start is given its time to rest.
+    pub fn look_first(&mut self) -> Vec<String> {
+        self.look(false);
+        if self.followed.values().any(Followed::is_waiting) {
+            std::thread::sleep(REST);
+            self.look(false);
+        }
+        self.troubles.clone()
     }
 
     fn last_good(&self, path: &Path) -> Option<Arc<str>> {

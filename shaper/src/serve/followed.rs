@@ -16,7 +16,7 @@ use crate::kernel::lease::has_writer;
 use crate::policy::{decode, name_of, read_bytes};
 
 /// A script may close a file between its parts, so one that is written in place must rest for so long.
-const REST: Duration = Duration::from_millis(800);
+pub const REST: Duration = Duration::from_millis(800);
 /// How often a file that never rests is read for the lines that it has gained.
 const GROWTH_EVERY: Duration = Duration::from_secs(1);
 /// After so long a wait the file is a trouble, and after twice that it is taken as far as it has come.
@@ -63,6 +63,10 @@ impl Followed {
             Self { path: path.to_owned(), is_policy, text, taken: None, seen, waiting: None };
         followed.look(is_first);
         followed
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.waiting.is_some()
     }
 
     pub fn trouble(&self) -> Option<String> {

@@ -114,5 +114,6 @@ fn idle_clients_do_not_stall_a_scrape_and_names_stay_text() {
             r#"shaper_attached{interface="a\"b\\c"#,
         ],
     );
-    assert!(status == 200 && page.lines().count() < 1700 && !page.contains("198.51"));
+    // A hundred of the rules have series, and no source has.
+    assert!(status == 200 && page.lines().count() < 2000 && !page.contains("198.51"));
 }

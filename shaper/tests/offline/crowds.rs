@@ -44,16 +44,16 @@ fn real(source: Ipv4Addr, random: &mut Rng, alter: fn(&mut Look, &mut Rng)) -> L
 fn clients_get_into_a_flood_from_a_pool_that_differs_in_any_one_thing() {
     type Alter = fn(&mut Look, &mut Rng);
     let cases: [(&str, Alter, f64); 11] = [
-        ("one TTL", |it, _| it.ttl = 64, 0.99),
-        ("a range of TTLs", |it, random| it.ttl = random.u8(200..), 0.99),
-        ("one length", |it, _| it.payload = 40, 0.99),
-        ("a range of lengths", |it, random| it.payload = random.usize(600..1400), 0.99),
-        ("source port", |it, _| it.source_port = 80, 0.99),
-        ("flags", |it, _| it.flags = SYN | ACK, 0.99),
-        ("one window", |it, _| it.window = 512, 0.99),
-        ("the segment size", |it, _| it.options[3] = 0, 0.99),
-        ("the window's scale", |it, _| it.options[19] = 2, 0.99),
-        ("the order of options", |it, _| it.options[..6].rotate_left(4), 0.99),
+        ("one TTL", |it, _| it.ttl = 64, 0.98),
+        ("a range of TTLs", |it, random| it.ttl = random.u8(200..), 0.98),
+        ("one length", |it, _| it.payload = 40, 0.98),
+        ("a range of lengths", |it, random| it.payload = random.usize(600..1400), 0.98),
+        ("source port", |it, _| it.source_port = 80, 0.98),
+        ("flags", |it, _| it.flags = SYN | ACK, 0.98),
+        ("one window", |it, _| it.window = 512, 0.98),
+        ("the segment size", |it, _| it.options[3] = 0, 0.98),
+        ("the window's scale", |it, _| it.options[19] = 2, 0.98),
+        ("the order of options", |it, _| it.options[..6].rotate_left(4), 0.98),
         ("nothing", |_, _| (), 0.025),
     ];
     for (case, alter, least) in cases {

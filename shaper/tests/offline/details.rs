@@ -81,3 +81,17 @@ fn a_bit_rate_with_a_burst_of_one_frame_draws_a_warning_where_tcp_cannot_wait() 
         assert_eq!(warnings.concat().contains("TCP gets a small part"), is_warned, "{fields}");
     }
 }
+
+#[test]
+fn a_window_too_short_for_its_rate_draws_a_warning() {
+    for (rate, effect) in
+        [("15pps", "rounded down to 1 "), ("80kbit", "allows 1000 bytes"), ("20pps", "")]
+    {
+        let fields = format!("algorithm = 'fixed-window'\nwindow = '100ms'\nrate = '{rate}'");
+        let warnings = engine(&format!("[rules.default]\n{fields}")).warnings.concat();
+        assert!(
+            warnings.contains(effect) && warnings.is_empty() == effect.is_empty(),
+            "{warnings}"
+        );
+    }
+}

@@ -172,11 +172,11 @@ fn large_frames_that_go_first_leave_room_for_a_call_at_any_rate() {
 
 #[test]
 fn a_standing_queue_drops_early_unless_it_can_mark() {
-    // Half a percent too fast fills 40 ms of the queue in all, and never overflows it.
+    // It fills some 30 ms of the queue in all, and never overflows it. Small frames keep chance out of that.
     let [dropped, marked] = [false, true].map(|is_ecn_capable| {
         simulate(
             "rate = '15mbit'\nqueue = 'auto'",
-            &[Sender { is_ecn_capable, ..sender(1, 15.08) }],
+            &[Sender { is_ecn_capable, length: 100, ..sender(1, 15.06) }],
         )[0]
     });
     assert!(dropped.dropped > 0 && dropped.longest_ms < 20.0, "{dropped:?}");

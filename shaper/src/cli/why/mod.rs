@@ -153,7 +153,7 @@ impl Why {
         let Some(rule) = rules.get(&name) else {
             let mend = suggestion(&name, &Vec::from_iter(rules.keys().map(String::as_str)));
             bail!(invalid!(
-                "invalid address or rule {name}: write one IPv4 or IPv6 address, or for a rule {mend}"
+                "{name} is an invalid IP address, and no rule's name: give one address, or for a rule {mend}"
             ));
         };
         let report = match rule.counted_prefixes() {
