@@ -70,7 +70,7 @@ pub fn suggestion(word: &str, known: &[&str]) -> String {
 
 /// The same, if one was probably meant.
 pub fn likely(word: &str, known: &[&str]) -> Option<String> {
-    let start = |text: &str| String::from_iter(text.chars().take(64));
+    let start = |text: &str| String::from_iter(text.chars().take(64)).to_lowercase();
     let word = start(word);
     let (likeness, nearest) = known
         .iter()

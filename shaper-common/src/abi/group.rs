@@ -92,6 +92,8 @@ pub struct GroupState {
     pub reached: Latest,
     /// When any total last dropped a frame of one of its own rules.
     pub pressed: Latest,
+    /// When its own total last dropped a TCP segment that had no queue to wait in.
+    pub tcp_refusal: Latest,
 }
 
 /// By [`super::Direction`].
@@ -117,6 +119,7 @@ pub struct Turn {
     pub standing: u8,
     /// How long its rule's share takes over a byte, in 2⁻¹⁶ ns.
     pub share_price: u64,
+    pub is_unqueued_tcp: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

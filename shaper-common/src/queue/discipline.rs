@@ -39,6 +39,11 @@ impl Times {
             .clamp(LEAST_ALLOWED_WAIT_NS, MOST_ALLOWED_WAIT_NS)
     }
 
+    #[inline(always)]
+    fn is_behind(&self, lag_ns: u64) -> bool {
+        lag_ns >= self.longest_ns() / 2
+    }
+
     /// The ruling on a frame that is not to wait so long. It is `own` if its source's rate makes it wait.
     #[inline(always)]
     fn blame(&self, wait_ns: u64, own: Ruling) -> Ruling {
@@ -191,7 +196,9 @@ pub fn admit_to_queue<'m>(
     let (wait_ns, now) = (times.own_wait_ns.max(departure.delay_ns), tick.now);
     let sending = Sending { bytes: frame.size[1], frame_ns: times.frame_ns };
     let is_light = flows::is_light(flow, queue, sending, times.full_frame_ns, now);
-    if !is_light && times.is_late != 0 {
+    // A full group drops from the leading flow, and leaves those that are behind the rest of its queue.
+    if !is_light && times.is_late != 0 && !times.is_behind(flow.lag_ns(queue, u64::MAX)) {
+        flow.note_overrun(times.frame_ns, now);
         return Some(Ruling::OverGroup);
     }
     if !is_light && wait_ns > times.longest_ns() {
@@ -224,7 +231,7 @@ pub fn keep_short<'m>(
         flow.note_overrun(times.frame_ns, now);
         return Some(times.blame(wait_ns, Ruling::Overflow));
     }
-    let is_behind = lag_ns >= longest_ns / 2;
+    let is_behind = times.is_behind(lag_ns);
     if !is_behind && wait_ns > longest_ns / 2 && queue.signals.get() != 0 {
         flow.note_overrun(times.frame_ns, now);
     }

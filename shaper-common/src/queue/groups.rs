@@ -15,8 +15,9 @@ use bytemuck::Zeroable;
 use crate::abi::bits::rolled;
 use crate::abi::{
     CachedRule, Claim, Frame, GROUP_TIME_SHIFT, GroupId, GroupLimit, GroupState, Lateness,
-    MAX_GROUP_DEPTH, Memory, Nanos, Ratio, RuleFlags, Size, Status, Tick, Turn, Word,
+    MAX_GROUP_DEPTH, Memory, Nanos, Ratio, RuleFlags, Size, Stamp, Status, Tick, Turn, Unit, Word,
 };
+use crate::packet::IpProtocol;
 
 /// A lag is at most the service that the lead has gained in 2ⁿ ns, and a few frames.
 const MEMORY_SHIFT: u32 = 27;
@@ -27,6 +28,10 @@ const MOST_INNER_LAG: u8 = 128;
 const FOR_STANDING: u8 = 112;
 /// Under a packet rate, a stranger's frame counts eight times.
 const STRANGER_WEIGHT_LOG2: u8 = 3;
+/// TCP that loses several segments pauses for 200 ms. A bucket that cannot save up for so long would leave it a
+/// tenth of the total, so a total in bits is so many times deeper while it drops TCP.
+const DEPTHS_FOR_TCP: u64 = 8;
+const TCP_MEMORY: u64 = Stamp::steps_in_ms(5000);
 /// CPUs' clocks and writes can be so far apart.
 const SKEW: u64 = 1 << 20;
 
@@ -158,9 +163,15 @@ pub fn meet_totals<'m>(
         if limit.price == 0 {
             continue;
         }
-        // Until the group has had to drop, a burst may take nearly all of its depth.
-        let least = limit.depth / 8 * if may_wait || is_dropping { 1 } else { 6 };
-        let span = limit.depth.saturating_sub(least + limit.cost(size[unit]));
+        let polices_tcp = || state.tcp_refusal.is_within(TCP_MEMORY, turn.now.stamp());
+        let (depth, eighths) = if unit == Unit::Bytes as usize && polices_tcp() {
+            (DEPTHS_FOR_TCP * limit.depth, 5)
+        } else {
+            // Until the group has had to drop, a burst may take nearly all of its depth.
+            (limit.depth, if may_wait || is_dropping { 1 } else { 6 })
+        };
+        let least = depth / 8 * eighths;
+        let span = depth.saturating_sub(least + limit.cost(size[unit]));
         let backlog = limit.backlog(state.busy_until[unit].get(), turn.now);
         turn.is_calm &= u8::from(backlog <= limit.depth / 32);
         let Some(wait @ 1..) = backlog.checked_sub(least + span / FULL_LAG * part) else {
@@ -189,12 +200,15 @@ pub fn begin<'m>(
     status: Status,
     turn: &mut Turn,
 ) -> bool {
-    *turn = crate::abi::bits::zeroed::<_, 4>();
+    *turn = crate::abi::bits::zeroed::<_, 5>();
     if memory.group_state(tick, rule.parent).has_credit(frame.size) {
         turn.has_credit = 1;
         return false;
     }
     (turn.now, turn.is_calm) = (memory.now(), 1);
+    turn.is_unqueued_tcp = (frame.packet.protocol == IpProtocol::TCP.0
+        && !rule.flags.contains(RuleFlags::SHORT_QUEUE))
+    .into();
     if status.is_established() && rule.flags.contains(RuleFlags::OPEN) {
         turn.standing = FOR_STANDING;
     } else if rule.flags.contains(RuleFlags::OPEN.union(RuleFlags::AMONG_PACKETS)) {
@@ -227,6 +241,9 @@ pub fn note_reached<'m>(
     fullest.reached.note(now);
     if is_dropped {
         fullest.refusal.note(now);
+        if turn.is_unqueued_tcp != 0 {
+            fullest.tcp_refusal.note(now);
+        }
         memory.group_state(tick, rule.parent).pressed.note(now);
     }
 }

@@ -89,7 +89,6 @@ fn check_verdicts(row: &Row, seconds: f64) {
     let (stats, frames) = (run_stats(), ROUNDS * u64::from(FRAMES_A_RUN));
     if let Some((rule, total)) = row.flooded {
         let [passed, dropped] = packets(entry(&stats["rules"], "name", rule));
-        // Forged addresses may be on the recipe's `allow` list.
         assert!(passed + dropped > frames - 10, "{}: {passed} and {dropped}", row.name);
         assert!(passed > 0 && passed as f64 <= total * (seconds + 1.0), "{}: {passed}", row.name);
     } else {

@@ -209,8 +209,9 @@ fn overlap(a: &Rule, b: &Rule) -> bool {
 
 fn spell_out<T>(cases: BTreeSet<T>, sentence: impl Fn(&T) -> String) -> Vec<String> {
     let mut lines: Vec<_> = cases.iter().take(MOST_SHOWN).map(sentence).collect();
-    if cases.len() > MOST_SHOWN {
-        lines.push(format!("the same goes for {} more rules", cases.len() - MOST_SHOWN));
+    // It stays one warning, since a command shows only those that are new.
+    if let Some(last) = lines.last_mut().filter(|_| cases.len() > MOST_SHOWN) {
+        *last += &format!("; the same goes for {} more rules", cases.len() - MOST_SHOWN);
     }
     lines
 }

@@ -53,7 +53,7 @@ impl Keeper {
             return;
         }
         let may_change = has_news || !is_waiting;
-        let (checked, messages) = console::gather(|| self.check(herald, may_change));
+        let (checked, messages) = console::gather(|| self.check_patiently(herald, may_change));
         self.said.add(messages);
         match checked.and(watched) {
             Ok(()) if may_change => self.failure = None,
@@ -87,6 +87,18 @@ impl Keeper {
         let Some(watcher) = &mut self.watcher else { return Ok(()) };
         let has_counted = watcher.look(herald, is_last)?;
         self.follower.as_mut().map_or(Ok(()), |it| it.memory.take_in(watcher, has_counted, is_last))
+    }
+
+    /// An interface that is deleted in the middle of a check fails that check, and not the next.
+    fn check_patiently(&mut self, herald: &mut Herald, may_change: bool) -> Result<()> {
+        const DELETION_TAKES: Duration = Duration::from_millis(50);
+        for _ in 0..if self.failure.is_none() { 2 } else { 0 } {
+            if self.check(herald, may_change).is_ok() {
+                return Ok(());
+            }
+            std::thread::sleep(DELETION_TAKES);
+        }
+        self.check(herald, may_change)
     }
 
     fn check(&mut self, herald: &mut Herald, may_change: bool) -> Result<()> {

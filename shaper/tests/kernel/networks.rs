@@ -83,6 +83,19 @@ fn a_flow_that_ignores_drops_leaves_tcp_what_cake_does() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, a steady clock"]
+fn tcp_fills_and_shares_a_group_that_has_no_queue() {
+    let policy = "[groups.tower]\nout-total-rate = '12mbit'\n[plans.any]\nout-rate = '20mbit'\nparent = 'tower'
+        [rules.one]\nsource = '10.0.1.2'\nplan = 'any'\n[rules.four]\nsource = '10.0.1.3'\nplan = 'any'";
+    let (_lab, subscribers, server) = router(Some(policy), "");
+    let connect = |which: usize, flows| server.connect(&subscribers, SUBSCRIBERS[which], flows);
+    let ([alone], ()) = saturate([connect(0, 1)], 4.0, || ());
+    let ([one, four], ()) = saturate([connect(0, 1), connect(1, 4)], SECONDS, || ());
+    measured(format!("{alone:.2} Mbit/s alone, and {one:.2} beside {four:.2} of four flows"));
+    assert!([alone, one + four].iter().all(|it| (10.0..12.6).contains(it)) && one.min(four) > 2.0);
+}
+
+#[test]
 #[ignore = "needs root, iproute2"]
 fn commands_change_plans_and_groups_and_a_groups_counts_never_go_back() {
     let lab = Lab::new();

@@ -129,7 +129,8 @@ fn under_the_service_guests_come_and_go_and_disturb_no_other() {
         [0, 0, 5]
     );
     measured(format!("an interface that appears is limited within {slowest:.2} s"));
-    assert!(!service.stop().contains("error"));
+    let log = service.stop();
+    assert!(!log.contains("error"), "{log}");
 }
 
 #[test]

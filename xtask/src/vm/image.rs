@@ -48,7 +48,7 @@ const MODULES: [&str; 27] = [
     "crc32c_generic",
 ];
 const FEW_MODULES: [&str; 5] = ["tun", "sch_ingress", "cls_bpf", "virtio_pci", "virtio_net"];
-const TOOLS: [&str; 7] = ["ethtool", "ip", "tc", "mount", "setpriv", "nft", "wg"];
+const TOOLS: [&str; 8] = ["ethtool", "ip", "ss", "tc", "mount", "setpriv", "nft", "wg"];
 /// The last line of a script that has succeeded.
 pub const PASSED: &str = "the script passed";
 

@@ -53,7 +53,10 @@ impl Subscriber {
             let full = above.iter().find(|(counted, _)| is_held && counted.is_full(way));
             Some(match full {
                 _ if rule.suspended => "it is suspended".into(),
-                _ if is_over && rule.over_quota.is_none() => "its quota is used up".into(),
+                _ if is_over && rule.over_quota.is_none() => {
+                    "its quota is used up: wait for the next period, or set --quota or --over-quota"
+                        .into()
+                }
                 _ if is_over => {
                     format!("its quota is used up, and it has {}", said(rule, Key::OverQuota))
                 }

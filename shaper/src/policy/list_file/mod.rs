@@ -60,7 +60,7 @@ impl Reader {
         if count == 0 && !reading.max_removed.allows_empty() {
             require!(
                 reading.only.is_empty(),
-                "{name} has no entry with {} as a whole field: check only, or set max-removed to 100% if there may be none",
+                "{name} has no entry with {} as a whole field: check the file, and the spelling in `only`",
                 Vec::from_iter(reading.only.iter().map(|it| quoted(it))).join(" or ")
             );
             require!(

@@ -32,24 +32,41 @@ pub fn find<'a>(text: &'a str, layout: &Layout) -> Result<(Header, Rows<'a>)> {
     ];
     let is_mapped = |column| layout.columns.iter().any(|it| it.0 == column);
     if let Some(&naming) = namings[..2].iter().find(|it| is_mapped(it.0)) {
-        return find_as(text, layout, naming);
+        return find_as(text, layout, naming)?.ok_or_else(|| no_header(layout));
     }
-    // A table of rules that lacks its names must not pass for one of plans, so that error stands.
+    // A table of rules that lacks its names must not pass for one of plans.
     let is_fit = |(header, _): &(Header, Rows)| {
         header.read.iter().all(|(column, _)| {
             !matches!(column, Column::Field(key) if key.matches()) && *column != Column::Name
         })
     };
-    let other = |&naming| find_as(text, layout, naming).ok().filter(is_fit);
-    find_as(text, layout, namings[0])
-        .or_else(|error| namings[1..].iter().find_map(other).ok_or(error))
+    let mut failure = None;
+    for naming in namings {
+        match find_as(text, layout, naming) {
+            Ok(Some(found)) if naming.1 == Kind::Rule || is_fit(&found) => return Ok(found),
+            Ok(_) => {}
+            Err(error) => failure = failure.or(Some(error)),
+        }
+    }
+    Err(failure.unwrap_or_else(|| no_header(layout)))
+}
+
+fn no_header(layout: &Layout) -> anyhow::Error {
+    match layout.columns.first() {
+        Some((_, title)) => {
+            invalid!("no header has {}: check the export, and columns", quoted(title))
+        }
+        None => invalid!(
+            "there is no header: start it with a row of keys, such as rule,source,rate, or name its own with columns"
+        ),
+    }
 }
 
 fn find_as<'a>(
     text: &'a str,
     layout: &Layout,
     naming: (Column, Kind),
-) -> Result<(Header, Rows<'a>)> {
+) -> Result<Option<(Header, Rows<'a>)>> {
     let mut wanted = layout.columns.clone();
     if wanted.iter().all(|(column, _)| *column != naming.0) {
         wanted.push((naming.0, naming.1.name().into()));
@@ -76,14 +93,7 @@ fn find_as<'a>(
             }
         }
     }
-    let Some((_, above, delimiter)) = best else {
-        return Err(failure.unwrap_or_else(|| match layout.columns.first() {
-            Some((_, title)) => invalid!("no header has {}: check the export, and columns", quoted(title)),
-            None => invalid!(
-                "there is no header: start it with a row of keys, such as rule,source,rate, or name its own with columns"
-            ),
-        }));
-    };
+    let Some((_, above, delimiter)) = best else { return failure.map_or(Ok(None), Err) };
 
     let mut rows = Rows::new(text, delimiter);
     let is_value = |cell: &str| is_entry(cell) || console::quietly(|| cell.parse::<Rate>().is_ok());
@@ -102,7 +112,7 @@ fn find_as<'a>(
         row.number,
         naming.0
     );
-    Ok((Header { read, width: row.width, naming }, rows))
+    Ok(Some((Header { read, width: row.width, naming }, rows)))
 }
 
 fn by_keys(row: &Row) -> Result<Vec<(Column, Vec<usize>)>> {
