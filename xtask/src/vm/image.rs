@@ -18,7 +18,7 @@ pub enum Kernel {
     Arm64,
 }
 
-const MODULES: [&str; 27] = [
+const MODULES: [&str; 28] = [
     "veth",
     "tun",
     "ifb",
@@ -41,6 +41,7 @@ const MODULES: [&str; 27] = [
     "nf_flow_table_inet",
     "nft_flow_offload",
     "nft_ct",
+    "tcp_diag",
     "virtio_pci",
     "virtio_net",
     "virtio_blk",
