@@ -41,12 +41,15 @@ pub fn clippy(sh: &Shell) -> Result<()> {
     Ok(cargo(sh, "clippy")?.args(["--", "-Dwarnings"]).run()?)
 }
 
-/// Builds one of `shaper-ebpf`'s binaries, and returns its object without DWARF.
+/// Builds one of `shaper-ebpf`'s binaries, and returns its object without DWARF, or the relocations of `.BTF.ext`,
+/// which aya would read and never apply.
 pub fn build(sh: &Shell, binary: &str) -> Result<PathBuf> {
     cargo(sh, "build")?.args(["--bin", binary]).run()?;
     let built = sh.current_dir().join(format!("target/bpf/{TARGET}/ebpf/{binary}"));
     let stripped = built.with_extension("o");
-    cmd!(sh, "llvm-objcopy-{LLVM} --strip-debug {built} {stripped}").quiet().run()?;
+    cmd!(sh, "llvm-objcopy-{LLVM} --strip-debug --remove-section .rel.BTF.ext {built} {stripped}")
+        .quiet()
+        .run()?;
     Ok(stripped)
 }
 

@@ -138,22 +138,23 @@ fn thorough(sh: &Shell, filters: &[String]) -> Result<()> {
         .run()?)
 }
 
-/// The demo, and then a service with one bucket, which must hold its frames.
-const IN_A_BARE_MACHINE: &str = "
-    $shaper demo
+/// A service with one bucket, which must hold its frames.
+const IN_A_TINY_MACHINE: &str = "
     echo '[rules.default]
     rate = \"1/day\"
     burst = 3' > /policy.toml
     ip link set lo up
     $shaper serve lo --config /policy.toml --max-sources 4096 &
-    until $shaper stats lo >/dev/null 2>&1; do sleep 1; done
+    until wget -q -O /dev/null http://127.0.0.1:9469/healthz; do kill -0 $!; sleep 1; done
     ping -c 4 -i 0.2 -W 1 127.0.0.2 | grep ' [01] packets received'
     kill -0 $!
     grep MemAvailable /proc/meminfo";
 
 pub fn packages(sh: &Shell, Packages { program, deb, rpm, tarball }: Packages) -> Result<()> {
-    let script = format!("shaper={}{IN_A_BARE_MACHINE}", program.display());
-    Kernel::Floor.run(sh, Guest::Tiny, std::slice::from_ref(&program), &script)?;
+    let script = format!("shaper={}{IN_A_TINY_MACHINE}", program.display());
+    let files = std::slice::from_ref(&program);
+    Kernel::Floor.run(sh, Guest::Tiny, files, &script)?;
+    Kernel::Floor.run(sh, Guest::Empty, files, &format!("{} demo", program.display()))?;
     let path = PathBuf::from(format!("{}:{}", setup::valkey(sh)?.display(), setup::path(sh)?));
     let variables = [
         ("PATH", path),

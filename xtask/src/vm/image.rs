@@ -18,7 +18,7 @@ pub enum Kernel {
     Arm64,
 }
 
-const MODULES: [&str; 28] = [
+const MODULES: [&str; 29] = [
     "veth",
     "tun",
     "ifb",
@@ -35,6 +35,7 @@ const MODULES: [&str; 28] = [
     "bonding",
     "bridge",
     "8021q",
+    "macvlan",
     "ip_gre",
     "vxlan",
     "nf_tables",
@@ -58,7 +59,9 @@ pub const PASSED: &str = "the script passed";
 pub enum Guest {
     /// BusyBox, and [`TOOLS`].
     Bare,
-    /// BusyBox alone, with no C library, in 128 MB.
+    /// BusyBox alone, with no C library.
+    Empty,
+    /// The same in 128 MB.
     Tiny,
     /// A real Debian 12, in which systemd starts the script: once, and again after a reboot.
     Debian,
@@ -123,7 +126,7 @@ impl Kernel {
         let scratch = sh.create_temp_dir()?;
         let root = &scratch.path().join("root");
         let (is_arm64, is_tiny) = (matches!(self, Self::Arm64), guest == Guest::Tiny);
-        let has_tools = !is_arm64 && !is_tiny;
+        let has_tools = !is_arm64 && !is_tiny && guest != Guest::Empty;
         add_modules(
             sh,
             root,

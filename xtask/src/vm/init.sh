@@ -2,6 +2,7 @@
 # The first process of a test machine: sets it up, runs /script, and powers off.
 /bin/busybox mkdir -p /proc /sys /dev /run /tmp /var /busybox
 /bin/busybox --install -s /busybox
+/bin/busybox ln -s busybox /bin/sh
 export PATH=/usr/bin:/sbin:/busybox
 ln -s /run /var/run
 mount -t proc proc /proc

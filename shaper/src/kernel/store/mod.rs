@@ -14,6 +14,7 @@ pub mod maps;
 mod meters;
 mod migration;
 pub mod notes;
+mod object;
 pub mod open;
 mod prepare;
 pub mod program;

@@ -12,13 +12,11 @@ use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use shaper_common::abi::{Constants, Features, Tier};
 
 use super::maps::{self, Maps};
+use super::object;
 use super::sizes::{SizedMap, sized_maps};
 use crate::compile::filters::shift_for;
 use crate::kernel::sys::bpf;
 use crate::kernel::sys::link::Link;
-
-/// Built by `cargo xtask build-ebpf`.
-static OBJECT: &[u8] = include_bytes!("limiter.bpf.o");
 
 pub const XDP: &str = "shaper_xdp";
 /// By direction.
@@ -91,13 +89,11 @@ impl Programs {
     ) -> Result<Self> {
         let mut loader = EbpfLoader::new();
         // A test that is refused wants to know where.
-        let detail = if constants.test_tick_ns == 0 {
-            VerifierLogLevel::STATS
-        } else {
-            VerifierLogLevel::DEBUG
-        };
+        let is_test = constants.test_tick_ns != 0;
+        let detail = if is_test { VerifierLogLevel::DEBUG } else { VerifierLogLevel::STATS };
+        let object = object::for_tier(Tier::ALL[constants.tier as usize], is_test)?;
         loader.btf(None).verifier_log_level(detail);
-        let ebpf = loader.override_global("CONSTANTS", bytemuck::bytes_of(&constants), true).load(&object_for(Tier::ALL[constants.tier as usize])).map_err(|error| {
+        let ebpf = loader.override_global("CONSTANTS", bytemuck::bytes_of(&constants), true).load(&object).map_err(|error| {
             anyhow!("cannot create shaper's maps: {:#}; it needs Linux 6.1 or later, and free memory", anyhow!(error))
         })?;
         let own = |name: &str| {
@@ -165,17 +161,6 @@ impl Programs {
         }
         Ok(self.get(name)?.fd()?.as_fd())
     }
-}
-
-/// The object has programs for every tier. This gives those of one the names that all releases look for.
-fn object_for(tier: Tier) -> Vec<u8> {
-    let mut object = OBJECT.to_vec();
-    for name in [XDP, DECIDERS[0], DECIDERS[1]] {
-        let with_tier = format!("{name}_{}\0", tier.name());
-        memchr::memmem::find_iter(OBJECT, &with_tier)
-            .for_each(|start| object[start + name.len()] = 0);
-    }
-    object
 }
 
 fn verify(program: &mut Program) -> Result<()> {
