@@ -144,9 +144,9 @@ const IN_A_TINY_MACHINE: &str = "
     rate = \"1/day\"
     burst = 3' > /policy.toml
     ip link set lo up
-    $shaper serve lo --config /policy.toml --max-sources 4096 &
-    until wget -q -O /dev/null http://127.0.0.1:9469/healthz; do kill -0 $!; sleep 1; done
-    ping -c 4 -i 0.2 -W 1 127.0.0.2 | grep ' [01] packets received'
+    $shaper serve lo --config /policy.toml --max-sources 4096 2>/log &
+    until grep serving /log; do kill -0 $!; sleep 1; done
+    ping -c 4 -i 0.2 -W 1 127.0.0.1 | grep ' 1 packets received'
     kill -0 $!
     grep MemAvailable /proc/meminfo";
 

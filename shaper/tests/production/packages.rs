@@ -19,7 +19,7 @@ fn the_rpm_installs_runs_with_no_c_library_and_is_removed() {
     );
     assert_eq!(ok(&format!("stat -c %a {root}etc/shaper/fleet.env")), "600\n");
     folder.write("etc/shaper/policy.toml", "[rules.default]");
-    ok(&format!("rpm --root {root} --dbpath /db -e shaper"));
+    ok(&format!("rpm --root {root} --dbpath /db -e shaper-{}", env!("CARGO_PKG_VERSION")));
     assert_eq!(ok(&format!("find {root}usr {root}etc -type f -printf %f")), "policy.toml.rpmsave");
 }
 
