@@ -23,6 +23,8 @@ const LARGE: u64 = 512;
 
 /// A frame that overruns the queue counts so many times, so a flow stays deaf while it loses an eighth of the rate.
 const OVERRUN_WEIGHT: u64 = 8;
+/// On a slow line, the few frames that TCP loses in one go must not make it deaf.
+const MOST_OVERRUN_OF_FRAME_NS: u64 = 12_000_000;
 const DEAF_ABOVE_NS: u64 = 200_000_000;
 const MOST_OVERRUN_NS: u64 = 500_000_000;
 
@@ -90,7 +92,8 @@ impl Flow {
 
     #[inline(always)]
     pub(crate) fn note_overrun(&self, frame_ns: u64, now: Nanos) {
-        let ahead_ns = self.overruns_until.get().after(now) + OVERRUN_WEIGHT * frame_ns;
+        let ahead_ns = self.overruns_until.get().after(now)
+            + (OVERRUN_WEIGHT * frame_ns).min(MOST_OVERRUN_OF_FRAME_NS);
         self.overruns_until.set(Soon::at(now.plus(ahead_ns.min(MOST_OVERRUN_NS))));
     }
 
