@@ -15,7 +15,7 @@ use super::head::TrialState;
 use super::packet::Hook;
 use super::plan::{Masks, RuleFlags};
 use super::rule::{Owner, RuleId};
-use super::slot::{Sections, StoredMode};
+use super::slot::{RuleSet, Sections, StoredMode};
 use super::source::{Status, TableKeys};
 use super::time::Nanos;
 
@@ -82,6 +82,7 @@ pub struct Tick {
     pub now: Nanos,
     pub keys: TableKeys,
     pub admission: Admission,
+    pub guess: Guess,
     pub slot: u32,
     pub mode: StoredMode,
     pub trial: TrialState,
@@ -98,6 +99,21 @@ pub struct Tick {
     pub lookups_left: u32,
     /// The low half of the stamp that those two are for.
     pub budgeted: u32,
+}
+
+/// The rule that took one of the tick's first frames, and that in a flood takes nearly all. A CPU that branches on
+/// it fetches the source while it is still working out whether the guess was right.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Guess {
+    /// It alone.
+    pub rule: RuleSet,
+    pub id: RuleId,
+    pub padding: u32,
+}
+
+impl Guess {
+    pub const NONE: RuleSet = RuleSet::MAX;
 }
 
 /// One CPU's part in filling the table.

@@ -7,7 +7,7 @@ use super::shared::{Shared, Word};
 use super::time::Nanos;
 
 /// Raise this when anything else in a map changes. [`Head`] never does.
-pub const LAYOUT_VERSION: u64 = 5;
+pub const LAYOUT_VERSION: u64 = 6;
 
 /// One in force, one to fall back to after a trial, and two to write their successors to.
 pub const POLICY_SLOTS: usize = 4;

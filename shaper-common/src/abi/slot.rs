@@ -119,8 +119,9 @@ pub struct FieldTables {
     pub rules: [RuleId; 128],
     /// By the packet's flags, and then by its protocol.
     pub by_protocol: [[RuleSet; 256]; PacketFlags::COMBINATIONS],
-    /// The rules with `drop`, with a detail of the headers, with `payload`, and with `monitor`.
+    /// The rules with `drop`, with `fragment`, with another detail of the headers, with `payload`, and with `monitor`.
     pub drops: RuleSet,
+    pub for_fragments: RuleSet,
     pub with_headers: RuleSet,
     pub with_payload: RuleSet,
     pub monitors: RuleSet,

@@ -31,7 +31,7 @@ pub(super) fn classify<'m>(
     }
 }
 
-/// The rules without an address that take a packet, as far as its protocol and ports tell.
+/// The rules without an address that take a packet, as far as its protocol, its ports and its being a fragment tell.
 #[inline(always)]
 pub(super) fn by_ports(
     tables: &FieldTables,
@@ -42,6 +42,9 @@ pub(super) fn by_ports(
     let mut rules = tables.by_protocol_and_port(packet);
     if has_details {
         rules &= tables.by_source_port.get(packet.source_port);
+        if packet.is_fragment == 0 {
+            rules &= !tables.for_fragments;
+        }
     }
     if hook == Hook::EGRESS {
         rules &= tables.details.by_control(Control::OUTGOING);

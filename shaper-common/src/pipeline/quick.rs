@@ -17,7 +17,7 @@ use super::subprograms::Subprograms;
 use crate::abi::bits::{give_up_if, opaque_mut};
 use crate::abi::{
     CACHED_RULES, CachedLimit, CachedRule, Conditions, Counts, Cpu, FIRST_RULES, Fate, Features,
-    Filter, Fingerprint, GroupState, Hook, Line, Packet, PacketFlags, RuleFlags, RuleId, Size,
+    Filter, Fingerprint, GroupState, Guess, Hook, Line, Packet, PacketFlags, RuleFlags, RuleId, Size,
     Status, Threshold, Tick, TickKey, Total, Verdict,
 };
 use crate::classify::may_be_in;
@@ -150,7 +150,7 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
     #[inline(always)]
     fn best_by_fields(
         self,
-        tick: &Tick,
+        tick: &mut Tick,
         packet: &Packet,
         transport: &impl InPlace,
     ) -> Option<(RuleId, bool)> {
@@ -176,10 +176,17 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
                 rules &= tables.details.by_payload(&fingerprint);
             }
         }
-        give_up_if(
-            self.uses(Features::EXCEPTIONS) && rules & rules.wrapping_neg() & tables.excepting != 0,
-        )?;
-        Some((tables.best(rules), rules & tables.drops != 0))
+        let best = rules & rules.wrapping_neg();
+        give_up_if(self.uses(Features::EXCEPTIONS) && best & tables.excepting != 0)?;
+        let mut id = tick.guess.id;
+        if best != tick.guess.rule {
+            cold_path();
+            id = tables.best(best);
+            if tick.guess.rule == Guess::NONE {
+                (tick.guess.rule, tick.guess.id) = (best, id);
+            }
+        }
+        Some((id, rules & tables.drops != 0))
     }
 
     #[inline(always)]

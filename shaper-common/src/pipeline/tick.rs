@@ -5,7 +5,7 @@ use super::subprograms::Subprograms;
 use crate::abi::bits::opaque_mut;
 use crate::abi::{
     ActiveSlot, CACHED_RULES, CachedRule, Conditions, Direction, DropMark, FIRST_RULES, Features,
-    Frame, Grouping, History, Hook, Line, Listing, Mode, Observers, Plan, Rule, RuleFlags, RuleId,
+    Frame, Grouping, Guess, History, Hook, Line, Listing, Mode, Observers, Plan, Rule, RuleFlags, RuleId,
     Standing, Status, StoredDirection, Tick, TickKey,
 };
 use crate::flood::cookies::COOKIES_A_STAMP;
@@ -24,6 +24,7 @@ pub fn begin_tick<'m>(memory: impl Subprograms<'m>, tick: &mut Tick, key: u64, d
     let active = ActiveSlot(head.active.get());
     (tick.key, tick.now, tick.direction) = (TickKey(key), now, direction);
     (tick.slot, tick.trial) = (active.at(now) as u32, active.trial_at(now));
+    tick.guess.rule = Guess::NONE;
     let policy = memory.slot(tick.slot);
     (tick.mode, tick.features, tick.keys) = (policy.mode, policy.features, policy.keys);
     (tick.array, tick.sections) =

@@ -114,7 +114,7 @@ pub fn place_for<'m>(
     has_ban: impl Fn(Index) -> bool,
 ) -> Place {
     let home = key.home(memory);
-    if let Some(index) = claim_own_or_free(memory, home, key) {
+    if !memory.tags(home).is_full_without(key.tag()) && let Some(index) = claim_own_or_free(memory, home, key) {
         return Place(index.number().into());
     }
     let mut weakest = Place::NOWHERE.0;

@@ -37,7 +37,9 @@ pub fn compile(ranked: &[Candidate], blocks: &mut BlockArray) -> Option<Box<Fiel
         tables.drops |= bit_if(*is_drop);
         tables.monitors |= bit_if(*monitor);
         let has_payload = !details.payload.0.is_empty();
-        tables.with_headers |= bit_if(details.count() > usize::from(has_payload));
+        tables.for_fragments |= bit_if(details.is_fragment);
+        let others = details.count() - usize::from(has_payload) - usize::from(details.is_fragment);
+        tables.with_headers |= bit_if(others > 0);
         tables.with_payload |= bit_if(has_payload);
         add_details(&mut tables.details, candidate.rule, bit);
         let protocol = candidate.rule.matched_protocol();
