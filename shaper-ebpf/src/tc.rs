@@ -6,9 +6,8 @@ use shaper_common::abi::{CookieKind, Direction, Features, Sources, Verdict};
 use shaper_common::pipeline::{Input, Sockets, decide, decide_quickly};
 
 use crate::maps::{Maps, this_cpu};
-use crate::members::Tally;
 use crate::skb::{Caught, Skb};
-use crate::{replies, wait};
+use crate::{members, replies, wait};
 
 /// The first ingress filter. What it passes goes on to the others. `code` must be a constant.
 #[inline(always)]
@@ -38,15 +37,22 @@ where
     let Some(cpu) = (unsafe { this_cpu(direction) }) else { return TC_ACT_UNSPEC };
     // SAFETY: the buffer is the program's own.
     let caught = Caught::<IS_EGRESS>(unsafe { Skb::new(context.skb.skb) });
-    // SAFETY: this is the run's only call.
-    let Some(tally) = (unsafe { Tally::of(|| caught.interface()) }) else { return TC_ACT_UNSPEC };
-    let tally = (!IS_EGRESS).then_some(tally);
+    if !members::was_member(&mut cpu.seat, || caught.interface()) {
+        return TC_ACT_UNSPEC;
+    }
     if let Some(verdict) = decide_quickly(Maps, cpu, &caught, code) {
-        tally.into_iter().for_each(|it| it.count(verdict, || [1, caught.tagged_length()]));
+        if !IS_EGRESS {
+            members::count(&cpu.seat, verdict, || [1, caught.tagged_length()]);
+        }
         return action(verdict);
     }
+    if !members::is_member(&mut cpu.seat, || caught.interface()) {
+        return TC_ACT_UNSPEC;
+    }
     let verdict = decide(Maps, cpu, &caught);
-    tally.into_iter().for_each(|it| it.count(verdict, || cpu.frame.size));
+    if !IS_EGRESS {
+        members::count(&cpu.seat, verdict, || cpu.frame.size);
+    }
     if !IS_EGRESS
         && code.intersects(Features::ANSWERS)
         && cpu.outcome.cookie.kind != CookieKind::NONE

@@ -14,7 +14,7 @@ use shaper_common::pipeline::{self, Input, decide, decide_quickly};
 
 use crate::frame::{Linear, Load, Scattered};
 use crate::maps::{Maps, this_cpu};
-use crate::members::Tally;
+use crate::members;
 use crate::observe::observe;
 use crate::sockets::{self, Received, sockets};
 use crate::subprograms::global;
@@ -23,17 +23,20 @@ use crate::subprograms::global;
 #[inline(always)]
 pub fn run(context: *mut xdp_md, code: Features) -> u32 {
     // SAFETY: this is the run's only call.
-    let Some(tally) = (unsafe { Tally::of(|| Received::interface(Buffer(context))) }) else {
-        return XDP_PASS;
-    };
-    // SAFETY: as is this.
     let Some(cpu) = (unsafe { this_cpu(Direction::In) }) else { return XDP_PASS };
+    let interface = || Received::interface(Buffer(context));
+    if !members::was_member(&mut cpu.seat, interface) {
+        return XDP_PASS;
+    }
     if let Some(verdict) = decide_quickly(Maps, cpu, &Buffer(context), code) {
-        tally.count(verdict, || [1, Buffer(context).linear().len() as u64]);
+        members::count(&cpu.seat, verdict, || [1, Buffer(context).linear().len() as u64]);
         return action(verdict);
     }
+    if !members::is_member(&mut cpu.seat, interface) {
+        return XDP_PASS;
+    }
     let verdict = decide(Maps, cpu, &Buffer(context));
-    tally.count(verdict, || cpu.frame.size);
+    members::count(&cpu.seat, verdict, || cpu.frame.size);
     if code.intersects(Features::ANSWERS) && cpu.outcome.cookie.kind != CookieKind::NONE {
         let is_answered = sockets::answer(&cpu.outcome.cookie)
             && global!([ANSWERS] answer_xdp(context: *mut xdp_md) -> bool {

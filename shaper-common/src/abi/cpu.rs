@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::cache::{CACHED_RULES, CachedRule, Tick};
 use super::counters::{Counters, Fate};
+use super::interfaces::Seat;
 use super::packet::{Frame, Packet, Size};
 use super::state::FIRST_RULES;
 use super::time::Stamp;
@@ -16,6 +17,7 @@ pub const CACHED_DROPS: usize = 64;
 #[repr(C)]
 pub struct Cpu {
     pub tick: Tick,
+    pub seat: Seat,
     /// By [`super::Line::place`].
     pub rules: [CachedRule; CACHED_RULES],
     pub counts: Counts,

@@ -51,7 +51,7 @@ bitflags! {
         const PROFILES = 1 << 33;
         /// The lists are long, or lie among many rules, and so have the finer filter.
         const FINE_FILTER = 1 << 34;
-        /// One rule has so many sources that they need it too.
+        /// One rule has so many sources or exceptions that they need it too.
         const MANY_SOURCES = 1 << 36;
         /// A rule with `drop`.
         const DROPS = 1 << 35;

@@ -27,6 +27,15 @@ pub struct Member {
     pub dropped: Size,
 }
 
+/// The member that a CPU met last. Frames come in runs from one interface, so it is mostly the next one too.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Seat {
+    /// Zero for none.
+    pub index: u32,
+    pub place: u32,
+}
+
 /// The rules that name an interface.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]

@@ -80,6 +80,9 @@ pub struct Slot {
     /// The rules that name an address, and the same without those that only monitor.
     pub all: RuleTrees,
     pub enforcing: RuleTrees,
+    /// Only the spans of all rules' exceptions, and none beside a rule that names an address.
+    pub excepted: Trees,
+    pub padding: u32,
     /// By [`super::Direction`], where the rest lies in the block array of those trees.
     pub sections: [Sections; 2],
 }

@@ -102,14 +102,16 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
                 (id, is_settled) = (own, true);
             }
         }
+        let mut shared_key = None;
         let (id, rule) = if self.has(Features::ADDRESSES)
+            && (!self.has(Features::EXCEPTIONS) || tick.features.contains(Features::ADDRESSES))
             && may_be_in(self.memory, Filter::Rules, &packet)
             && !is_settled
         {
             let directory = &tick.sections.directories[usize::from(packet.is_ipv6())];
             let listing = directory.find(self.memory, tick.array, &packet)?;
             let rule = self.cached(tick, rules, Line::of_plan(listing.plan))?;
-            rule.lend_briefly(listing, tick, packet.is_ipv6());
+            shared_key = rule.lend_briefly(listing, tick, packet.is_ipv6());
             (listing.id, rule)
         } else {
             (id, self.cached(tick, rules, Line::of_rule(id))?)
@@ -122,7 +124,7 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
                 tick.lookups_left != 0 || self.memory.connections()?.expects(tick, &packet),
             )?;
         }
-        let mut key = rule.grouping.key(&tick.keys, &packet);
+        let mut key = shared_key.unwrap_or_else(|| rule.grouping.key(&tick.keys, &packet));
         if self.uses(Features::INTERFACES) && rule.flags.contains(RuleFlags::PER_INTERFACE) {
             let mut stand_in = packet;
             stand_in.become_interface(input.interface());
@@ -177,7 +179,12 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
             }
         }
         let best = rules & rules.wrapping_neg();
-        give_up_if(self.uses(Features::EXCEPTIONS) && best & tables.excepting != 0)?;
+        // Beside rules with an address, the filter leaves exceptions out.
+        give_up_if(
+            self.uses(Features::EXCEPTIONS)
+                && best & tables.excepting != 0
+                && (tick.features.contains(Features::ADDRESSES) || may_be_in(self.memory, Filter::Rules, packet)),
+        )?;
         let mut id = tick.guess.id;
         if best != tick.guess.rule {
             cold_path();

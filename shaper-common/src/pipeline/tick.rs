@@ -10,6 +10,7 @@ use crate::abi::{
 };
 use crate::flood::cookies::COOKIES_A_STAMP;
 use crate::flood::replies::LOOKUPS_A_STAMP;
+use crate::table::Key;
 
 /// Past so many lookups in a tick that miss the home way, it pays to read the tags first.
 const MANY_STRAYS: u32 = 1024;
@@ -246,15 +247,17 @@ impl CachedRule {
         (self.ages, self.parent) = (rule.ages, rule.parent);
     }
 
-    /// The same, as far as the quick path needs it for a frame of one family.
+    /// The same, as far as the quick path needs it for a frame of one family. It gives a shared rule's one
+    /// key, which so need not wait for the plan.
     #[inline(always)]
-    pub(super) fn lend_briefly(&mut self, listing: &Listing, tick: &Tick, is_ipv6: bool) {
+    pub(super) fn lend_briefly(&mut self, listing: &Listing, tick: &Tick, is_ipv6: bool) -> Option<Key> {
         self.take_identity(listing.id, listing.revision, listing.offset);
         self.parent = listing.parent;
-        let salt =
-            tick.keys.salt(listing.id, listing.owner, self.flags.contains(RuleFlags::SHARED));
+        let is_shared = self.flags.contains(RuleFlags::SHARED);
+        let salt = tick.keys.salt(listing.id, listing.owner, is_shared);
         self.grouping.owners[usize::from(is_ipv6)] = listing.owner;
         self.grouping.salts[usize::from(is_ipv6)] = salt;
+        is_shared.then(|| Key::new(salt, listing.owner.0.into()))
     }
 
     #[inline(always)]

@@ -16,9 +16,10 @@ const PERIOD_SHIFT: u32 = 22;
 
 /// A CPU lets in about this many in a period.
 const ADMISSIONS_A_PERIOD: u64 = 1024;
-/// Past two million such frames a second the CPU is short of time, and lets in fewer, down to this.
-const FEWEST_ADMISSIONS: u64 = 256;
+/// Past two million such frames a second the CPU is short of time, and lets in fewer. Past twice that a light
+/// client has no chance either way, and a heavy source needs few lots, so they fall faster, down to the fewest.
 const HURRIED_FROM: u64 = 8192;
+const FEWEST_ADMISSIONS: u64 = 64;
 /// All CPUs together take this many periods to replace the whole table: twice what a source needs to
 /// become established.
 const PERIODS_A_TURNOVER: u64 = 256;
@@ -77,8 +78,8 @@ impl Tick {
             (own.period, own.misses) = (period, 0);
         }
         let misses = own.misses.max(own.earlier_misses);
-        let admissions =
-            (ADMISSIONS_A_PERIOD * HURRIED_FROM / misses.max(HURRIED_FROM)).max(FEWEST_ADMISSIONS);
+        let past = |from: u64, admissions: u64| admissions * from / misses.max(from);
+        let admissions = past(2 * HURRIED_FROM, past(HURRIED_FROM, ADMISSIONS_A_PERIOD)).max(FEWEST_ADMISSIONS);
         let for_table = all.add(frames, period) * ONE * PERIODS_A_TURNOVER / capacity.max(1);
         let spacing = (misses * ONE / admissions).max(for_table).min(i32::MAX as u64);
         own.random = own.random.wrapping_add(self.keys.secret[0] | 1);

@@ -110,8 +110,7 @@ impl Grouping {
             (address.wrapping_mul(keys.secret[0]), self.salts[0], self.owners[0].0.into())
         };
         // Hidden, or the compiler would multiply a second time for the id.
-        let hash = opaque(mix(sum)).wrapping_add(salt);
-        Key { hash, id: Entry::HASH.of(hash) | owner }
+        Key::new(opaque(mix(sum)).wrapping_add(salt), owner)
     }
 }
 
@@ -125,6 +124,11 @@ pub struct Key {
 }
 
 impl Key {
+    #[inline(always)]
+    pub(crate) const fn new(hash: u64, owner: u64) -> Self {
+        Self { hash, id: Entry::HASH.of(hash) | owner }
+    }
+
     /// The entry that it takes if that is free.
     #[inline(always)]
     pub fn home<'m>(self, memory: impl Sources<'m>) -> Index {

@@ -36,14 +36,14 @@ impl BlockArray {
 
     /// Adds the trees for both families. The caller says which array this is.
     pub fn push_trees(&mut self, ranges: Ranges<u32>) -> Trees {
-        let [ipv4, ipv6] = ranges;
-        let spans = [spans(&ipv4, u32::BITS), spans(&ipv6, u128::BITS)];
-        let spans = spans.map(|spans| [self.push_all(&spans), spans.len() as u32]);
-        Trees {
-            array: 0,
-            spans,
-            roots: [self.push_family(ipv4, false), self.push_family(ipv6, true)],
-        }
+        let (spans, [ipv4, ipv6]) = (self.push_spans(&ranges), ranges);
+        Trees { roots: [self.push_family(ipv4, false), self.push_family(ipv6, true)], ..spans }
+    }
+
+    /// Adds only what the filters are made from.
+    pub fn push_spans(&mut self, [ipv4, ipv6]: &Ranges<u32>) -> Trees {
+        let spans = [spans(ipv4, u32::BITS), spans(ipv6, u128::BITS)];
+        Trees { spans: spans.map(|spans| [self.push_all(&spans), spans.len() as u32]), ..Trees::zeroed() }
     }
 
     /// So many of the spans from a block on.

@@ -9,7 +9,7 @@ use shaper_common::abi::{
 
 use super::blocks::BlockArray;
 use super::candidate::Candidate;
-use super::ranges::flatten;
+use super::ranges::covered;
 use crate::policy::prefix::Prefixes;
 use crate::policy::{Details, Ranges};
 
@@ -98,8 +98,7 @@ pub fn push_exceptions(blocks: &mut BlockArray, except: &Prefixes) -> u32 {
     if except.is_empty() {
         return 0;
     }
-    let items = except.iter().map(|&prefix| (prefix, ())).collect();
-    let [ipv4, ipv6] = flatten(items, 0, |_, _| Ok(1)).expect("nothing here fails");
+    let [ipv4, ipv6] = covered(except.iter());
     let roots = Exceptions([blocks.push_family(ipv4, false), blocks.push_family(ipv6, true)]);
     blocks.push_all(&[roots])
 }

@@ -29,7 +29,7 @@ pub fn features_of_rule(rule: &Rule) -> Features {
         (rule.pass_replies, Features::REPLIES),
         (rule.dns_truncate, Features::TRUNCATION),
         (!rule.except.is_empty(), Features::EXCEPTIONS),
-        (rule.source.len() > FEW_PREFIXES as usize, Features::MANY_SOURCES),
+        (rule.source.len().max(rule.except.len()) > FEW_PREFIXES as usize, Features::MANY_SOURCES),
         (rule.syn_cookies, Features::COOKIES),
         (rule.is_queued(Direction::In), Features::QUEUE),
         (rule.is_queued(Direction::Out), Features::OUT_QUEUE),

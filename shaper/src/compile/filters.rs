@@ -24,7 +24,8 @@ impl Filters {
     /// Covers a policy too. `spans` reads so many from the block of some trees' array on.
     pub fn add(&mut self, slot: &Slot, spans: impl Fn(&Trees, u32, usize) -> Vec<Span>) {
         let lists = [&slot.lists, &slot.timed, &slot.all.drops].map(|it| (Filter::Lists, it));
-        for (filter, trees) in lists.into_iter().chain([(Filter::Rules, &slot.all.limits)]) {
+        let rules = [&slot.all.limits, &slot.excepted].map(|it| (Filter::Rules, it));
+        for (filter, trees) in lists.into_iter().chain(rules) {
             let [ipv4, ipv6] = trees.spans.map(|[first, count]| match count {
                 0 => Vec::new(),
                 _ => spans(trees, first, count as usize),
@@ -52,12 +53,10 @@ impl Filters {
         }
     }
 
-    /// Every other bit is the other filter's.
     fn set(&mut self, first: usize, last: usize) {
-        let own = 0x5555_5555_5555_5555 << (first % 2);
         for word in first / 64..=last / 64 {
             let (low, high) = (first.saturating_sub(64 * word), (last - 64 * word).min(63));
-            self.words[word] |= own & (u64::MAX << low) & (u64::MAX >> (63 - high));
+            self.words[word] |= (u64::MAX << low) & (u64::MAX >> (63 - high));
         }
     }
 }

@@ -14,6 +14,7 @@ use super::features::{features_for, features_of_rule};
 use super::ids::RuleIds;
 use super::interfaces::{self, Interface};
 use super::plans::{Pending, Plans, Previous};
+use super::ranges::covered;
 use super::terms::Terms;
 use super::{classes, fields, groups, warnings};
 use crate::policy::{self, DEFAULT, Key, Rules};
@@ -23,6 +24,7 @@ pub struct Compiled {
     pub blocks: BlockArray,
     all: RuleTrees,
     enforcing: RuleTrees,
+    excepted: Trees,
     sections: [Sections; 2],
     /// None where `default` is the only rule, or the trees have all.
     pub fields: Option<Box<FieldTables>>,
@@ -35,12 +37,14 @@ impl Compiled {
     /// Points a slot to these rules, in the block array with this number.
     pub fn enter(&self, slot: &mut Slot, array: u32) {
         (slot.all, slot.enforcing, slot.sections) = (self.all, self.enforcing, self.sections);
+        slot.excepted = self.excepted;
         move_rules(slot, array);
     }
 }
 
 /// Says which block array has a slot's rules.
-pub fn move_rules(Slot { all, enforcing, .. }: &mut Slot, array: u32) {
+pub fn move_rules(Slot { all, enforcing, excepted, .. }: &mut Slot, array: u32) {
+    excepted.array = array;
     for RuleTrees { drops, limits } in [all, enforcing] {
         (drops.array, limits.array) = (array, array);
     }
@@ -72,6 +76,8 @@ pub fn compile(
             features |= Features::ADDRESSES;
         }
     }
+    let excepting = rules.values().filter(|_| !features.contains(Features::ADDRESSES));
+    let excepted = blocks.push_spans(&covered(excepting.flat_map(|it| it.except.iter())));
 
     let count = ids
         .rules
@@ -119,7 +125,7 @@ pub fn compile(
     }
     let pending = by_direction.into_iter().flat_map(|(_, plans)| plans.pending).collect();
     let fields = fields.filter(|_| features.contains(Features::RULES));
-    Ok(Compiled { blocks, all, enforcing, sections, fields, pending, features, warnings })
+    Ok(Compiled { blocks, all, enforcing, excepted, sections, fields, pending, features, warnings })
 }
 
 /// The trees, those of their prefixes that can go in a directory, and the warnings.
