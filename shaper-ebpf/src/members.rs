@@ -33,7 +33,10 @@ pub fn is_member(seat: &mut Seat, interface: impl Fn() -> u32) -> bool {
 #[inline(always)]
 pub fn count(seat: &Seat, verdict: Verdict, size: impl FnOnce() -> Size) {
     // SAFETY: no other is in use.
-    if is_set() && verdict != Verdict::NotMine && let Some(member) = unsafe { member(seat.place) } {
+    if is_set()
+        && verdict != Verdict::NotMine
+        && let Some(member) = unsafe { member(seat.place) }
+    {
         let [packets, bytes] = size();
         let sums = if verdict.is_drop() { &mut member.dropped } else { &mut member.passed };
         *sums = [sums[0] + packets, sums[1].wrapping_add(bytes)];
@@ -45,7 +48,8 @@ pub fn count(seat: &Seat, verdict: Verdict, size: impl FnOnce() -> Size) {
 fn seat_of(index: u32) -> Option<Seat> {
     let probes = if is_set() { 0..opaque(INTERFACE_PROBES.into()) as u32 } else { 0..0 };
     // SAFETY: each is out of use before the next.
-    let is_there = |&place: &u32| unsafe { member(place).is_some_and(|it| it.index == index.into()) };
+    let is_there =
+        |&place: &u32| unsafe { member(place).is_some_and(|it| it.index == index.into()) };
     let place = probes.map(|probe| place_of_interface(index, probe)).find(is_there)?;
     Some(Seat { index, place })
 }

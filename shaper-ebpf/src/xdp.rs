@@ -3,14 +3,19 @@
 use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS, XDP_TX};
 use aya_ebpf::bindings::xdp_md;
 use aya_ebpf::helpers::{
-    bpf_xdp_adjust_tail, bpf_xdp_get_buff_len, bpf_xdp_load_bytes, bpf_xdp_store_bytes,
+    bpf_check_mtu, bpf_xdp_adjust_tail, bpf_xdp_get_buff_len, bpf_xdp_load_bytes,
+    bpf_xdp_store_bytes,
 };
 use aya_ebpf::programs::XdpContext;
 use shaper_common::abi::{
     Cookie, CookieKind, Cpu, Direction, Features, Fingerprint, Frame, Hook, Packet, Size, Verdict,
 };
-use shaper_common::packet::{Extent, FULL_FRAME_LENGTH, Framing, InPlace, Kind, kind_of, walk};
-use shaper_common::pipeline::{self, Input, decide, decide_quickly};
+use shaper_common::packet::{
+    ETHERNET_LENGTH, Extent, FULL_FRAME_LENGTH, Framing, InPlace, Kind, kind_of, walk,
+};
+use shaper_common::pipeline::{
+    self, Input, decide, decide_quickly, full_segment, size_of_segments,
+};
 
 use crate::frame::{Linear, Load, Scattered};
 use crate::maps::{Maps, this_cpu};
@@ -124,7 +129,18 @@ impl Input for Buffer {
 
     #[inline(always)]
     fn size(&self, packet: &Packet) -> Size {
-        [1, self.plain_length(packet).unwrap_or_else(|| self.length().into())]
+        if let Some(length) = self.plain_length(packet) {
+            return [1, length];
+        }
+        // Generic mode can be handed a merged frame, and is not told of its segments.
+        let mut mtu = 0;
+        // SAFETY: the context is the program's own. Whatever it says of the frame, it gives the MTU.
+        unsafe { bpf_check_mtu(self.0.cast(), 0, &raw mut mtu, 0, 0) };
+        let length = self.length();
+        match full_segment(packet, length, (mtu, ETHERNET_LENGTH)) {
+            Some(full) => size_of_segments(packet, length, full, None),
+            None => [1, length.into()],
+        }
     }
 
     /// Asking the kernel for the length costs a quarter of a decision, and an ordinary frame is surely

@@ -109,11 +109,24 @@ pub struct Guess {
     /// It alone.
     pub rule: RuleSet,
     pub id: RuleId,
-    pub padding: u32,
+    /// The frames of this tick that it was wrong about.
+    pub misses: u32,
 }
 
 impl Guess {
-    pub const NONE: RuleSet = RuleSet::MAX;
+    pub const NONE: Self = Self { rule: RuleSet::MAX, id: RuleId::DEFAULT, misses: 0 };
+
+    /// Takes note of a frame that has another rule.
+    #[inline(always)]
+    pub(crate) const fn note_miss(&mut self, rule: RuleSet, id: RuleId) {
+        self.misses += 1;
+        match self.misses {
+            1 => (self.rule, self.id) = (rule, id),
+            // In such a mix, the CPU loses more by branching wrongly than it gains.
+            512 => self.rule = Self::NONE.rule,
+            _ => {}
+        }
+    }
 }
 
 /// One CPU's part in filling the table.

@@ -94,6 +94,9 @@ pub struct GroupState {
     pub pressed: Latest,
     /// When its own total last dropped a TCP segment that had no queue to wait in.
     pub tcp_refusal: Latest,
+    /// When a frame last found each total idle, and when one last spent what was saved up for TCP.
+    pub idle: [Latest; 2],
+    pub savings_spent: Latest,
 }
 
 /// By [`super::Direction`].

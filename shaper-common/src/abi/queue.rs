@@ -95,11 +95,12 @@ pub struct Departure {
     pub is_marked: u32,
 }
 
-/// How long a frame would wait for its source's own rates, and how long it and a full one take at the
+/// How long a frame would wait in all and for its source's own rates, and how long it and a full one take at the
 /// slowest of those and its share.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Times {
+    pub wait_ns: u64,
     pub own_wait_ns: u64,
     pub frame_ns: u64,
     pub full_frame_ns: u64,

@@ -10,7 +10,8 @@ use crate::abi::{
 /// Whether the packet's source may be in one of a filter's trees.
 #[inline(always)]
 pub fn may_be_in<'m>(memory: impl Memory<'m>, filter: Filter, packet: &Packet) -> bool {
-    let bit = opaque(filter.bit(packet.source[0], packet.is_ipv6(), memory.filter_shift()) as u64) as usize;
+    let bit = opaque(filter.bit(packet.source[0], packet.is_ipv6(), memory.filter_shift()) as u64)
+        as usize;
     u32::from(memory.filter_byte(bit / 8)) >> (bit % 8) & 1 != 0
 }
 

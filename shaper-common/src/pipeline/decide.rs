@@ -17,7 +17,7 @@ use crate::packet::Kind;
 /// twice: by that rule, which only counts, and by the one that would take them without it.
 #[inline(always)]
 pub fn decide<'m>(memory: impl Subprograms<'m>, cpu: &mut Cpu, input: &impl Input) -> Verdict {
-    (cpu.frame, cpu.outcome) = (zeroed::<_, 13>(), zeroed::<_, 15>());
+    (cpu.frame, cpu.outcome) = (zeroed::<_, 13>(), zeroed::<_, 16>());
     let (hook, key) = (input.hook(), memory.tick_key());
     if key != cpu.tick.key {
         memory.begin_tick(&mut cpu.tick, key.0, hook.direction().stored().0);

@@ -94,6 +94,22 @@ pub trait Input: Sockets + Sized {
     fn observe(&self, _: &mut Cpu, _: Verdict) {}
 }
 
+/// How much payload each segment had, if a frame is too long to have been one on a link with this MTU. It is
+/// for where nothing says, and takes them to be full.
+#[inline(always)]
+pub fn full_segment(
+    packet: &Packet,
+    length: u32,
+    (mtu, link_header): (u32, usize),
+) -> Option<NonZeroU32> {
+    /// What a frame may have beyond the MTU: a link header, tags and a checksum.
+    const MOST_FRAMING: u32 = 100;
+    let has_ports = packet.flags.contains(PacketFlags::PORTS);
+    let headers = if has_ports { packet.header_length.into() } else { 0 };
+    NonZeroU32::new((mtu + link_header as u32).saturating_sub(headers))
+        .filter(|_| length > mtu + MOST_FRAMING)
+}
+
 /// The size of a frame that was merged from several, each of which had its own headers. `count` is
 /// how many, if that is known.
 #[inline(always)]

@@ -27,7 +27,7 @@ pub mod subprograms;
 mod tick;
 
 pub use decide::decide;
-pub use input::{Input, Proof, Sockets, size_of_segments};
+pub use input::{Input, Proof, Sockets, full_segment, size_of_segments};
 pub use parse::parse;
 pub use quick::decide_quickly;
 pub use subprograms::Subprograms;

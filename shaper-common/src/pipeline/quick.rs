@@ -17,7 +17,7 @@ use super::subprograms::Subprograms;
 use crate::abi::bits::{give_up_if, opaque_mut};
 use crate::abi::{
     CACHED_RULES, CachedLimit, CachedRule, Conditions, Counts, Cpu, FIRST_RULES, Fate, Features,
-    Filter, Fingerprint, GroupState, Guess, Hook, Line, Packet, PacketFlags, RuleFlags, RuleId, Size,
+    Filter, Fingerprint, GroupState, Hook, Line, Packet, PacketFlags, RuleFlags, RuleId, Size,
     Status, Threshold, Tick, TickKey, Total, Verdict,
 };
 use crate::classify::may_be_in;
@@ -102,8 +102,7 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
                 (id, is_settled) = (own, true);
             }
         }
-        let mut shared_key = None;
-        let (id, rule) = if self.has(Features::ADDRESSES)
+        let (id, rule, mut key) = if self.has(Features::ADDRESSES)
             && (!self.has(Features::EXCEPTIONS) || tick.features.contains(Features::ADDRESSES))
             && may_be_in(self.memory, Filter::Rules, &packet)
             && !is_settled
@@ -111,10 +110,12 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
             let directory = &tick.sections.directories[usize::from(packet.is_ipv6())];
             let listing = directory.find(self.memory, tick.array, &packet)?;
             let rule = self.cached(tick, rules, Line::of_plan(listing.plan))?;
-            shared_key = rule.lend_briefly(listing, tick, packet.is_ipv6());
-            (listing.id, rule)
+            let key = rule.lend_briefly(listing, tick, &packet);
+            (listing.id, rule, key)
         } else {
-            (id, self.cached(tick, rules, Line::of_rule(id))?)
+            let rule = self.cached(tick, rules, Line::of_rule(id))?;
+            let key = rule.grouping.key(&tick.keys, &packet);
+            (id, rule, key)
         };
         if self.asks(Features::REPLIES)
             && rule.flags.contains(RuleFlags::PASSES_REPLIES)
@@ -124,7 +125,6 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
                 tick.lookups_left != 0 || self.memory.connections()?.expects(tick, &packet),
             )?;
         }
-        let mut key = shared_key.unwrap_or_else(|| rule.grouping.key(&tick.keys, &packet));
         if self.uses(Features::INTERFACES) && rule.flags.contains(RuleFlags::PER_INTERFACE) {
             let mut stand_in = packet;
             stand_in.become_interface(input.interface());
@@ -183,15 +183,14 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
         give_up_if(
             self.uses(Features::EXCEPTIONS)
                 && best & tables.excepting != 0
-                && (tick.features.contains(Features::ADDRESSES) || may_be_in(self.memory, Filter::Rules, packet)),
+                && (tick.features.contains(Features::ADDRESSES)
+                    || may_be_in(self.memory, Filter::Rules, packet)),
         )?;
         let mut id = tick.guess.id;
         if best != tick.guess.rule {
             cold_path();
             id = tables.best(best);
-            if tick.guess.rule == Guess::NONE {
-                (tick.guess.rule, tick.guess.id) = (best, id);
-            }
+            tick.guess.note_miss(best, id);
         }
         Some((id, rules & tables.drops != 0))
     }

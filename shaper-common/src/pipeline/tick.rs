@@ -5,8 +5,8 @@ use super::subprograms::Subprograms;
 use crate::abi::bits::opaque_mut;
 use crate::abi::{
     ActiveSlot, CACHED_RULES, CachedRule, Conditions, Direction, DropMark, FIRST_RULES, Features,
-    Frame, Grouping, Guess, History, Hook, Line, Listing, Mode, Observers, Plan, Rule, RuleFlags, RuleId,
-    Standing, Status, StoredDirection, Tick, TickKey,
+    Frame, Grouping, Guess, History, Hook, Line, Listing, Mode, Observers, Packet, Plan, Rule,
+    RuleFlags, RuleId, Standing, Status, StoredDirection, Tick, TickKey,
 };
 use crate::flood::cookies::COOKIES_A_STAMP;
 use crate::flood::replies::LOOKUPS_A_STAMP;
@@ -25,7 +25,7 @@ pub fn begin_tick<'m>(memory: impl Subprograms<'m>, tick: &mut Tick, key: u64, d
     let active = ActiveSlot(head.active.get());
     (tick.key, tick.now, tick.direction) = (TickKey(key), now, direction);
     (tick.slot, tick.trial) = (active.at(now) as u32, active.trial_at(now));
-    tick.guess.rule = Guess::NONE;
+    tick.guess = Guess::NONE;
     let policy = memory.slot(tick.slot);
     (tick.mode, tick.features, tick.keys) = (policy.mode, policy.features, policy.keys);
     (tick.array, tick.sections) =
@@ -247,17 +247,21 @@ impl CachedRule {
         (self.ages, self.parent) = (rule.ages, rule.parent);
     }
 
-    /// The same, as far as the quick path needs it for a frame of one family. It gives a shared rule's one
-    /// key, which so need not wait for the plan.
+    /// The same, as far as the quick path needs it for this packet, whose key it gives.
     #[inline(always)]
-    pub(super) fn lend_briefly(&mut self, listing: &Listing, tick: &Tick, is_ipv6: bool) -> Option<Key> {
+    pub(super) fn lend_briefly(&mut self, listing: &Listing, tick: &Tick, packet: &Packet) -> Key {
         self.take_identity(listing.id, listing.revision, listing.offset);
         self.parent = listing.parent;
         let is_shared = self.flags.contains(RuleFlags::SHARED);
         let salt = tick.keys.salt(listing.id, listing.owner, is_shared);
-        self.grouping.owners[usize::from(is_ipv6)] = listing.owner;
-        self.grouping.salts[usize::from(is_ipv6)] = salt;
-        is_shared.then(|| Key::new(salt, listing.owner.0.into()))
+        self.grouping.owners[usize::from(packet.is_ipv6())] = listing.owner;
+        self.grouping.salts[usize::from(packet.is_ipv6())] = salt;
+        // It is the same key, but need not wait for the plan's masks.
+        if is_shared {
+            Key::new(salt, listing.owner.0.into())
+        } else {
+            self.grouping.key(&tick.keys, packet)
+        }
     }
 
     #[inline(always)]

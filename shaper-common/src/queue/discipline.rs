@@ -46,10 +46,10 @@ impl Times {
 
     /// The ruling on a frame that is not to wait so long. It is `own` if its source's rate makes it wait.
     #[inline(always)]
-    fn blame(&self, wait_ns: u64, own: Ruling) -> Ruling {
-        match wait_ns {
-            _ if wait_ns == self.own_wait_ns => own,
-            _ if wait_ns == self.group_wait_ns => Ruling::OverGroup,
+    fn blame(&self, own: Ruling) -> Ruling {
+        match self.wait_ns {
+            wait_ns if wait_ns == self.own_wait_ns => own,
+            wait_ns if wait_ns == self.group_wait_ns => Ruling::OverGroup,
             _ => Ruling::OverShare,
         }
     }
@@ -156,6 +156,7 @@ pub fn measure_wait<'m>(
         false => 0,
     };
     times.own_wait_ns = wait_ns(memory, tick, rule, frame, [spent(0), spent(1)]);
+    times.wait_ns = times.own_wait_ns.max(departure.delay_ns);
     Some(())
 }
 
@@ -193,7 +194,7 @@ pub fn admit_to_queue<'m>(
     departure: &mut Departure,
 ) -> Option<Ruling> {
     let (flow, queue) = (memory.flow(departure.flow)?, memory.queue_state(memory.index(source)?)?);
-    let (wait_ns, now) = (times.own_wait_ns.max(departure.delay_ns), tick.now);
+    let (wait_ns, now) = (times.wait_ns, tick.now);
     let sending = Sending { bytes: frame.size[1], frame_ns: times.frame_ns };
     let is_light = flows::is_light(flow, queue, sending, times.full_frame_ns, now);
     // A full group drops from the leading flow, and leaves those that are behind the rest of its queue.
@@ -202,7 +203,7 @@ pub fn admit_to_queue<'m>(
         return Some(Ruling::OverGroup);
     }
     if !is_light && wait_ns > times.longest_ns() {
-        return Some(times.blame(wait_ns, Ruling::Overflow));
+        return Some(times.blame(Ruling::Overflow));
     }
     if frame.hook != Hook::XDP {
         flow.charge(times.frame_ns, now);
@@ -224,12 +225,11 @@ pub fn keep_short<'m>(
     departure: &mut Departure,
 ) -> Option<Ruling> {
     let (flow, queue) = (memory.flow(departure.flow)?, memory.queue_state(memory.index(source)?)?);
-    let (wait_ns, longest_ns, now) =
-        (times.own_wait_ns.max(departure.delay_ns), times.longest_ns(), tick.now);
+    let (wait_ns, longest_ns, now) = (times.wait_ns, times.longest_ns(), tick.now);
     let (lag_ns, target_ns) = (flow.lag_ns(queue, longest_ns), target_ns(times.full_frame_ns));
     if flow.is_deaf(now) && wait_ns > target_ns - target_ns / 8 + lag_ns / 2 {
         flow.note_overrun(times.frame_ns, now);
-        return Some(times.blame(wait_ns, Ruling::Overflow));
+        return Some(times.blame(Ruling::Overflow));
     }
     let is_behind = times.is_behind(lag_ns);
     if !is_behind && wait_ns > longest_ns / 2 && queue.signals.get() != 0 {
@@ -237,7 +237,7 @@ pub fn keep_short<'m>(
     }
     if !(is_behind && wait_ns > target_ns) && queue.must_signal(wait_ns, times.full_frame_ns, now) {
         if frame.packet.ecn == 0 {
-            return Some(times.blame(wait_ns, Ruling::EarlyDrop));
+            return Some(times.blame(Ruling::EarlyDrop));
         }
         departure.is_marked = 1;
     }

@@ -21,6 +21,8 @@ use crate::packet::IpProtocol;
 
 /// A lag is at most the service that the lead has gained in 2ⁿ ns, and a few frames.
 const MEMORY_SHIFT: u32 = 27;
+/// It may also be so much of its minimum. Its siblings get nothing while it makes that up.
+const MINIMUM_SAVED_NS: u64 = 32_000_000;
 const LEAST_LAG_FRAMES: u64 = 4;
 const FULL_LAG: u64 = u8::MAX as u64;
 /// The lags below a child count for no more than this, so that its siblings can always outdo it.
@@ -28,10 +30,14 @@ const MOST_INNER_LAG: u8 = 128;
 const FOR_STANDING: u8 = 112;
 /// Under a packet rate, a stranger's frame counts eight times.
 const STRANGER_WEIGHT_LOG2: u8 = 3;
+/// A backlog that has stood for so long is no burst.
+const LONGEST_BURST: u64 = Stamp::steps_in_ms(200);
 /// TCP that loses several segments pauses for 200 ms. A bucket that cannot save up for so long would leave it a
-/// tenth of the total, so a total in bits is so many times deeper while it drops TCP.
-const DEPTHS_FOR_TCP: u64 = 8;
-const TCP_MEMORY: u64 = Stamp::steps_in_ms(5000);
+/// tenth of the total, so a total in bits saves up this much more while it drops TCP…
+const SAVINGS_FOR_TCP: u64 = 268_000_000 << GROUP_TIME_SHIFT;
+const TCP_MEMORY: u64 = Stamp::steps_in_ms(5000) + 1;
+/// …and for five seconds after it has spent any, costs so much more that those still hold only 101%.
+const SURCHARGE_DIVISOR: u64 = 18;
 /// CPUs' clocks and writes can be so far apart.
 const SKEW: u64 = 1 << 20;
 
@@ -64,7 +70,7 @@ impl Claim {
     #[inline(always)]
     fn most_lag(&self, parent: &GroupState, size: Size) -> u64 {
         parent.recent_service()
-            + self.minimum.times(1 << MEMORY_SHIFT)
+            + self.minimum.times(MINIMUM_SAVED_NS)
             + LEAST_LAG_FRAMES * self.service(size)
     }
 
@@ -80,6 +86,11 @@ impl GroupState {
     #[inline(always)]
     fn recent_service(&self) -> u64 {
         (self.lead.get().wrapping_sub(self.trail.get()) as i64).max(0) as u64
+    }
+
+    #[inline(always)]
+    fn polices_tcp(&self, now: Stamp) -> bool {
+        self.tcp_refusal.is_within(TCP_MEMORY, now)
     }
 
     /// What its credit has left of packets and bytes. CPUs that race can overdraw it a little.
@@ -139,8 +150,10 @@ pub fn add_lag<'m>(
     let own = claim.lag(service, parent, (size, turn.now)) * FULL_LAG / most;
     turn.lag = (u64::from(turn.lag.min(MOST_INNER_LAG)) + own).min(FULL_LAG) as u8;
     if id == GroupId::NONE {
-        turn.share_price =
-            (((claim.service(size) << MEMORY_SHIFT) / most) << GROUP_TIME_SHIFT) / (size[1] | 1);
+        let share = most + claim.minimum.times((1 << MEMORY_SHIFT) - MINIMUM_SAVED_NS);
+        turn.share_price = (((claim.service(size) << MEMORY_SHIFT) / (share | 1))
+            << GROUP_TIME_SHIFT)
+            / (size[1] | 1);
     }
     Some(())
 }
@@ -155,25 +168,20 @@ pub fn meet_totals<'m>(
     turn: &mut Turn,
 ) -> Option<GroupId> {
     let (group, state) = (memory.group(tick, id)?, memory.group_state(tick, id));
-    let (may_wait, is_dropping) =
-        (rule.flags.contains(RuleFlags::SHORT_QUEUE), state.refusal.is_pressing(turn.now.stamp()));
+    let (may_wait, now) = (rule.flags.contains(RuleFlags::SHORT_QUEUE), turn.now.stamp());
+    let is_dropping = state.refusal.is_pressing(now);
     let standing = u64::from(turn.standing);
     let part = standing + u64::from(turn.lag) * (FULL_LAG - standing) / FULL_LAG;
     for (unit, limit) in group.limits.iter().enumerate() {
         if limit.price == 0 {
             continue;
         }
-        let polices_tcp = || state.tcp_refusal.is_within(TCP_MEMORY, turn.now.stamp());
-        let (depth, eighths) = if unit == Unit::Bytes as usize && polices_tcp() {
-            (DEPTHS_FOR_TCP * limit.depth, 5)
-        } else {
-            // Until the group has had to drop, a burst may take nearly all of its depth.
-            (limit.depth, if may_wait || is_dropping { 1 } else { 6 })
-        };
-        let least = depth / 8 * eighths;
-        let span = depth.saturating_sub(least + limit.cost(size[unit]));
+        // Until the group has had to drop, a burst may take nearly all of its depth.
+        let is_burst = !may_wait && !is_dropping && state.idle[unit].is_within(LONGEST_BURST, now);
+        let least = limit.depth / 8 * if is_burst { 6 } else { 1 };
+        let span = limit.depth.saturating_sub(least + limit.cost(size[unit]));
         let backlog = limit.backlog(state.busy_until[unit].get(), turn.now);
-        turn.is_calm &= u8::from(backlog <= limit.depth / 32);
+        turn.is_calm &= u8::from(backlog <= limit.depth / 32 && !state.polices_tcp(now));
         let Some(wait @ 1..) = backlog.checked_sub(least + span / FULL_LAG * part) else {
             continue;
         };
@@ -306,12 +314,27 @@ pub fn charge_totals<'m>(
 ) -> Option<GroupId> {
     let (group, state) = (memory.group(tick, id)?, memory.group_state(tick, id));
     for (unit, limit) in group.limits.iter().enumerate() {
-        let (word, cost) = (&state.busy_until[unit], limit.cost(size[unit]));
-        let (seen, idle) = (word.get(), (now.0 << GROUP_TIME_SHIFT).wrapping_add(cost));
-        // If the swap fails, another CPU has just brought the word up to now.
-        if cost != 0 && (limit.backlog(seen, now) != 0 || !word.compare_and_swap(seen, idle)) {
-            word.raise(cost);
+        if limit.price == 0 {
+            continue;
         }
+        let (word, is_in_bits) = (&state.busy_until[unit], unit == Unit::Bytes as usize);
+        let (seen, mut cost) = (word.get(), limit.cost(size[unit]));
+        if is_in_bits && state.savings_spent.is_within(TCP_MEMORY, now.stamp()) {
+            cost += cost / SURCHARGE_DIVISOR;
+        }
+        if limit.backlog(seen, now) == 0 {
+            state.idle[unit].note(now.stamp());
+            let mut start = now.0 << GROUP_TIME_SHIFT;
+            if is_in_bits && state.polices_tcp(now.stamp()) {
+                state.savings_spent.note(now.stamp());
+                start = start.wrapping_sub(start.wrapping_sub(seen).min(SAVINGS_FOR_TCP));
+            }
+            // If the swap fails, another CPU has just brought the word up to now.
+            if word.compare_and_swap(seen, start.wrapping_add(cost)) {
+                continue;
+            }
+        }
+        word.raise(cost);
     }
     Some(group.parent)
 }

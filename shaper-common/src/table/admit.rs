@@ -79,7 +79,8 @@ impl Tick {
         }
         let misses = own.misses.max(own.earlier_misses);
         let past = |from: u64, admissions: u64| admissions * from / misses.max(from);
-        let admissions = past(2 * HURRIED_FROM, past(HURRIED_FROM, ADMISSIONS_A_PERIOD)).max(FEWEST_ADMISSIONS);
+        let admissions =
+            past(2 * HURRIED_FROM, past(HURRIED_FROM, ADMISSIONS_A_PERIOD)).max(FEWEST_ADMISSIONS);
         let for_table = all.add(frames, period) * ONE * PERIODS_A_TURNOVER / capacity.max(1);
         let spacing = (misses * ONE / admissions).max(for_table).min(i32::MAX as u64);
         own.random = own.random.wrapping_add(self.keys.secret[0] | 1);
@@ -115,7 +116,7 @@ pub fn place_for<'m>(
     has_ban: impl Fn(Index) -> bool,
 ) -> Place {
     let home = key.home(memory);
-    if !memory.tags(home).is_full_without(key.tag()) && let Some(index) = claim_own_or_free(memory, home, key) {
+    if let Some(index) = claim_own_or_free(memory, home, key) {
         return Place(index.number().into());
     }
     let mut weakest = Place::NOWHERE.0;

@@ -35,7 +35,7 @@ impl Tags {
     /// Whether every way is taken, and by another tag. A difference's highest bit is set for a free
     /// way, and borrowed for an equal one.
     #[inline(always)]
-    pub(super) fn is_full_without(&self, tag: u32) -> bool {
+    fn is_full_without(&self, tag: u32) -> bool {
         let [a, b, c, d] = self.compare(tag, |difference, _| difference.wrapping_sub(LOWEST));
         (a | b | c | d) & HIGHEST == 0
     }

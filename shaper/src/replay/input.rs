@@ -3,16 +3,13 @@
 use std::num::NonZeroU32;
 
 use bytemuck::Zeroable;
-use shaper_common::abi::{Direction, Fingerprint, Hook, Packet, PacketFlags, Size};
+use shaper_common::abi::{Direction, Fingerprint, Hook, Packet, Size};
 use shaper_common::packet::{
     ETHERNET_LENGTH, Extent, Framing, InPlace, Kind, Reply, kind_of, walk,
 };
-use shaper_common::pipeline::{Input, Sockets, size_of_segments};
+use shaper_common::pipeline::{Input, Sockets, full_segment, size_of_segments};
 
 use super::capture::Record;
-
-/// What a frame may have beyond the MTU: a link header, tags and a checksum.
-const MOST_FRAMING: u32 = 100;
 
 impl Record<'_> {
     /// None for a frame that is not IP.
@@ -21,17 +18,14 @@ impl Record<'_> {
         (walk(&self.data, self.framing, &mut packet) != Kind::NotIp).then_some(packet)
     }
 
-    /// How much payload each segment had, if an IP frame is too long to have been one on a link with
-    /// this MTU. A capture does not say, so they are taken to be full.
+    /// A capture does not say whether a frame was merged.
     fn segment_size(&self, mtu: u32) -> Option<NonZeroU32> {
-        let packet = (self.length > mtu + MOST_FRAMING).then(|| self.packet())??;
+        let packet = (self.length > mtu).then(|| self.packet())??;
         let link_header = match self.framing {
             Framing::Ethernet => ETHERNET_LENGTH,
             Framing::Known { length, .. } => length,
         };
-        let has_ports = packet.flags.contains(PacketFlags::PORTS);
-        let headers = if has_ports { packet.header_length.into() } else { 0 };
-        NonZeroU32::new((mtu + link_header as u32).saturating_sub(headers))
+        full_segment(&packet, self.length, (mtu, link_header))
     }
 }
 

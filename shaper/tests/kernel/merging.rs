@@ -46,20 +46,30 @@ fn a_guest_s_merged_frames_count_as_their_segments() {
 #[test]
 #[ignore = "needs root, iproute2"]
 fn the_peer_of_a_veth_goes_on_sending_merged_frames() {
+    assert_eq!(arrivals_of_merged_frames("auto", 1000), [10_000; 2]);
+}
+
+#[test]
+#[ignore = "needs root, iproute2"]
+fn generic_mode_counts_a_merged_frame_s_full_segments() {
+    assert_eq!(arrivals_of_merged_frames("generic", 1472), [14_720; 2]);
+}
+
+/// The lengths of what arrives of nine frames, of ten segments each.
+fn arrivals_of_merged_frames(mode: &str, segment_size: usize) -> Vec<usize> {
     let _lab = Lab::new();
     let receiver = UdpSocket::bind("0.0.0.0:7000").unwrap();
     setsockopt(&receiver, sockopt::UdpGroSegment, &true).unwrap();
     receiver.set_read_timeout(Some(std::time::Duration::from_millis(500))).unwrap();
-    let attach = || drop(ok(&format!("shaper attach veth1 --port 7000 {LIMIT}")));
-    let lengths: Vec<_> = on_new_host(1, attach, || {
+    let attach = || drop(ok(&format!("shaper attach veth1 --mode {mode} --port 7000 {LIMIT}")));
+    on_new_host(1, attach, || {
         let sender = UdpSocket::bind("0.0.0.0:0").unwrap();
         eventually("the path is up", || {
             sender.send_to(b"", "10.0.1.1:9").unwrap();
             ok("ip neighbour").contains("REACHABLE")
         });
-        setsockopt(&sender, sockopt::UdpGsoSegment, &1000).unwrap();
-        (0..9).for_each(|_| drop(sender.send_to(&[0; 10_000], "10.0.1.1:7000")));
+        setsockopt(&sender, sockopt::UdpGsoSegment, &(segment_size as i32)).unwrap();
+        (0..9).for_each(|_| drop(sender.send_to(&vec![0; 10 * segment_size], "10.0.1.1:7000")));
         std::iter::from_fn(|| receiver.recv(&mut [0; 1 << 14]).ok()).collect()
-    });
-    assert_eq!(lengths, [10_000; 2]);
+    })
 }

@@ -1,7 +1,7 @@
 //! Groups, plans and framing, in replays.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::BinaryHeap;
 use std::net::Ipv4Addr;
 
 use fastrand::Rng;
@@ -87,7 +87,7 @@ fn max_min(nodes: &[Node], offered: &[f64]) -> Vec<f64> {
 fn random_trees_come_close_to_max_min_shares_and_keep_their_totals() {
     const PHASE: usize = 40;
     const LENGTH: u32 = 500;
-    let (mut worst, mut fullest, mut late) = (0.0f64, 0.0f64, BTreeSet::new());
+    let (mut worst, mut fullest) = (0.0f64, 0.0f64);
     for seed in 0..rounds(300) as u64 {
         let mut random = Rng::with_seed(seed);
         let nodes = random_tree(&mut random);
@@ -117,10 +117,8 @@ fn random_trees_come_close_to_max_min_shares_and_keep_their_totals() {
                 // A share of a few frames a second cannot be met to a hundredth.
                 let error = (got - expected).abs() / expected.max(1.0);
                 worst = worst.max(error);
-                // One that had a burst may still be paying it back after a second.
-                late.extend((error > 0.03).then_some((seed, phase)));
                 assert!(
-                    error <= 0.07,
+                    error <= 0.03,
                     "seed {seed}, phase {phase}: n{node} got {got}, not {expected}, of {offered:.1?} under\n{text}"
                 );
             }
@@ -134,11 +132,38 @@ fn random_trees_come_close_to_max_min_shares_and_keep_their_totals() {
         }
     }
     measured(format!(
-        "at most {:.1}% from the model, over 3% in {late:?}, and {:.1}% of a total",
+        "at most {:.1}% from the model, and {:.1}% of a total",
         100.0 * worst,
         100.0 * fullest
     ));
-    assert!(fullest <= 1.01 && late.len() <= rounds(300) / 100);
+    assert!(fullest <= 1.01);
+}
+
+#[test]
+fn tcp_that_pauses_after_each_drop_fills_a_group_and_never_overfills_it() {
+    const SLOTS_A_SECOND: usize = 100;
+    for seed in 0..rounds(100) as u64 {
+        let (mut random, frame) =
+            (Rng::with_seed(seed), tcp(9, 9, ACK).from("10.0.0.1").ethernet());
+        let mut engine = engine("[groups.g]\ntotal-rate = '12mbit'\n[rules.default]\nparent = 'g'");
+        let (mut passed, mut time) = ([0.0; 30 * SLOTS_A_SECOND], 0);
+        // Each second it picks a pace: just the total, or up to ten times that.
+        let gaps_ns =
+            [(); 30].map(|()| if random.bool() { 1_000_000 } else { random.u64(100_000..900_000) });
+        while let Some(slot) = passed.get_mut(time as usize / 10_000_000) {
+            let is_dropped = judge(&mut engine, time, &frame, 1500).0.is_drop();
+            *slot += if is_dropped { 0.0 } else { 0.012 };
+            time += if is_dropped {
+                random.u64(200_000_000..250_000_000)
+            } else {
+                gaps_ns[time as usize / 1_000_000_000]
+            };
+        }
+        let rates =
+            passed.windows(5 * SLOTS_A_SECOND).map(|it| it.iter().sum::<f64>() / 5.0 / 12.0);
+        let (most, mean) = (rates.fold(0.0, f64::max), passed.iter().sum::<f64>() / 30.0 / 12.0);
+        assert!(most <= 1.01 && mean >= 0.9, "seed {seed}: {most} at most, and {mean} in all");
+    }
 }
 
 #[test]
