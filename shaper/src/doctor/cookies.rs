@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::finding::Finding;
 use super::machine::is_off;
 use crate::kernel::link::Link;
-use crate::kernel::{Attachment, Mode, ethtool};
+use crate::kernel::{Attachment, Mode, hides_tags};
 
 const SUBJECT: &str = "SYN cookies";
 
@@ -40,16 +40,6 @@ pub(super) fn obstacles(link: &Link, mode: Option<Mode>) -> Result<Vec<Finding>>
     ];
     let found = all.into_iter().filter(|it| it.0);
     Ok(found.map(|(_, text, mend)| Finding::caution(SUBJECT, text, mend)).collect())
-}
-
-/// Whether VLANs lie on the device, or on its bond or bridge, and it strips their tags.
-fn hides_tags(link: &Link) -> Result<bool> {
-    let features = ethtool::active_features(link).unwrap_or_default();
-    let below = [Some(link.index), link.controller];
-    let is_above = |it: &Link| {
-        it.kind.as_deref() == Some("vlan") && it.parent.is_some() && below.contains(&it.parent)
-    };
-    Ok(features.iter().any(|it| it == "rx-vlan-hw-parse") && Link::all()?.iter().any(is_above))
 }
 
 /// The kernel looks a socket up by the device that the program runs on.

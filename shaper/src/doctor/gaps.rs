@@ -134,7 +134,7 @@ pub(super) fn of_device(link: &Link, set: &[Link], setup: Option<Setup>) -> Resu
     if is_merging {
         findings.push(Finding::caution(
             "merging",
-            format!("{link} can be handed merged frames, and XDP counts each as one packet"),
+            format!("{link} can be handed merged frames, and XDP has to take their segments for full ones"),
             to_tc,
         ));
     }

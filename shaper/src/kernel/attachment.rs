@@ -4,15 +4,14 @@ use std::cell::Cell;
 use std::fmt;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use sha2::{Digest, Sha256};
-use shaper_common::abi::Features;
+use shaper_common::abi::{Features, Mode};
 
 use super::hooks::members::{Members, Verifying};
 use super::hooks::needs::Needs;
 use super::hooks::on_link::LinkHooks;
 use super::hooks::queue;
-use super::scope;
 use super::store::change::Change;
 use super::store::maps;
 use super::store::open::Store;
@@ -24,6 +23,7 @@ use super::sys::lock::ChangeLock;
 use super::sys::privilege;
 use super::target::Target;
 use super::upper_devices::despite_upper_devices;
+use super::{modes, scope};
 use crate::compile::features_for;
 use crate::error::shell_word;
 use crate::policy::{Rule, Rules};
@@ -36,7 +36,7 @@ impl fmt::Display for NotAttached {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(
             f,
-            "shaper is not attached to {}: start with `shaper attach {} --rate 1000pps`",
+            "shaper is not attached to {}: start with `shaper attach {} --rate 1000pps --monitor`",
             self.0.escape_debug(),
             shell_word(&self.0)
         )
@@ -233,6 +233,7 @@ impl Attachment {
         let result = self.store.prepare(trial, edit).and_then(|prepared| {
             let features = self.store.features()
                 | prepared.as_ref().map_or(Features::empty(), |it| it.features);
+            self.refuse_untagged(features - self.store.features())?;
             let mut verifying = self.verifying.take();
             self.on_hooks(|members, store| members.provide(store, features, verifying.take()))?;
             prepared.map_or(Ok(()), |prepared| self.store.switch_to(prepared))
@@ -240,6 +241,20 @@ impl Attachment {
         // fail2ban may empty and fill a list many times a minute, which is no cause for a new program.
         self.tidy_after_change(result.is_ok() && !is_to_entries.get());
         result
+    }
+
+    fn refuse_untagged(&self, added: Features) -> Result<()> {
+        if self.store.mode() == Some(Mode::Native) && added.intersects(Features::ANSWERS) {
+            for link in self.members()?.links() {
+                if let Some(obstacle) = modes::obstacle_to_answers(&link, added)? {
+                    bail!(
+                        "{obstacle}: run that, or `shaper attach {} --mode tc`",
+                        shell_word(&self.name())
+                    );
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Runs a job that may replace programs. A first try may leave the store with maps that not all have.

@@ -221,7 +221,13 @@ fn put_in_place(
     previous: Option<Mode>,
 ) -> Result<Option<String>> {
     let (links, members) = (&scope.links[..], Members::on(&scope.links)?);
-    let (modes, mut reason) = candidates(&members, scope.set.as_ref(), request.mode, previous)?;
+    let (modes, mut reason) = candidates(
+        &members,
+        scope.set.as_ref(),
+        request.mode,
+        previous,
+        request.features | store.features(),
+    )?;
     let is_off = store.mode().is_none();
     let mut prepared = store.prepare(request.trial, |stored| {
         let mut change = edit(stored)?;

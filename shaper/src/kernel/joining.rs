@@ -79,7 +79,10 @@ impl Attachment {
             );
         }
         let wanted = wanted.or((mode != Mode::Native).then_some(mode));
-        if !candidates_on(&hooks, wanted, &self.members_or_none(link)?)?.0.contains(&mode) {
+        if !candidates_on(&hooks, wanted, &self.members_or_none(link)?, self.store.features())?
+            .0
+            .contains(&mode)
+        {
             return Ok(Joining::NeedsOtherMode);
         }
         roster.enrol(link)?;

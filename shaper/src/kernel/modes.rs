@@ -1,24 +1,26 @@
 //! Which hook decides on an interface's incoming frames.
 
 use anyhow::{Context, Result, bail};
-use shaper_common::abi::Mode;
+use shaper_common::abi::{Features, Mode};
 
 use super::bypass;
 use super::hooks::members::Members;
 use super::hooks::on_link::LinkHooks;
 use super::store::program;
+use super::sys::ethtool;
 use super::sys::link::Link;
 use crate::policy::Interfaces;
 
 /// The modes to try, best first, and why XDP is not among them. It fails where none would hold a limit.
 ///
-/// Generic mode is only for those who ask. It counts a merged frame as one packet, and leaves the
+/// Generic mode is only for those who ask. It has to guess a merged frame's segments, and leaves the
 /// device's own merging turned off.
 pub(super) fn candidates(
     members: &Members,
     set: Option<&Interfaces>,
     wanted: Option<Mode>,
     previous: Option<Mode>,
+    features: Features,
 ) -> Result<(Vec<Mode>, Option<String>)> {
     let (links, mut choices) = (members.links(), Vec::new());
     for hooks in &members.all {
@@ -28,7 +30,7 @@ pub(super) fn candidates(
             Some(_) => hooks.has_hook(mode) || hooks.other_xdp.is_none(),
             None => mode != Mode::Native,
         });
-        choices.push(candidates_on(hooks, wanted.or(in_use), &links)?);
+        choices.push(candidates_on(hooks, wanted.or(in_use), &links, features)?);
     }
     let is_open =
         set.is_some_and(Interfaces::has_pattern) && links.iter().any(|it| it.kind.is_some());
@@ -45,6 +47,7 @@ pub(super) fn candidates_on(
     hooks: &LinkHooks,
     wanted: Option<Mode>,
     set: &[Link],
+    features: Features,
 ) -> Result<(Vec<Mode>, Option<String>)> {
     let link = &hooks.link;
     bypass::refuse(link, hooks.program_id().is_none(), set)?;
@@ -57,8 +60,9 @@ pub(super) fn candidates_on(
             Some(format!("{link} has no Ethernet header, which XDP needs"))
         }
         None if link.traits.has_offloads => Some(format!(
-            "{link} is a TAP that takes merged frames, each of which XDP would count as one packet"
+            "{link} is a TAP that takes merged frames, whose segments XDP cannot count"
         )),
+        None if wanted.is_none_or(|it| it == Mode::Native) => obstacle_to_answers(link, features)?,
         None => None,
     };
     let in_use = hooks.xdp.as_ref().map(|(mode, _)| *mode);
@@ -72,6 +76,25 @@ pub(super) fn candidates_on(
             None => (vec![Mode::Native, Mode::Tc], None),
         },
     })
+}
+
+/// Whether VLANs lie on the device, or on its bond or bridge, and it strips their tags.
+pub fn hides_tags(link: &Link) -> Result<bool> {
+    let features = ethtool::active_features(link).unwrap_or_default();
+    let below = [Some(link.index), link.controller];
+    let is_above = |it: &Link| {
+        it.kind.as_deref() == Some("vlan") && it.parent.is_some() && below.contains(&it.parent)
+    };
+    Ok(features.iter().any(|it| it == "rx-vlan-hw-parse") && Link::all()?.iter().any(is_above))
+}
+
+/// Why native XDP could not answer frames as `features` ask.
+pub(super) fn obstacle_to_answers(link: &Link, features: Features) -> Result<Option<String>> {
+    Ok((features.intersects(Features::ANSWERS) && hides_tags(link)?).then(|| {
+        format!(
+            "{link} hides VLAN tags from XDP until `ethtool -K {link} rxvlan off`, so SYN cookies and truncated answers would go out untagged"
+        )
+    }))
 }
 
 /// Why `auto` leaves native XDP alone on a device that may well take it.

@@ -83,6 +83,10 @@ impl Follower {
         if attachment.store.mode().is_some_and(|mode| !members.have_hooks(mode)) {
             return self.start(word, watcher, herald);
         }
+        if let Some(hooks) = members.all.iter().find(|it| it.is_overtaken()) {
+            log::warn!("another program went first on {}, so shaper is attached again", hooks.link);
+            return self.start(word, watcher, herald);
+        }
         let needs_filters =
             attachment.store.features().intersects(Features::QUEUE | Features::EGRESS);
         let lacks_filters = needs_filters && attachment.lacks_filters()?;

@@ -227,3 +227,19 @@ fn what_would_defeat_them_is_named() {
     );
     assert_says(&run("shaper doctor lab0").out, &["tcp_syncookies=1"]);
 }
+
+#[test]
+#[ignore = "needs root, iproute2, ethtool, a test machine"]
+fn native_mode_is_refused_where_answers_would_lose_their_tags() {
+    let _lab = Lab::new();
+    ok("ip link add near type veth peer name far");
+    ok("ip link add near.7 link near type vlan id 7");
+    let refusal = ["untagged", "ethtool -K near rxvlan off", "--mode tc"];
+    run(&format!("shaper attach near --mode native {SOMETIMES}")).fails(1, &refusal);
+    ok("shaper attach near --mode native --max-sources 1024");
+    let set = format!("shaper set near --rule web {SOMETIMES}");
+    run(&set).fails(1, &refusal);
+    assert!(!ok("shaper show near").contains("web"));
+    ok("ethtool -K near rxvlan off");
+    ok(&set);
+}

@@ -7,6 +7,7 @@ use shaper_common::abi::Direction;
 
 use crate::support::lab::arrivals_of;
 use crate::support::rivals::{HOOKS, accept_all, has_tcx, on_tcx, take_off_tcx};
+use crate::support::service::Service;
 use crate::support::*;
 
 const ATTACH: &str = "shaper attach lab0 --max-sources 1024 --mode tc --rate 1/day --burst 3 --out-rate 1/day --out-burst 4";
@@ -42,6 +43,20 @@ fn a_program_that_has_pushed_in_is_named_and_overtaken() {
     ok("shaper attach lab0");
     assert_eq!(both_ways(&lab, 2), [3, 4]);
     assert_eq!(packets(entry(&lab.stats()["sources"], "source", "10.0.0.2")), [3, 17]);
+}
+
+#[test]
+#[ignore = "needs root, iproute2, Linux 6.6"]
+fn the_service_overtakes_a_program_that_has_pushed_in() {
+    let (lab, folder) = (Lab::new(), Folder::new());
+    lab.open_the_way_out();
+    folder.write("policy.toml", "[rules.default]\nrate = '1/day'\nburst = 3\nout-rate = '1/day'");
+    let service = Service::start(&folder, "lab0 --mode tc");
+    ok("shaper set lab0 --out-burst 4");
+    accept_all("lab0");
+    service.until_logged("another program went first on lab0");
+    eventually("it is first again", || !ok("shaper doctor lab0").contains("runs first"));
+    assert_eq!(both_ways(&lab, 1), [3, 4]);
 }
 
 #[test]

@@ -95,6 +95,15 @@ impl LinkHooks {
         Ok(maps.id(maps::HEAD)? == store.maps.id(maps::HEAD)?)
     }
 
+    /// Whether another program has pushed in before one of shaper's on tcx, and may accept frames unseen.
+    pub fn is_overtaken(&self) -> bool {
+        let first = |way| self.filters.iter().find(|filter| filter.direction == way);
+        Direction::BOTH.into_iter().any(|way| {
+            self.decider(way).is_some_and(tc::Filter::is_on_tcx)
+                && first(way).is_some_and(|it| !it.is_ours())
+        })
+    }
+
     /// Whether the hook that decides in this mode has shaper's program. With a queue, its tc filter
     /// outlasts an XDP program that somebody has removed, and decides nothing.
     pub fn has_hook(&self, mode: Mode) -> bool {
