@@ -68,7 +68,7 @@ pub fn list(bytes: &[u8]) {
 
 /// A policy is shown as it is read, and compiles. A refusal has nothing that a terminal would obey.
 pub fn policy(bytes: &[u8]) {
-    let parse = |text: &str| parse_policy(text, "policy", |_, _| Ok(()));
+    let parse = |text: &str| parse_policy(text, "policy", |_, _| Ok(())).map(|it| it.0);
     match parse(&String::from_utf8_lossy(bytes)) {
         Ok(policy) => {
             assert_eq!(parse(&policy.to_string()).unwrap(), policy);
@@ -87,8 +87,8 @@ pub fn table(bytes: &[u8]) {
             included.read(&String::from_utf8_lossy(bytes), name)
         });
         match read {
-            Ok(read) => {
-                let shown = parse_policy(&read.to_string(), "shown", |_, _| Ok(())).unwrap();
+            Ok((read, _)) => {
+                let shown = parse_policy(&read.to_string(), "shown", |_, _| Ok(())).unwrap().0;
                 assert_eq!(shown.rules, read.rules);
                 policy(read.to_string().as_bytes());
             }
@@ -99,7 +99,7 @@ pub fn table(bytes: &[u8]) {
 
 /// Whatever the file, each segment of a frame that is read is counted once.
 pub fn capture(bytes: &[u8]) {
-    let policy =
+    let (policy, _) =
         parse_policy(include_str!("../tests/fixtures/format-1/policy.toml"), "policy", |_, _| {
             Ok(())
         })

@@ -88,11 +88,6 @@ pub fn start() {
     }
 }
 
-/// Runs `job` without its notes, for input that will be read again.
-pub fn quietly<T>(job: impl FnOnce() -> T) -> T {
-    gather(job).0
-}
-
 /// Runs `job`, and gives its messages in place of saying them.
 pub fn gather<T>(job: impl FnOnce() -> T) -> (T, Vec<String>) {
     let outer = GATHERED.replace(Some(Vec::new()));

@@ -29,7 +29,8 @@ pub struct Apply {
 
 impl Apply {
     pub fn run(self) -> Result<()> {
-        let policy = file::load(&self.file)?;
+        let (policy, notes) = file::load(&self.file)?;
+        notes.say();
         let mut warnings =
             compile::check(&policy.rules).with_context(|| crate::policy::name_of(&self.file))?;
         let mut attachment =

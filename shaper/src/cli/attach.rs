@@ -4,14 +4,14 @@ use indicatif::{DecimalBytes, HumanCount};
 use shaper_common::abi::WAYS;
 
 use super::answer::Answer;
-use super::flags::{Interface, PolicyFlags};
+use super::flags::{Interface, PolicyFlags, Wanted};
 use super::guard::Guard;
 use super::set;
+use crate::compile;
 use crate::doctor::{self, Session, Setup};
 use crate::error::shell_word;
 use crate::kernel::{self, Attachment, Change, Installed, Mode, Request, Target, privilege};
-use crate::policy::{DEFAULT, Item, counted, describe};
-use crate::{compile, console};
+use crate::policy::{DEFAULT, counted, describe};
 
 /// With more rules than this, `attach` leaves listing them to `show`.
 const MOST_DESCRIBED: usize = 12;
@@ -70,14 +70,15 @@ impl Placement {
 
 impl Attach {
     pub fn run(self) -> Result<Answer> {
-        let edit = self.policy.edit()?;
+        let wanted = self.policy.read()?;
+        let is_edit = matches!(wanted, Wanted::Rule(..));
         let is_held = || {
             let link = Attachment::link_of(&self.interface.name);
             link.is_ok_and(|link| !matches!(Attachment::find(&link), Ok(None)))
         };
         // Flags that make no rule by themselves may still change one.
-        let policy = match self.policy.policy() {
-            Err(_) if edit.is_some() && is_held() => None,
+        let policy = match wanted.policy() {
+            Err(_) if is_edit && is_held() => None,
             policy => policy?,
         };
         let mut warnings =
@@ -94,16 +95,14 @@ impl Attach {
         let request = Request { features, trial, ..self.placement.request() };
         let Installed { mut attachment, reason, replaced } =
             kernel::install(word, &request, None, |stored| {
-                let change = match (&edit, &policy) {
-                    (Some((name, edits)), _) => {
-                        console::quietly(|| set::change(stored, &Item::rule(name), edits, None))?
-                    }
-                    (None, Some(policy)) => Change::to_policy(stored, policy)?,
-                    (None, None) => Change::default(),
+                let change = match &wanted {
+                    Wanted::Rule(item, edits) => set::change(stored, item, edits, None)?,
+                    Wanted::Policy(policy) => Change::to_policy(stored, policy)?,
+                    Wanted::Nothing => Change::default(),
                 };
                 Session::spare(session.as_ref(), stored, change)
             })?;
-        if edit.is_some() && replaced {
+        if is_edit && replaced {
             warnings.clone_from(&attachment.current().warnings);
         }
         attachment.unlock();
@@ -115,7 +114,7 @@ impl Attach {
         let reason = reason.map(|reason| format!(", because {reason}")).unwrap_or_default();
         let fate = match (replaced, &policy) {
             (false, _) => "",
-            _ if edit.is_some() => "; the program is replaced, and one rule changed",
+            _ if is_edit => "; the program is replaced, and one rule changed",
             (true, None) => "; the program is replaced, and the policy kept",
             (true, Some(_)) => "; the program and the policy are replaced",
         };
@@ -145,7 +144,7 @@ impl Attach {
         doctor::on_moving(link, Setup::of(&attachment)).inspect(|note| log::info!("{note}"));
         warnings.extend(doctor::new_gaps(&attachment, None));
         warnings.extend(doctor::without_fleet(&attachment));
-        if policy.is_some() || edit.is_some() {
+        if policy.is_some() || is_edit {
             warnings.extend(doctor::denied_gateways(&attachment, &Change::default(), None));
         }
         Ok(Answer { text, warnings })

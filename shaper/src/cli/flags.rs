@@ -1,17 +1,16 @@
 //! Arguments that several commands take.
 
+use std::borrow::Cow;
 use std::io::{IsTerminal, stdout};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::error::ErrorKind;
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Args, Command, FromArgMatches};
 
-use crate::console;
 use crate::error::require;
-use crate::policy::prefix::{Prefixes, Reader, Shown};
+use crate::policy::prefix::{Reader, Shown};
 use crate::policy::{
-    DEFAULT, Edits, Form, Item, Key, Kind, Policy, Reading, Rule, file, name_of, read_text,
+    DEFAULT, Edits, Form, Item, Key, Kind, Notes, Policy, Reading, file, name_of, read_text,
     rule_name,
 };
 
@@ -47,7 +46,10 @@ impl OtherItem {
 /// A flag for each [`Key`], and `--rule`.
 pub struct RuleFlags {
     name: Option<String>,
-    pub edits: Edits,
+    texts: Vec<(Key, Vec<String>)>,
+    /// For each of [`Key::FROM_FILES`].
+    files: [Vec<PathBuf>; 2],
+    only: Vec<String>,
 }
 
 fn heading(key: Key) -> &'static str {
@@ -91,9 +93,24 @@ impl Args for RuleFlags {
             .help("The rule's name [default: `default`, or the prefix of a lone --source]");
         let files = Key::FROM_FILES.map(|(key, name)| {
             let flag = Arg::new(name).long(name).value_name("FILE").action(ArgAction::Append);
-            flag.help(format!("As --{key}, from a list file")).help_heading(heading(key))
+            flag.help(format!("As --{key}, from a list file"))
+                .help_heading(heading(key))
+                .group("files")
         });
-        command.arg(rule).args(flags).args(files)
+        let only = Arg::new("only")
+            .long("only")
+            .value_name("VALUE")
+            .action(ArgAction::Append)
+            .requires("files");
+        let only = only
+            .help("Keep the rows of those files that have this field, such as a country's code");
+        let group = ArgGroup::new("files").multiple(true);
+        command
+            .arg(rule)
+            .args(flags)
+            .group(group)
+            .args(files)
+            .arg(only.help_heading(heading(Key::Source)))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -101,25 +118,16 @@ impl Args for RuleFlags {
     }
 }
 
-fn entries_of(path: &Path) -> Result<Vec<String>> {
-    let mut reader = Reader::default();
-    reader.add_list(&read_text(path)?, &name_of(path), &Reading::default())?;
-    Ok(reader.finish().iter().map(|&prefix| Shown(prefix).to_string()).collect())
-}
-
 impl FromArgMatches for RuleFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = |key: &Key| Some((*key, matches.get_many(key.name())?.cloned().collect()));
-        let mut edits: Edits = Key::ALL.iter().filter_map(given).collect();
-        for (key, name) in Key::FROM_FILES {
-            for path in matches.get_many::<String>(name).into_iter().flatten() {
-                let refuse = |error| {
-                    clap::Error::raw(ErrorKind::ValueValidation, format!("--{name}: {error:#}"))
-                };
-                edits.entry(key).or_default().extend(entries_of(path.as_ref()).map_err(refuse)?);
-            }
-        }
-        Ok(Self { name: matches.get_one("rule").cloned(), edits })
+        let all = |name| matches.get_many::<String>(name).into_iter().flatten();
+        let texts = Key::ALL.iter().map(|&key| (key, Vec::from_iter(all(key.name()).cloned())));
+        Ok(Self {
+            name: matches.get_one("rule").cloned(),
+            texts: texts.filter(|(_, texts)| !texts.is_empty()).collect(),
+            files: Key::FROM_FILES.map(|(_, name)| all(name).map(PathBuf::from).collect()),
+            only: all("only").map(|field| field.trim().to_owned()).collect(),
+        })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -129,32 +137,40 @@ impl FromArgMatches for RuleFlags {
 }
 
 impl RuleFlags {
-    pub fn is_empty(&self) -> bool {
-        self.name.is_none() && self.edits.is_empty()
+    fn is_empty(&self) -> bool {
+        self.name.is_none() && self.texts.is_empty() && self.files.iter().all(Vec::is_empty)
     }
 
-    /// Finds a misspelt value before the interface is looked for, and leaves the notes for later.
-    pub fn check_spelling(&self) -> Result<()> {
-        console::quietly(|| {
-            self.edits.iter().try_for_each(|(&key, texts)| {
-                Rule::default().set(key, texts).with_context(|| format!("--{key}"))
-            })
-        })
+    /// Reads them, and says what there is to note of their spelling.
+    pub fn edits(&self) -> Result<Edits> {
+        let (mut edits, mut notes) = (Edits::default(), Notes::default());
+        for (key, texts) in &self.texts {
+            notes.extend(edits.set(*key, texts)?);
+        }
+        let reading = Reading { only: self.only.clone(), ..Reading::default() };
+        for ((key, name), paths) in Key::FROM_FILES.into_iter().zip(&self.files) {
+            for path in paths {
+                let mut reader = Reader::default();
+                let read = read_text(path)
+                    .and_then(|text| reader.add_list(&text, &name_of(path), &reading));
+                read.with_context(|| format!("--{name}"))?;
+                notes.extend(reader.note());
+                edits.add_prefixes(key, &reader.finish());
+            }
+        }
+        notes.say();
+        Ok(edits)
     }
 
-    /// The rule that the flags are about, unless they need `--rule` to say.
-    pub fn rule_name(&self) -> Result<Option<String>> {
+    /// The rule that their `edits` are about, unless those need `--rule` to say.
+    pub fn rule_name(&self, edits: &Edits) -> Result<Option<String>> {
         if let Some(name) = &self.name {
             return rule_name(name).map(Some);
         }
-        Ok(match self.edits.iter().filter(|(key, _)| key.matches()).collect::<Vec<_>>()[..] {
-            [] => Some(DEFAULT.into()),
-            [(Key::Source, texts)] => {
-                match console::quietly(|| Prefixes::parse(texts)).context("--source")?[..] {
-                    [prefix] => Some(Shown(prefix).to_string()),
-                    _ => None,
-                }
-            }
+        let matches = Vec::from_iter(edits.keys.keys().filter(|key| key.matches()));
+        Ok(match (&matches[..], &edits.values.source[..]) {
+            ([], _) => Some(DEFAULT.into()),
+            ([Key::Source], &[prefix]) => Some(Shown(prefix).to_string()),
             _ => None,
         })
     }
@@ -170,27 +186,45 @@ pub struct PolicyFlags {
     rule: RuleFlags,
 }
 
+/// What [`PolicyFlags`] say.
+pub enum Wanted {
+    Nothing,
+    Policy(Policy),
+    Rule(Item, Box<Edits>),
+}
+
 impl PolicyFlags {
-    pub fn policy(&self) -> Result<Option<Policy>> {
+    pub fn read(&self) -> Result<Wanted> {
         if let Some(path) = &self.config {
             require!(
                 self.rule.is_empty(),
                 "--config gives the whole policy, so rule flags would be ignored: put them in the file"
             );
-            return file::load(path).map(Some);
+            let (policy, notes) = file::load(path)?;
+            notes.say();
+            return Ok(Wanted::Policy(policy));
         }
-        let Some((name, edits)) = self.edit()? else { return Ok(None) };
-        let mut policy = Policy::default();
-        policy.rules.edit(&Item::rule(&name), edits)?;
-        Ok(Some(policy))
+        if self.rule.is_empty() {
+            return Ok(Wanted::Nothing);
+        }
+        let edits = self.rule.edits()?;
+        let name = self.rule.rule_name(&edits)?;
+        Ok(Wanted::Rule(Item::rule(name.as_deref().unwrap_or("main")), edits.into()))
     }
+}
 
-    /// The rule that the flags are for, and what they say of it, unless there is a file or no flag.
-    pub fn edit(&self) -> Result<Option<(String, &Edits)>> {
-        if self.config.is_some() || self.rule.is_empty() {
-            return Ok(None);
-        }
-        Ok(Some((self.rule.rule_name()?.unwrap_or_else(|| "main".to_owned()), &self.rule.edits)))
+impl Wanted {
+    /// The policy that it makes by itself.
+    pub fn policy(&self) -> Result<Option<Cow<'_, Policy>>> {
+        Ok(match self {
+            Self::Nothing => None,
+            Self::Policy(policy) => Some(Cow::Borrowed(policy)),
+            Self::Rule(item, edits) => {
+                let mut policy = Policy::default();
+                policy.rules.edit(item, edits)?;
+                Some(Cow::Owned(policy))
+            }
+        })
     }
 }
 

@@ -5,14 +5,14 @@ use super::answer::Answer;
 use super::flags::{Interface, OtherItem, RuleFlags};
 use super::guard::Guard;
 use super::show;
+use crate::compile;
 use crate::doctor::{self, Setup};
 use crate::error::{invalid, require, shell_word, suggestion};
 use crate::kernel::{Attachment, Change, StoredPolicy, clock};
 use crate::policy::{
-    Edits, Item, Key, Kind, Rule, Rules, Span, describe, describe_item, rule_name,
+    Edits, Item, Key, Kind, Notes, Rule, Span, describe, describe_item, rule_name,
 };
 use crate::serve::post::is_served;
-use crate::{compile, console};
 
 /// Create a rule, or change the given fields of one
 #[derive(Args)]
@@ -32,24 +32,23 @@ pub struct Set {
 
 impl Set {
     pub fn run(self) -> Result<Answer> {
-        let (other, edits) = (self.other.item()?, &self.rule.edits);
+        let (other, edits) = (self.other.item()?, &self.rule.edits()?);
         require!(
-            !edits.is_empty() || other.is_some(),
+            edits.keys != Default::default() || other.is_some(),
             "nothing to set: give a flag such as --rate 1000pps"
         );
-        let item =
-            other.or(self.rule.rule_name()?.map(|name| Item::rule(&name))).ok_or_else(|| {
-                invalid!("a rule that matches on these needs a name: add --rule NAME")
-            })?;
-        self.rule.check_spelling()?;
-        if let Some(text) = self.retune(&item)? {
+        let item = other.or(self.rule.rule_name(edits)?.map(|name| Item::rule(&name))).ok_or_else(
+            || invalid!("a rule that matches on these needs a name: add --rule NAME"),
+        )?;
+        if let Some(text) = self.retune(&item, edits)? {
             return Ok(Answer { text, warnings: Vec::new() });
         }
         let mut attachment = Attachment::lock(&self.interface.name)?;
-        let edited = attachment.current().rules.edited(&item, edits)?;
+        let (edited, notes) = attachment.current().rules.edited(&item, edits)?;
+        notes.say();
         let description = describe_item(&item, &edited);
         ensure!(
-            !edits.contains_key(&Key::Quota) || edited.quota.is_none() || is_served(&attachment)?,
+            !edits.keys.has(Key::Quota) || edited.quota.is_none() || is_served(&attachment)?,
             "a quota needs the service, which counts usage: start `shaper serve {} --config FILE`",
             shell_word(&attachment.name())
         );
@@ -59,9 +58,8 @@ impl Set {
             shell_word(&attachment.name())
         );
         let until = self.lifetime.map(|it| clock::now().plus(it.nanoseconds()).0);
-        let mut warnings = commit(&mut attachment, &self.guard, |stored| {
-            change(stored, &item, &self.rule.edits, until)
-        })?;
+        let mut warnings =
+            commit(&mut attachment, &self.guard, |stored| change(stored, &item, edits, until))?;
         show::lapses(&attachment.current().notes.overlay, &item)
             .for_each(|lapse| log::info!("{item}: {lapse}"));
         let fleet = attachment.store.fleet_report();
@@ -77,10 +75,10 @@ impl Set {
     }
 
     /// Takes the quick way among thousands of rules, if it can, and gives the rule's description.
-    fn retune(&self, item @ Item { kind, name }: &Item) -> Result<Option<String>> {
+    fn retune(&self, item @ Item { kind, name }: &Item, edits: &Edits) -> Result<Option<String>> {
         let needs_others = [Key::Plan, Key::Parent, Key::Quota, Key::Suspended]
-            .iter()
-            .any(|key| self.rule.edits.contains_key(key));
+            .into_iter()
+            .any(|key| edits.keys.has(key));
         if self.guard.trial.length().is_some()
             || self.lifetime.is_some()
             || needs_others
@@ -88,15 +86,14 @@ impl Set {
         {
             return Ok(None);
         }
-        // The notes of an edit are for when it is made.
-        let mut alone = Rules::default();
+        let mut notes = Notes::default();
         let retuned = Attachment::retune(&self.interface.name, name, |rules| {
-            alone = rules.clone();
+            let rule;
+            (rule, notes) = rules.edited(item, edits)?;
             // A slow rule could cut off the SSH session, which takes all the rules to tell.
-            let rule = console::quietly(|| rules.edited(item, &self.rule.edits))?;
             Ok(Some(rule).filter(|rule| !doctor::is_slow(rule)))
         })?;
-        retuned.map(|_| Ok(describe(name, &alone.edited(item, &self.rule.edits)?))).transpose()
+        Ok(retuned.inspect(|_| notes.say()).map(|rule| describe(name, &rule)))
     }
 }
 
@@ -152,9 +149,9 @@ pub(super) fn change(
 ) -> Result<Change> {
     Change::to_rules(stored, |rules, overlay| {
         rules.edit(item, edits)?;
-        let keys = edits.keys().map(|key| key.name().to_owned());
+        let keys = edits.keys.keys().map(|key| key.name().to_owned());
         match until {
-            None => overlay.settle(item, |key| edits.keys().all(|it| it.name() != key)),
+            None => overlay.settle(item, |key| edits.keys.keys().all(|it| it.name() != key)),
             Some(until) => {
                 let [before, after] = [&stored.rules, rules].map(|it| it.written(item));
                 if stored.notes.served_as.is_some() {
@@ -176,7 +173,7 @@ fn commit(
     let before = Setup::of(attachment);
     let old = attachment.current().rules.clone();
     // A trial may have run out meanwhile, so the edit is made anew on what is in force.
-    guard.commit(attachment, |stored| console::quietly(|| edit(stored)))?;
+    guard.commit(attachment, edit)?;
     attachment.unlock();
     let mut warnings = attachment.current().warnings.clone();
     if !warnings.is_empty() {

@@ -25,7 +25,8 @@ pub struct Unban {
 
 impl Unban {
     pub fn run(self) -> Result<Answer> {
-        let prefixes = Prefixes::parse(&self.prefixes)?;
+        let (prefixes, note) = Prefixes::parse(&self.prefixes)?;
+        note.inspect(|note| log::info!("{note}"));
         let mut attachment = Attachment::lock(&self.interface.name)?;
         let mut warnings = overlaps::still_denied(&attachment, &prefixes)?;
         let now = clock::now();

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail};
 use clap::Args;
 use indicatif::DecimalBytes;
 use serde::Serialize;
+use serde_json::Value;
 
 use super::flags::Interface;
 use crate::error::{shell_word, suggestion};
@@ -26,6 +27,10 @@ pub struct Usage {
     #[arg(long, conflicts_with = "json")]
     csv: bool,
 }
+
+/// The fields of [`RuleUsage`].
+const CSV_HEADER: &str =
+    "name,bytes,out_bytes,quota,over,period,since,previous_bytes,previous_out_bytes";
 
 #[derive(Serialize)]
 pub(super) struct RuleUsage {
@@ -104,29 +109,15 @@ impl Usage {
                 serde_json::json!({ "interface": attachment.name(), "rules": rules })
             )?;
         } else if self.csv {
-            writeln!(
-                output,
-                "name,bytes,out_bytes,quota,over,period,since,previous_bytes,previous_out_bytes"
-            )?;
-            for RuleUsage {
-                name,
-                bytes,
-                out_bytes,
-                quota,
-                over,
-                period,
-                since,
-                previous_bytes,
-                previous_out_bytes,
-            } in rules
-            {
-                let (name, quota) =
-                    (CsvText(&name), quota.map(|it| it.to_string()).unwrap_or_default());
-                let period = period.name();
-                writeln!(
-                    output,
-                    "{name},{bytes},{out_bytes},{quota},{over},{period},{since},{previous_bytes},{previous_out_bytes}"
-                )?;
+            writeln!(output, "{CSV_HEADER}")?;
+            for rule in rules {
+                let fields = serde_json::to_value(rule)?;
+                let cell = |column| match &fields[column] {
+                    Value::Null => String::new(),
+                    Value::String(text) => CsvText(text).to_string(),
+                    other => other.to_string(),
+                };
+                writeln!(output, "{}", Vec::from_iter(CSV_HEADER.split(',').map(cell)).join(","))?;
             }
         } else {
             let header = ["RULE", "PERIOD", "IN", "OUT", "QUOTA", "THE ONE BEFORE"];

@@ -43,7 +43,10 @@ impl BlockArray {
     /// Adds only what the filters are made from.
     pub fn push_spans(&mut self, [ipv4, ipv6]: &Ranges<u32>) -> Trees {
         let spans = [spans(ipv4, u32::BITS), spans(ipv6, u128::BITS)];
-        Trees { spans: spans.map(|spans| [self.push_all(&spans), spans.len() as u32]), ..Trees::zeroed() }
+        Trees {
+            spans: spans.map(|spans| [self.push_all(&spans), spans.len() as u32]),
+            ..Trees::zeroed()
+        }
     }
 
     /// So many of the spans from a block on.

@@ -61,5 +61,6 @@ impl<V: Copy + PartialEq> Sweep<V> {
 
 /// One where any of the prefixes covers the addresses, and zero elsewhere.
 pub fn covered<'a>(prefixes: impl Iterator<Item = &'a IpNet>) -> Ranges<u32> {
-    flatten(prefixes.map(|&prefix| (prefix, ())).collect(), 0, |_, _| Ok(1)).expect("nothing here fails")
+    flatten(prefixes.map(|&prefix| (prefix, ())).collect(), 0, |_, _| Ok(1))
+        .expect("nothing here fails")
 }

@@ -1,16 +1,39 @@
 //! Changes some fields of a rule, and leaves the rest.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context, Result};
 
 use super::check::Unused;
+use super::fields::is_none;
 use super::item::{Item, Kind};
-use super::key::{Form, Key};
+use super::key::{Form, Key, KeySet};
+use super::notes::Notes;
+use super::prefix::Prefixes;
 use super::rule::Rule;
 
-/// The fields that a command gives, as text.
-pub type Edits = BTreeMap<Key, Vec<String>>;
+/// The fields that a command gives.
+#[derive(Default)]
+pub struct Edits {
+    /// Each as it is to be.
+    pub values: Rule,
+    pub keys: KeySet,
+    /// Those that go back to the plan's value.
+    unset: KeySet,
+}
+
+impl Edits {
+    /// Reads a field as [`Rule::set`] does.
+    pub fn set(&mut self, key: Key, texts: &[impl AsRef<str>]) -> Result<Option<String>> {
+        self.keys.set(key, true);
+        self.unset.set(key, is_none(texts) && key.form() != Form::Switch);
+        self.values.set(key, texts).with_context(|| format!("--{key}"))
+    }
+
+    /// For one of [`Key::FROM_FILES`].
+    pub fn add_prefixes(&mut self, key: Key, prefixes: &Prefixes) {
+        self.keys.set(key, true);
+        self.values.add_prefixes(key, prefixes);
+    }
+}
 
 impl Rule {
     /// Changes the given fields, and has the rule linked. An older field that is then without a use is
@@ -20,24 +43,19 @@ impl Rule {
         item: &Item,
         edits: &Edits,
         link: impl Fn(&mut Self) -> Result<()>,
-    ) -> Result<()> {
-        let names_algorithm = edits.contains_key(&Key::Algorithm);
-        for (&key, texts) in edits {
-            self.set(key, texts).with_context(|| format!("--{key}"))?;
-            let is_none = texts.iter().all(|text| text.trim().eq_ignore_ascii_case("none"));
-            if is_none && key.form() != Form::Switch {
-                self.origins.cleared.set(key, false);
-            }
+    ) -> Result<Notes> {
+        let (names_algorithm, mut notes) = (edits.keys.has(Key::Algorithm), Notes::default());
+        for key in edits.keys.keys() {
+            self.copy(key, &edits.values);
+            self.origins.note_written(key, self.has(key) || edits.unset.has(key));
         }
         link(self)?;
-        for &key in
-            Key::ALL.iter().filter(|key| !edits.contains_key(key) && item.kind != Kind::Plan)
+        for &key in Key::ALL.iter().filter(|&&key| !edits.keys.has(key) && item.kind != Kind::Plan)
         {
-            if let Some(unused) = self.clear_unused(key, names_algorithm) {
-                log::info!("{key} {} is cleared: {}", unused.text, unused.why);
-            }
+            let unused = self.clear_unused(key, names_algorithm);
+            notes.extend(unused.map(|it| format!("{key} {} is cleared: {}", it.text, it.why)));
         }
-        self.fault(item, names_algorithm).map_or(Ok(()), |(_, error)| Err(error))
+        self.fault(item, names_algorithm).map_or(Ok(notes), |(_, error)| Err(error))
     }
 
     /// Gives what it has cleared.
@@ -51,10 +69,9 @@ impl Rule {
         Some(unused)
     }
 
-    /// Empties a field, and leaves where it came from as it is.
-    pub(super) fn clear(&mut self, key: Key) {
-        let origins = self.origins;
-        self.set(key, &["none"]).expect("every field can be empty");
-        self.origins = origins;
+    /// For one of [`Key::FROM_FILES`].
+    pub(super) fn add_prefixes(&mut self, key: Key, prefixes: &Prefixes) {
+        let own = if key == Key::Source { &mut self.source } else { &mut self.except };
+        *own = own.iter().chain(prefixes.iter()).copied().collect();
     }
 }

@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use super::item::{Item, Kind};
 use super::key::Key;
 use super::name::DEFAULT;
+use super::notes::Notes;
 use super::prefix::{Shown, order};
 use super::rule::Rule;
 use super::rules::Rules;
@@ -17,6 +18,7 @@ use crate::error::{invalid, require};
 pub struct Gathered {
     rules: Rules,
     has_default: bool,
+    pub(super) notes: Notes,
     /// Each table's name, and the names and numbers of its rows.
     tables: Vec<(String, Vec<(Item, usize)>)>,
 }

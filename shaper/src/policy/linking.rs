@@ -1,27 +1,53 @@
 //! Gives each rule what its plan and its groups bring.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
 use super::item::{Item, Kind};
-use super::key::{Key, KeySet};
+use super::key::{Form, Key, KeySet};
 use super::rule::Rule;
 use super::rules::{Named, Rules};
 use super::tree::Tree;
 use crate::error::{invalid, quoted, suggestion};
 
-type PlanFields = Vec<(Key, Vec<String>)>;
+/// The keys that a rule does not simply have, or lack, as written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Origins {
+    /// From its plan.
+    pub inherited: KeySet,
+    /// Written as empty, so that its plan's value does not hold.
+    cleared: KeySet,
+    /// From its table's `defaults`, until it is linked.
+    pub defaults: KeySet,
+}
+
+impl Origins {
+    pub fn note_written(&mut self, key: Key, has_value: bool) {
+        self.cleared.set(key, !has_value && !key.matches() && key != Key::Plan);
+        self.inherited.set(key, false);
+    }
+}
 
 /// What is needed to link rules one by one.
 pub(super) struct Linker<'a> {
     rules: &'a Rules,
     tree: Tree<'a>,
-    plans: HashMap<&'a str, PlanFields>,
 }
 
 impl Rule {
+    /// Its own fields, as they are stored and shown.
+    pub fn written(&self) -> impl Iterator<Item = (Key, Vec<String>)> {
+        let field = |&key: &Key| match key {
+            _ if self.origins.inherited.has(key) => None,
+            _ if self.plan.is_some() && self.origins.cleared.has(key) => {
+                Some((key, vec![if key.form() == Form::Switch { "false" } else { "none" }.into()]))
+            }
+            _ => self.has(key).then(|| (key, self.get(key))),
+        };
+        Key::ALL.iter().filter_map(field)
+    }
+
     /// Whether it cannot be checked by itself.
     pub fn has_links(&self) -> bool {
         self.plan.is_some() || self.parent.is_some()
@@ -39,9 +65,7 @@ impl Rule {
 
 impl<'a> Linker<'a> {
     pub fn new(rules: &'a Rules) -> Result<Self> {
-        let plans =
-            rules.of(Kind::Plan).iter().map(|(name, plan)| (&**name, plan.fields().collect()));
-        Ok(Self { rules, tree: Tree::of(rules.of(Kind::Group))?, plans: plans.collect() })
+        Ok(Self { rules, tree: Tree::of(rules.of(Kind::Group))? })
     }
 
     /// A key of the plan that the rule has no use for is left out.
@@ -52,10 +76,11 @@ impl<'a> Linker<'a> {
         match &rule.plan {
             None => rule.origins.cleared = KeySet::default(),
             Some(name) => {
-                for (key, texts) in self.plan(item, name)? {
-                    if !rule.origins.cleared.has(*key) && rule.get(*key).is_empty() {
-                        rule.set(*key, texts)?;
-                        rule.origins.inherited.set(*key, true);
+                let plan = self.plan(item, name)?;
+                for &key in Key::ALL.iter().filter(|&&key| plan.has(key)) {
+                    if !rule.origins.cleared.has(key) && !rule.has(key) {
+                        rule.copy(key, plan);
+                        rule.origins.inherited.set(key, true);
                     }
                 }
             }
@@ -66,11 +91,12 @@ impl<'a> Linker<'a> {
         Ok(())
     }
 
-    fn plan(&self, item: &Item, name: &str) -> Result<&PlanFields> {
-        self.plans.get(name).ok_or_else(|| {
-            let mend = match self.plans.len() {
+    fn plan(&self, item: &Item, name: &str) -> Result<&Rule> {
+        let plans = self.rules.of(Kind::Plan);
+        plans.get(name).map(|plan| &**plan).ok_or_else(|| {
+            let mend = match plans.len() {
                 0 => "add it, as [plans.NAME] or with `shaper set --edit-plan`".into(),
-                _ => suggestion(name, &Vec::from_iter(self.plans.keys().copied())),
+                _ => suggestion(name, &Vec::from_iter(plans.keys().map(String::as_str))),
             };
             invalid!("{item} has the plan {}, and there is no such plan: {mend}", quoted(name))
         })

@@ -42,11 +42,12 @@ impl std::ops::Deref for Prefixes {
 }
 
 impl Prefixes {
-    /// Reads arguments, each of which may be a list with commas.
-    pub fn parse(texts: &[impl AsRef<str>]) -> Result<Self> {
+    /// Reads arguments, each of which may be a list with commas. The rest is [`Reader::note`].
+    pub fn parse(texts: &[impl AsRef<str>]) -> Result<(Self, Option<String>)> {
         let mut reader = Reader::default();
         texts.iter().try_for_each(|text| reader.add(text.as_ref()))?;
-        Ok(reader.finish())
+        let note = reader.note();
+        Ok((reader.finish(), note))
     }
 
     pub fn has(&self, prefix: &IpNet) -> bool {
@@ -205,10 +206,12 @@ impl Reader {
         self.prefixes.len()
     }
 
+    /// What its user should hear of how a prefix was read.
+    pub fn note(&self) -> Option<String> {
+        self.untidy.map(|it| format!("{it} has host bits set, and is read as {}", it.trunc()))
+    }
+
     pub fn finish(self) -> Prefixes {
-        if let Some(prefix) = self.untidy {
-            log::info!("{prefix} has host bits set, and is read as {}", prefix.trunc());
-        }
         self.prefixes.into_iter().collect()
     }
 }

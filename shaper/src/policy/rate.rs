@@ -49,6 +49,18 @@ impl Rate {
         amount * denominator as f64 / numerator as f64
     }
 
+    /// What its user should hear of a spelling that tc reads otherwise.
+    pub(super) fn note_on(text: &str) -> Option<String> {
+        let (amount, suffix) = number::split(text)?;
+        let prefix =
+            suffix.strip_suffix("bps").filter(|it| !it.is_empty() && *it == it.to_lowercase())?;
+        let [bits, bytes] = in_bits_and_bytes(amount, prefix);
+        let n = number::decimal(amount);
+        Some(format!(
+            "{n}{suffix} is read as {bits}, in bits; tc reads that spelling as {bytes}, in bytes"
+        ))
+    }
+
     fn check_range(self, text: &str) -> Result<Self> {
         let a_day = self.amount.saturating_mul((DAY / self.period_seconds).into());
         let each_second = |amount: u128| amount * ONE * u128::from(DAY);
@@ -86,6 +98,15 @@ fn quantity(suffix: &str) -> Option<(Unit, u128)> {
     }
 }
 
+/// The two ways to read a `b` behind an amount and a prefix such as `m`.
+fn in_bits_and_bytes(amount: u128, prefix: &str) -> [String; 2] {
+    let n = number::decimal(amount);
+    [
+        format!("{n}{}bit", prefix.to_lowercase()),
+        format!("{n}{}B/s", prefix.to_uppercase().replace('I', "i")),
+    ]
+}
+
 impl FromStr for Rate {
     type Err = Error;
 
@@ -117,10 +138,7 @@ impl FromStr for Rate {
 
         // Only the case of the b tells bits from bytes, so a unit all in one case says nothing.
         if let Some(prefix) = what.strip_suffix(['b', 'B']).filter(|prefix| !prefix.is_empty()) {
-            let (bits, bytes) = (
-                format!("{n}{}bit", prefix.to_lowercase()),
-                format!("{n}{}B/s", prefix.to_uppercase().replace('I', "i")),
-            );
+            let [bits, bytes] = in_bits_and_bytes(amount, prefix);
             let is_unclear = if suffix.contains('/') {
                 suffix == lower
             } else {
@@ -130,11 +148,6 @@ impl FromStr for Rate {
                 !is_unclear,
                 "the rate {shown} is ambiguous: write {bits} for bits or {bytes} for bytes"
             );
-            if suffix == lower {
-                log::info!(
-                    "{n}{suffix} is read as {bits}, in bits; tc reads that spelling as {bytes}, in bytes"
-                );
-            }
         }
         Self { unit, amount: amount.saturating_mul(scale), period_seconds }.check_range(text)
     }

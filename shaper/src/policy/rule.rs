@@ -1,20 +1,16 @@
-//! A rule as it was written, and its fields as text.
-
-use std::ops::RangeInclusive;
+//! A rule as it was written, and what follows from that.
 
 use anyhow::Result;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
-use shaper_common::abi::{Direction, Fingerprint, MAX_SUBWINDOWS, PacketFlags, Unit};
-use shaper_common::table::ban::MAX_BAN_AFTER;
+use shaper_common::abi::{Direction, Fingerprint, PacketFlags, Unit};
 
-use super::details::{Details, FlagTest, IcmpTypes, Payload};
+use super::details::Details;
 use super::framing::Framing;
 use super::interfaces::Interfaces;
-use super::key::{Form, Key, KeySet};
-use super::matching::{Numbers, Protocol, Ranges};
-use super::name::rule_name;
-use super::prefix::{Prefixes, Shown};
+use super::linking::Origins;
+use super::matching::{Protocol, Ranges};
+use super::prefix::Prefixes;
 use super::quota::{OverQuota, Quota, Stop};
 use super::rate::{Rate, Rates};
 use super::size::Sizes;
@@ -41,7 +37,7 @@ impl Algorithm {
         matches!(self, Self::FixedWindow | Self::SlidingWindow)
     }
 
-    fn parse(text: &str) -> Result<Self> {
+    pub(super) fn parse(text: &str) -> Result<Self> {
         let name = text.to_lowercase().replace(['_', ' '], "-");
         Self::from_str(&name, false).map_err(|_| {
             invalid!("unknown algorithm {}: {}", quoted(text), suggestion(&name, &Self::NAMES))
@@ -59,7 +55,7 @@ pub enum Queue {
 }
 
 impl Queue {
-    fn parse(texts: &[&str]) -> Result<Self> {
+    pub(super) fn parse(texts: &[&str]) -> Result<Self> {
         let is_auto = texts.iter().any(|text| text.eq_ignore_ascii_case("auto"));
         require!(!is_auto || texts.len() == 1, "a queue that is auto takes no size: keep one");
         Ok(match texts {
@@ -90,7 +86,7 @@ impl Per {
         *self == Self::Source
     }
 
-    fn parse(text: &str) -> Result<Self> {
+    pub(super) fn parse(text: &str) -> Result<Self> {
         Self::from_str(text, true).map_err(|_| {
             invalid!("invalid per {}: write source, destination or interface", quoted(text))
         })
@@ -136,8 +132,8 @@ pub struct Rule {
     pub monitor: bool,
     pub plan: Option<String>,
     pub parent: Option<String>,
-    /// By direction.
-    pub(super) min_rates: Option<Box<[Rates; 2]>>,
+    pub(super) min_rate: Option<Box<Rates>>,
+    pub(super) out_min_rate: Option<Box<Rates>>,
     pub quota: Option<Quota>,
     pub over_quota: Option<OverQuota>,
     pub suspended: bool,
@@ -149,171 +145,9 @@ pub struct Rule {
     pub stop: Option<Stop>,
 }
 
-/// The keys that a rule does not simply have, or lack, as written.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Origins {
-    /// From its plan.
-    pub inherited: KeySet,
-    /// Written as empty, so that its plan's value does not hold.
-    pub cleared: KeySet,
-    /// From its table's `defaults`, until it is linked.
-    pub defaults: KeySet,
-}
-
 impl Rule {
-    /// Replaces a field. No text, or `none`, clears it.
-    pub fn set(&mut self, key: Key, texts: &[impl AsRef<str>]) -> Result<()> {
-        let mut texts: Vec<_> = texts.iter().map(|text| text.as_ref().trim()).collect();
-        if matches!(texts[..], [text] if text.eq_ignore_ascii_case("none")) {
-            texts.clear();
-        }
-        require!(
-            texts.len() <= 1 || matches!(key.form(), Form::Many(_)),
-            "{key} takes one value: write a rule for each"
-        );
-        let one = texts.first().copied();
-        let number = |range| one.map(|text| number(key, text, range)).transpose();
-        let switch = || one.map_or(Ok(false), |text| switch(key, text));
-        match key {
-            Key::Interface => self.interface = Interfaces::parse(&texts)?,
-            Key::Source => self.source = Prefixes::parse(&texts)?,
-            Key::Except => self.except = Prefixes::parse(&texts)?,
-            Key::DnsTruncate => self.dns_truncate = switch()?,
-            Key::Destination => self.destination = Prefixes::parse(&texts)?,
-            Key::Protocol => self.protocol = one.map(str::parse).transpose()?,
-            Key::Port => self.port = Ranges::parse(&texts, Numbers::PORTS)?,
-            Key::SourcePort => self.source_port = Ranges::parse(&texts, Numbers::PORTS)?,
-            Key::Syn => self.syn = switch()?,
-            Key::Length => self.details.length = Ranges::parse(&texts, Numbers::LENGTHS)?,
-            Key::Ttl => self.details.ttl = Ranges::parse(&texts, Numbers::TTLS)?,
-            Key::TcpFlags => self.details.tcp_flags = FlagTest::parse(&texts)?,
-            Key::IcmpType => self.details.icmp_types = IcmpTypes::parse(&texts)?,
-            Key::Fragment => self.details.is_fragment = switch()?,
-            Key::Payload => {
-                self.details.payload = one.map(Payload::parse).transpose()?.unwrap_or_default()
-            }
-            Key::Drop => self.is_drop = switch()?,
-            Key::SynCookies => self.syn_cookies = switch()?,
-            Key::PassReplies => self.pass_replies = switch()?,
-            Key::Rate => self.rate = Rates::parse(&texts)?,
-            Key::Burst => self.burst = Sizes::parse(&texts)?,
-            Key::OutRate => self.out_rate = Rates::parse(&texts)?,
-            Key::OutBurst => self.out_burst = Sizes::parse(&texts)?,
-            Key::Algorithm => {
-                self.algorithm = one.map(Algorithm::parse).transpose()?.unwrap_or_default()
-            }
-            Key::Window => self.window = one.map(str::parse).transpose()?,
-            Key::Slots => self.slots = number(2..=MAX_SUBWINDOWS as u32)?,
-            Key::Queue => self.queue = Queue::parse(&texts)?,
-            Key::Per => self.per = one.map(Per::parse).transpose()?.unwrap_or_default(),
-            Key::Ipv4Prefix => self.ipv4_prefix = number(0..=32)?,
-            Key::Ipv6Prefix => self.ipv6_prefix = number(0..=128)?,
-            Key::Shared => self.shared = switch()?,
-            Key::SubnetRate => self.subnet_rate = Rates::parse(&texts)?,
-            Key::TotalRate => self.total_rate = Rates::parse(&texts)?,
-            Key::OutTotalRate => self.out_total_rate = Rates::parse(&texts)?,
-            Key::BanAfter => self.ban_after = number(1..=MAX_BAN_AFTER)?,
-            Key::BanFor => self.ban_for = one.map(str::parse).transpose()?,
-            Key::WarmUp => self.warm_up = one.map(str::parse).transpose()?,
-            Key::Fleet => self.fleet = switch()?,
-            Key::Monitor => self.monitor = switch()?,
-            Key::Plan => self.plan = one.map(rule_name).transpose()?,
-            Key::Parent => self.parent = one.map(rule_name).transpose()?,
-            Key::MinRate | Key::OutMinRate => {
-                let mut both = self.min_rates.take().unwrap_or_default();
-                both[usize::from(key == Key::OutMinRate)] = Rates::parse(&texts)?;
-                self.min_rates = Some(both).filter(|it| **it != <[Rates; 2]>::default());
-            }
-            Key::Quota => self.quota = one.map(str::parse).transpose()?,
-            Key::OverQuota => self.over_quota = OverQuota::parse(&texts)?,
-            Key::Suspended => self.suspended = switch()?,
-            Key::Framing => self.framing = one.map(Framing::parse).transpose()?.unwrap_or_default(),
-        }
-        let may_be_default =
-            matches!(key, Key::Algorithm | Key::Per | Key::Framing) || key.form() == Form::Switch;
-        let is_cleared = texts.is_empty() || (may_be_default && self.get(key).is_empty());
-        self.origins.cleared.set(key, is_cleared && !key.matches() && key != Key::Plan);
-        self.origins.inherited.set(key, false);
-        Ok(())
-    }
-
-    /// A field as texts that [`Self::set`] reads back; none if it was not written.
-    pub fn get(&self, key: Key) -> Vec<String> {
-        fn texts<T: ToString>(values: impl IntoIterator<Item = T>) -> Vec<String> {
-            values.into_iter().map(|value| value.to_string()).collect()
-        }
-        match key {
-            Key::Interface => texts(self.interface.texts()),
-            Key::Source => texts(self.source.iter().copied().map(Shown)),
-            Key::Except => texts(self.except.iter().copied().map(Shown)),
-            Key::DnsTruncate => texts(self.dns_truncate.then_some(true)),
-            Key::Destination => texts(self.destination.iter().copied().map(Shown)),
-            Key::Protocol => texts(self.protocol),
-            Key::Port => self.port.texts(),
-            Key::SourcePort => self.source_port.texts(),
-            Key::Syn => texts(self.syn.then_some(true)),
-            Key::Length => self.details.length.texts(),
-            Key::Ttl => self.details.ttl.texts(),
-            Key::TcpFlags => texts(Some(self.details.tcp_flags).filter(|it| !it.is_any())),
-            Key::IcmpType => texts(self.details.icmp_types.0.iter().map(|it| it.0)),
-            Key::Fragment => texts(self.details.is_fragment.then_some(true)),
-            Key::Payload => texts(Some(&self.details.payload).filter(|it| !it.0.is_empty())),
-            Key::Drop => texts(self.is_drop.then_some(true)),
-            Key::SynCookies => texts(self.syn_cookies.then_some(true)),
-            Key::PassReplies => texts(self.pass_replies.then_some(true)),
-            Key::Rate => texts(self.rate.iter()),
-            Key::Burst => texts(&self.burst.0),
-            Key::OutRate => texts(self.out_rate.iter()),
-            Key::OutBurst => texts(&self.out_burst.0),
-            Key::Algorithm => {
-                texts((self.algorithm != Algorithm::default()).then(|| self.algorithm.name()))
-            }
-            Key::Window => texts(self.window),
-            Key::Slots => texts(self.slots),
-            Key::Queue => match &self.queue {
-                Queue::None => Vec::new(),
-                Queue::Auto => texts(["auto"]),
-                Queue::Sized(sizes) => texts(&sizes.0),
-            },
-            Key::Per => texts(self.per.name()),
-            Key::Ipv4Prefix => texts(self.ipv4_prefix),
-            Key::Ipv6Prefix => texts(self.ipv6_prefix),
-            Key::Shared => texts(self.shared.then_some(true)),
-            Key::SubnetRate => texts(self.subnet_rate.iter()),
-            Key::TotalRate => texts(self.total_rate.iter()),
-            Key::OutTotalRate => texts(self.out_total_rate.iter()),
-            Key::BanAfter => texts(self.ban_after),
-            Key::BanFor => texts(self.ban_for),
-            Key::WarmUp => texts(self.warm_up),
-            Key::Fleet => texts(self.fleet.then_some(true)),
-            Key::Monitor => texts(self.monitor.then_some(true)),
-            Key::Plan => texts(&self.plan),
-            Key::Parent => texts(&self.parent),
-            Key::MinRate => texts(self.min_rates(Direction::In).iter()),
-            Key::OutMinRate => texts(self.min_rates(Direction::Out).iter()),
-            Key::Quota => texts(self.quota),
-            Key::OverQuota => self.over_quota.map(OverQuota::texts).unwrap_or_default(),
-            Key::Suspended => texts(self.suspended.then_some(true)),
-            Key::Framing => {
-                texts((self.framing != Framing::default()).then(|| self.framing.name()))
-            }
-        }
-    }
-
-    /// Its own fields, as they are stored and shown.
-    pub fn written(&self) -> impl Iterator<Item = (Key, Vec<String>)> {
-        let field = |&key: &Key| match self.get(key) {
-            _ if self.origins.inherited.has(key) => None,
-            _ if self.plan.is_some() && self.origins.cleared.has(key) => {
-                Some((key, vec![if key.form() == Form::Switch { "false" } else { "none" }.into()]))
-            }
-            texts => (!texts.is_empty()).then_some((key, texts)),
-        };
-        Key::ALL.iter().filter_map(field)
-    }
-
     pub(super) fn min_rates(&self, direction: Direction) -> Rates {
-        self.min_rates.as_ref().map_or_else(Rates::default, |both| direction.pick(**both))
+        direction.pick([&self.min_rate, &self.out_min_rate]).as_deref().copied().unwrap_or_default()
     }
 
     /// The one in the unit that it shares with its siblings.
@@ -324,11 +158,6 @@ impl Rule {
     /// Whether it meets the totals of its groups. One that only monitors takes nothing from them.
     pub fn is_grouped(&self, direction: Direction) -> bool {
         direction.pick(self.grouping).is_some() && !self.monitor
-    }
-
-    /// Every field that was written, or that its plan brings.
-    pub fn fields(&self) -> impl Iterator<Item = (Key, Vec<String>)> {
-        Key::ALL.iter().map(|&key| (key, self.get(key))).filter(|(_, texts)| !texts.is_empty())
     }
 
     pub fn algorithm(&self) -> Algorithm {
@@ -430,29 +259,5 @@ impl Rule {
             && self.port.admit(fingerprint.port)
             && self.source_port.admit(fingerprint.source_port)
             && self.details.admit(fingerprint)
-    }
-}
-
-fn number(key: Key, text: &str, range: RangeInclusive<u32>) -> Result<u32> {
-    let number = text.trim_start_matches('/').parse().ok().filter(|number| range.contains(number));
-    number.ok_or_else(|| {
-        invalid!(
-            "invalid {key} {}: write a number from {} to {}",
-            quoted(text),
-            range.start(),
-            range.end()
-        )
-    })
-}
-
-fn switch(key: Key, text: &str) -> Result<bool> {
-    match &*text.to_lowercase() {
-        "true" | "yes" | "on" | "1" => Ok(true),
-        "false" | "no" | "off" | "0" => Ok(false),
-        // It may be the store's URL, with a password.
-        _ if key == Key::Fleet => Err(invalid!(
-            "a rule's fleet is true or false: the store's URL goes to `shaper serve --fleet`"
-        )),
-        _ => Err(invalid!("invalid {key} {}: write true or false", quoted(text))),
     }
 }

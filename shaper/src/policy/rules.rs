@@ -10,6 +10,7 @@ use super::edit::Edits;
 use super::item::{Fields, Item, Kind};
 use super::linking::Linker;
 use super::name::DEFAULT;
+use super::notes::Notes;
 use super::prefix::Prefixes;
 use super::rule::Rule;
 use super::shrinkage::Edition;
@@ -95,18 +96,18 @@ impl Rules {
     }
 
     /// An item as it would be with the given fields changed. It need not exist.
-    pub fn edited(&self, item: &Item, edits: &Edits) -> Result<Rule> {
+    pub fn edited(&self, item: &Item, edits: &Edits) -> Result<(Rule, Notes)> {
         let (mut rule, linker) = (self.item(item).cloned().unwrap_or_default(), Linker::new(self)?);
-        rule.edit(item, edits, |rule| {
+        let notes = rule.edit(item, edits, |rule| {
             if item.kind == Kind::Plan { Ok(()) } else { linker.link(item, rule) }
         })?;
-        Ok(rule)
+        Ok((rule, notes))
     }
 
     /// Creates an item, or changes the given fields of one. If it fails, nothing has changed.
     pub fn edit(&mut self, item: &Item, edits: &Edits) -> Result<()> {
         let mut new = self.clone();
-        new.insert(item.clone(), self.edited(item, edits)?)?;
+        new.insert(item.clone(), self.edited(item, edits)?.0)?;
         new.link(true).map(|()| *self = new)
     }
 
@@ -136,7 +137,7 @@ impl Rules {
     pub fn restore(&mut self, item: &Item, fields: &Fields) -> Result<()> {
         let mut new = self.clone();
         new.insert(item.clone(), Rule::from_stored(fields)?)?;
-        new.edit(item, &Edits::new()).map(|()| *self = new)
+        new.edit(item, &Edits::default()).map(|()| *self = new)
     }
 
     /// The items that `new` has written otherwise, those that it lacks first.

@@ -108,14 +108,15 @@ impl Peaks {
                             | Key::Shared
                     )
             };
-            let mut edits: Edits =
-                Key::ALL.iter().filter(|key| !kept(**key)).map(|&key| (key, Vec::new())).collect();
-            edits.extend([
-                (Key::Rate, vec![format!("{limit}pps")]),
-                (Key::Burst, vec![limit.to_string()]),
-            ]);
+            let mut edits = Edits::default();
+            Key::ALL
+                .iter()
+                .filter(|key| !kept(**key))
+                .try_for_each(|&key| edits.set(key, &["none"]).map(drop))?;
+            edits.set(Key::Rate, &[format!("{limit}pps")])?;
+            edits.set(Key::Burst, &[limit.to_string()])?;
             if takes_downloads(&policy.rules[name]) {
-                edits.insert(Key::PassReplies, vec![true.to_string()]);
+                edits.set(Key::PassReplies, &["true"])?;
             }
             policy.rules.edit(&crate::policy::Item::rule(name), &edits)?;
             explain(&mut notes, name, &peaks, floods)?;

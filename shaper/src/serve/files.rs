@@ -47,10 +47,10 @@ impl Files {
     pub fn new(path: PathBuf, stored: Option<Arc<Texts>>) -> Self {
         let read = |texts: Arc<Texts>| {
             let text_of = |file: &Path| texts.get(&key(file)).cloned().context("a file is missing");
-            let policy = console::quietly(|| file::load_with(&path, text_of));
+            let policy = file::load_with(&path, text_of);
             let policy =
                 policy.inspect_err(|error| log::warn!("cannot use the stored policy: {error:#}"));
-            Some(Arc::new(Edition { policy: policy.ok()?, texts }))
+            Some(Arc::new(Edition { policy: policy.ok()?.0, texts }))
         };
         let (followed, refusals, troubles, said) = Default::default();
         Self { edition: stored.and_then(read), path, followed, refusals, troubles, said }
@@ -128,7 +128,7 @@ impl Files {
         }
         let mends = |path: &&PathBuf| {
             let kept_back = kept_back.iter().chain([*path]).cloned().collect();
-            console::quietly(|| self.attempt(&kept_back, named)).is_ok()
+            console::gather(|| self.attempt(&kept_back, named)).0.is_ok()
         };
         let found = new.iter().find(mends);
         found.or(new.iter().find(|path| **path == self.path)).or(new.first()).cloned()
@@ -140,7 +140,7 @@ impl Files {
         named: &mut BTreeSet<PathBuf>,
     ) -> Result<Edition> {
         let (own, mut texts) = (self.path.clone(), Texts::new());
-        let policy = file::load_with(&own, |path| {
+        let (policy, notes) = file::load_with(&own, |path| {
             named.insert(path.to_owned());
             let good = self.last_good(path);
             let new = || Followed::new(path, path == own, good.clone());
@@ -155,6 +155,7 @@ impl Files {
         }
         let warnings =
             kernel::check_waits(&policy.rules).and_then(|()| compile::check(&policy.rules));
+        notes.say();
         warnings.with_context(|| name_of(&own))?.iter().for_each(|warning| log::warn!("{warning}"));
         Ok(Edition { policy, texts: texts.into() })
     }

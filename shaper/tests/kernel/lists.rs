@@ -126,3 +126,23 @@ fn one_more_entry_leaves_long_lists_as_they_are_compiled_and_is_a_lasting_entry_
     ok("shaper deny lab0 --list jail --replace");
     assert_eq!(passes(), [1, 1, 1]);
 }
+
+#[test]
+#[ignore = "needs root, iproute2"]
+fn one_command_keeps_a_port_to_one_country_of_a_file() {
+    let (lab, folder) = (Lab::new(), Folder::new());
+    let rows = "10.0.0.0,10.0.0.127,NL\n10.0.0.128,10.0.0.255,DE\n2001:db8::,2001:db8::ffff,NL\n";
+    let file = folder.write("countries.csv", rows);
+    ok("shaper attach lab0 --max-sources 1024");
+    let set =
+        format!("shaper set lab0 --rule abroad --protocol udp --drop --except-files {file} --only");
+    run(&format!("{set} FR")).fails(2, &["no entry with \"FR\""]);
+    ok(&format!("{set} nl"));
+    let passes = || {
+        ["10.0.0.1", "2001:db8::1", "10.0.0.200", "11.0.0.1", "2001:db9::1"]
+            .map(|it| lab.passes_of(9, plain(it)))
+    };
+    assert_eq!(passes(), [9, 9, 0, 0, 0]);
+    ok("shaper set lab0 --source 12.0.0.1 --rate 1pps");
+    assert_eq!(passes(), [9, 9, 0, 0, 0]);
+}

@@ -40,7 +40,7 @@ fn a_command_that_would_cut_the_session_off_changes_nothing() {
     let policy = folder.write("policy.toml", "deny = '10.0.0.0/8'");
     let attaching = [
         format!("shaper attach lab0 --config {policy}"),
-        format!("timeout 20 shaper serve lab0 --config {policy}"),
+        format!("timeout 20 shaper serve lab0 --config {policy} --state {policy}.state"),
         "shaper attach lab0 --protocol tcp --drop".into(),
     ];
     attaching.iter().for_each(|line| assert_refused(&lab, line));

@@ -35,7 +35,7 @@ use shaper_common::abi::Verdict;
 use shaper_common::packet::Framing;
 
 fn policy(text: &str) -> anyhow::Result<Policy> {
-    parse_policy(text, "policy.toml", |_, _| Ok(()))
+    parse_policy(text, "policy.toml", |_, _| Ok(())).map(|(policy, _)| policy)
 }
 
 /// The verdict on a frame that was `length` bytes long, and its delay.

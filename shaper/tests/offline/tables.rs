@@ -17,7 +17,7 @@ default,,,1mbit,,
 pub fn read_as(entry: &str, table: &str) -> Result<Rules, String> {
     let text = format!("rule-files = {entry}\n[rules.office]\nsource = '10.0.0.0/8'");
     let read = parse_policy(&text, "policy.toml", |name, included| included.read(table, name));
-    read.map(|policy| policy.rules).map_err(|error| format!("{error:#}"))
+    read.map(|(policy, _)| policy.rules).map_err(|error| format!("{error:#}"))
 }
 
 fn read(table: &str) -> Result<Rules, String> {

@@ -41,7 +41,7 @@ impl Rig {
     }
 
     pub fn apply_for(&mut self, trial: Option<Duration>, text: &str) -> Policy {
-        let policy = parse_policy(text, "test", |_, _| unreachable!()).unwrap();
+        let policy = parse_policy(text, "test", |_, _| unreachable!()).unwrap().0;
         self.store
             .commit(&mut self.programs, trial, |stored| {
                 Ok(Change {

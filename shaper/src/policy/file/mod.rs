@@ -16,6 +16,7 @@ use super::item::{Item, Kind};
 use super::key::{Key, normal};
 use super::list_file::Reading;
 use super::name::rule_name;
+use super::notes::Notes;
 use super::prefix::{Reader, check_prefix_count};
 use super::rule::Rule;
 use super::rule_file::Layout;
@@ -52,7 +53,7 @@ impl Included<'_> {
     }
 }
 
-pub fn load(path: &Path) -> Result<Policy> {
+pub fn load(path: &Path) -> Result<(Policy, Notes)> {
     load_with(path, read_text)
 }
 
@@ -60,7 +61,7 @@ pub fn load(path: &Path) -> Result<Policy> {
 pub fn load_with<T: AsRef<str>>(
     path: &Path,
     mut text_of: impl FnMut(&Path) -> Result<T>,
-) -> Result<Policy> {
+) -> Result<(Policy, Notes)> {
     let folder = path.parent().unwrap_or(Path::new(""));
     let (text, name) = (text_of(path)?, name_of(path));
     let text = text.as_ref();
@@ -83,7 +84,7 @@ pub fn parse(
     text: &str,
     name: &str,
     mut include: impl FnMut(&str, Included) -> Result<()>,
-) -> Result<Policy> {
+) -> Result<(Policy, Notes)> {
     let source = Source { text, name };
     let mut editions = Vec::new();
     // Other rows of the same file are another list.
@@ -127,10 +128,12 @@ pub fn parse(
             }
         }
     }
+    let mut notes = std::mem::take(&mut rules.notes);
+    notes.extend([&allow, &deny].into_iter().filter_map(Reader::note));
     let rules = rules.finish().context(name.to_owned())?;
     check_prefix_count(allow.count() + deny.count() + rules.prefix_count())
         .context(name.to_owned())?;
-    Ok(Policy { rules, allow: allow.finish(), deny: deny.finish(), editions })
+    Ok((Policy { rules, allow: allow.finish(), deny: deny.finish(), editions }, notes))
 }
 
 /// Reads a file that is named under a word: its path, and which of its rows.
@@ -171,7 +174,8 @@ fn read_rules<'i>(
     for (key, fields) in table(source, kind, value)? {
         let item =
             Item { kind, name: rule_name(key.get_ref()).with_context(|| source.place(key))? };
-        let rule = read_rule(source, &item, table(source, kind, fields)?, key, read)?;
+        let rule =
+            read_rule(source, &item, table(source, kind, fields)?, key, read, &mut rules.notes)?;
         rules.add(item, rule).with_context(|| source.place(key))?;
     }
     Ok(())
@@ -183,6 +187,7 @@ fn read_rule<'i>(
     fields: &DeTable<'i>,
     header: &Spanned<DeString>,
     read: &mut impl Include,
+    notes: &mut Notes,
 ) -> Result<Rule> {
     let mut rule = Rule::default();
     let mut written = Vec::new();
@@ -195,17 +200,18 @@ fn read_rule<'i>(
             source.place(word)
         );
         written.push((key, word.span().start));
-        rule.set(key, &source.texts(key, value)?).with_context(|| source.place(word))?;
+        notes
+            .extend(rule.set(key, &source.texts(key, value)?).with_context(|| source.place(word))?);
     }
     for (word, value) in fields {
         let Some((key, name)) = of_files(word.get_ref()) else { continue };
         let mut reader = Reader::default();
         read_lists(source, (&format!("{name} of {item}"), value), &mut reader, read)?;
-        let own = if key == Key::Source { &mut rule.source } else { &mut rule.except };
-        *own = own.iter().chain(reader.finish().iter()).copied().collect();
+        notes.extend(reader.note());
+        rule.add_prefixes(key, &reader.finish());
         // No sources would mean all of them.
         require!(
-            key != Key::Source || !own.is_empty(),
+            key != Key::Source || rule.has(key),
             "{}: {name} gives {item} no source: check the files, or remove the rule",
             source.place(word)
         );

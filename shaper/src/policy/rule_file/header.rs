@@ -4,7 +4,6 @@ use anyhow::Result;
 
 use super::layout::{Column, Layout};
 use super::rows::{Row, Rows};
-use crate::console;
 use crate::error::{invalid, likely, quoted, require};
 use crate::policy::Kind;
 use crate::policy::key::{Key, normal};
@@ -96,7 +95,7 @@ fn find_as<'a>(
     let Some((_, above, delimiter)) = best else { return failure.map_or(Ok(None), Err) };
 
     let mut rows = Rows::new(text, delimiter);
-    let is_value = |cell: &str| is_entry(cell) || console::quietly(|| cell.parse::<Rate>().is_ok());
+    let is_value = |cell: &str| is_entry(cell) || cell.parse::<Rate>().is_ok();
     for _ in 0..above {
         let Some(Row { number, cells, .. }) = rows.next()? else { break };
         require!(

@@ -5,9 +5,9 @@ use std::fmt;
 
 use anyhow::Result;
 
-use crate::console;
 use crate::error::{invalid, quoted, require};
 use crate::policy::key::{Key, normal};
+use crate::policy::notes::Notes;
 use crate::policy::number;
 use crate::policy::rate::Rate;
 use crate::policy::rule::Rule;
@@ -52,14 +52,14 @@ pub struct Layout {
     /// What each row starts from, and the keys of that which were written.
     pub(super) base: Rule,
     pub(super) defaults: Vec<Key>,
+    pub(super) notes: Notes,
     pub max_removed: MaxRemoved,
 }
 
 impl Layout {
     pub fn set_unit(&mut self, unit: &str) -> Result<()> {
         let unit = unit.trim();
-        let is_rate =
-            |amount| console::quietly(|| format!("{amount} {unit}").parse::<Rate>().is_ok());
+        let is_rate = |amount| format!("{amount} {unit}").parse::<Rate>().is_ok();
         require!(
             ["1", "1000000000"].into_iter().any(is_rate),
             "invalid unit {}: write that of a rate, such as mbit, kbit, MB/s or pps",
@@ -76,7 +76,7 @@ impl Layout {
         require!(!self.defaults.contains(&key), "{key} is written twice: keep one");
         self.defaults.push(key);
         let texts = Vec::from_iter(texts.iter().map(|it| self.with_unit(key, it.as_ref().into())));
-        self.base.set(key, &texts)
+        self.base.set(key, &texts).map(|note| self.notes.extend(note))
     }
 
     pub(super) fn with_unit<'t>(&self, key: Key, text: Cow<'t, str>) -> Cow<'t, str> {

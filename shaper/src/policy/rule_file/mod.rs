@@ -14,6 +14,7 @@ use super::gathered::Gathered;
 use super::item::{Item, Kind};
 use super::key::Key;
 use super::name::rule_name;
+use super::notes::Notes;
 use super::rule::Rule;
 use crate::error::{invalid, quoted, require};
 
@@ -33,10 +34,11 @@ impl Gathered {
     fn add_rows(&mut self, text: &str, layout: &Layout) -> Result<usize> {
         let (header, mut rows) = header::find(text, layout)?;
         let table = Table { header, delimiter: rows.delimiter, layout };
+        self.notes.extend(layout.notes.clone());
         let (mut count, mut first_width) = (0, None);
         while let Some(row) = rows.next()? {
             table.check_ending(&row)?;
-            let (name, rule) = table.rule(&row)?;
+            let (name, rule) = table.rule(&row, &mut self.notes)?;
             table.check_width(&row, *first_width.get_or_insert(row.width))?;
             self.add_row(name, rule, row.number)
                 .with_context(|| table.place(&row, table.header.naming.0))?;
@@ -103,7 +105,7 @@ impl Table<'_> {
         Ok(())
     }
 
-    fn rule(&self, row: &Row) -> Result<(Item, Rule)> {
+    fn rule(&self, row: &Row, notes: &mut Notes) -> Result<(Item, Rule)> {
         let (naming, kind) = self.header.naming;
         let (mut rule, mut given) = (self.layout.base.clone(), Vec::new());
         let (mut has_match, mut values) = (false, Vec::new());
@@ -114,16 +116,15 @@ impl Table<'_> {
                 continue;
             }
             values.clear();
-            cells
+            let note = cells
                 .filter(|cell| !cell.eq_ignore_ascii_case("none"))
                 .try_for_each(|it| {
                     cell::add_values(&mut values, (key, it), self.delimiter, self.layout)
                 })
                 .and_then(|()| rule.set(key, &values))
                 .with_context(|| self.place(row, *column))?;
-            has_match |= key.matches()
-                && !values.is_empty()
-                && (key.is_address() || !rule.get(key).is_empty());
+            notes.extend(note);
+            has_match |= key.matches() && rule.has(key);
             given.push(key);
         }
 
