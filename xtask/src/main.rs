@@ -48,6 +48,8 @@ enum Task {
         /// Only the tests whose names contain one of these
         filters: Vec<String>,
     },
+    /// Test real servers and their visitors in floods, on Linux 6.1
+    Visitors,
     /// Measure shaper beside other limiters
     Bench {
         /// Only these parts
@@ -89,6 +91,7 @@ fn main() -> Result<()> {
         Task::Vm { kernel, filters } => {
             kernel.into_iter().try_for_each(|kernel| test::in_machine(sh, kernel, &filters))
         }
+        Task::Visitors => test::visitors(sh),
         Task::Suite(suite) => suite.run(sh),
         Task::Bench { parts } => bench::run(sh, &parts),
         Task::Picture => picture::draw(sh),

@@ -3,7 +3,7 @@
 use std::env::current_exe;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 use crate::cargo::{self, Built, build};
@@ -109,26 +109,32 @@ pub fn full(sh: &Shell, filters: &[String]) -> Result<()> {
     // Emulated, the timed tests go one at a time and leave a CPU idle. On 6.12 most are timed.
     let made = dist::package_beside(sh, || {
         in_machine(sh, Kernel::Recent, &RECENT_TESTS)?;
-        in_machine(sh, Kernel::Floor, &[""; 0])
+        in_machine(sh, Kernel::Floor, &[""; 0])?;
+        visitors(sh)
     })?;
     packages(sh, made)
 }
 
+/// The path, with the servers that visitors come to.
+fn path_with_servers(sh: &Shell) -> Result<String> {
+    setup::packages(sh, &PACKAGES)?;
+    let folder = |package| Ok(setup::unpacked(sh, package)?.join("usr/sbin"));
+    let folders: Result<Vec<_>> =
+        ["nginx", "openssh-server", "nsd", "unbound"].into_iter().map(folder).collect();
+    Ok(format!("{}:{}", std::env::join_paths(folders?)?.display(), setup::path(sh)?))
+}
+
 /// Every test that this machine's kernel can run.
 fn thorough(sh: &Shell, filters: &[String]) -> Result<()> {
-    setup::packages(sh, &PACKAGES)?;
+    let path = path_with_servers(sh)?;
     let kubernetes = ["kubernetes-server", "kubernetes-client", "etcd"];
     let tools = [
         setup::unpacked(sh, "prometheus")?.join("usr/bin"),
         setup::unpacked(sh, "fail2ban")?.join("usr/bin"),
-        setup::unpacked(sh, "nginx")?.join("usr/sbin"),
-        setup::unpacked(sh, "openssh-server")?.join("usr/sbin"),
-        setup::unpacked(sh, "nsd")?.join("usr/sbin"),
-        setup::unpacked(sh, "unbound")?.join("usr/sbin"),
         setup::conda(sh, "kubernetes", &kubernetes)?.join("bin"),
         setup::valkey(sh)?,
     ];
-    let path = format!("{}:{}", std::env::join_paths(tools)?.display(), setup::path(sh)?);
+    let path = format!("{}:{path}", std::env::join_paths(tools)?.display());
     let variables = ["SHAPER_THOROUGH=1".to_owned(), format!("PATH={path}")];
     let built = build_tests(sh)?;
     let suite = setup::as_root(sh, &variables, current_exe()?)?.args(["suite", "--strict"]);
@@ -190,6 +196,24 @@ fn under_systemd(sh: &Shell, deb: PathBuf) -> Result<()> {
         if [ -e /rebooted ]; then run after_a_reboot; run the_package; else touch /rebooted; run before_a_reboot; fi"
     );
     Kernel::Floor.run(sh, Guest::Debian, &files, &script).map(drop)
+}
+
+pub fn visitors(sh: &Shell) -> Result<()> {
+    let (path, built) = (path_with_servers(sh)?, build_tests(sh)?);
+    let mut files = vec![current_exe()?, built["production"].clone(), built["shaper"].clone()];
+    for name in ["nginx", "sshd", "ssh-keygen", "nsd", "unbound", "dnsperf"] {
+        files.push(setup::find(&path, name).with_context(|| format!("{name} is missing"))?);
+    }
+    let script = format!(
+        "mkdir -p /etc
+        printf 'root:x:0:0::/:\\nnobody:x:65534:65534::/:\\n' > /etc/passwd
+        echo root:x:0: > /etc/group
+        chmod 1777 /tmp
+        PATH={path}:$PATH {} suite --strict {} --only visitors::",
+        files[0].display(),
+        files[1].display()
+    );
+    Kernel::Floor.run(sh, Guest::Bare, &files, &script).map(drop)
 }
 
 pub fn in_machine(sh: &Shell, kernel: Kernel, filters: &[impl AsRef<str>]) -> Result<()> {

@@ -98,8 +98,8 @@ pub fn run_countries() {
     }
 }
 
-/// The packets a second that reach 32 subscribers, from senders on so many CPUs. The plans are too high to bind.
-fn carried(is_shaper: bool, cpus: usize) -> f64 {
+/// The packets a second that reach 32 subscribers, from senders on so many CPUs. They come in runs of 16 for each.
+fn carried(is_shaper: bool, cpus: usize, plan_kbit: u64) -> f64 {
     const SECONDS: f64 = 4.0;
     let (_lab, subscribers, server) = (Lab::new(), Host::behind(1), Host::behind(2));
     let hosts = Vec::from_iter((10..42).map(|it| Ipv4Addr::new(10, 0, 1, it)));
@@ -108,20 +108,18 @@ fn carried(is_shaper: bool, cpus: usize) -> f64 {
     let _sink = subscribers.run(|| UdpSocket::bind("0.0.0.0:9").unwrap());
     if is_shaper {
         let rules = hosts.iter().map(|it| format!("[rules.'{it}']\nsource = '{it}'\nplan = 'p'\n"));
-        let head = "[groups.g]\nout-total-rate = '9gbit'\n[plans.p]\nparent = 'g'\nout-rate = '1gbit'\nqueue = 'auto'\n";
-        feed(
-            "shaper attach veth1 --mode tc --config -",
-            head.to_owned() + &String::from_iter(rules),
-        )
-        .ok();
+        let head = format!(
+            "[groups.g]\nout-total-rate = '900gbit'\n[plans.p]\nparent = 'g'\nout-rate = '{plan_kbit}kbit'\nqueue = 'auto'\n"
+        );
+        feed("shaper attach veth1 --mode tc --config -", head + &String::from_iter(rules)).ok();
     } else {
         let classes = hosts.iter().zip(10..).map(|(host, it)| {
             format!(
-                "class add dev veth1 parent 1:1 classid 1:{it} htb rate 100mbit ceil 1gbit quantum 1514
+                "class add dev veth1 parent 1:1 classid 1:{it} htb rate {plan_kbit}kbit quantum 1514
                  qdisc add dev veth1 parent 1:{it} cake\nfilter add dev veth1 parent 1: protocol ip u32 match ip dst {host} flowid 1:{it}\n"
             )
         });
-        let head = "qdisc add dev veth1 root handle 1: htb\nclass add dev veth1 parent 1: classid 1:1 htb rate 9gbit quantum 1514\n";
+        let head = "qdisc add dev veth1 root handle 1: htb\nclass add dev veth1 parent 1: classid 1:1 htb rate 900gbit quantum 1514\n";
         feed("tc -batch -", head.to_owned() + &String::from_iter(classes)).ok();
     }
     let arrived = || {
@@ -135,17 +133,34 @@ fn carried(is_shaper: bool, cpus: usize) -> f64 {
     let send = |cpu| {
         let socket = server.run(|| UdpSocket::bind("0.0.0.0:0").unwrap());
         pin_to_cpu(cpu).unwrap();
-        let turns = hosts.iter().cycle().take_while(|_| start.elapsed().as_secs_f64() < SECONDS);
+        let own = hosts.iter().skip(cpu).step_by(cpus).flat_map(|host| [host; 16]);
+        let turns = own.cycle().take_while(|_| start.elapsed().as_secs_f64() < SECONDS);
         turns.for_each(|&host| drop(socket.send_to(&[0; 1400], (host, 9))));
     };
     std::thread::scope(|scope| (0..cpus).for_each(|cpu| drop(scope.spawn(move || send(cpu)))));
-    (arrived() - before) / SECONDS
+    let rate = (arrived() - before) / SECONDS;
+    if is_shaper {
+        let counts = &crate::support::run("shaper stats veth1 --json").json()["out"];
+        let [delayed, passed] =
+            ["delayed", "passed"].map(|it| counts[it]["packets"].as_f64().unwrap());
+        print!("| {cpus} | {:.0}% ", 100.0 * delayed / passed);
+    }
+    rate
 }
 
 pub fn run_queues() {
-    heading("Packets a second through queues", &["CPUs", "shaper", "HTB + CAKE"]);
+    heading(
+        "Packets a second through queues",
+        &["CPUs", "frames that wait", "shaper", "HTB + CAKE"],
+    );
     for cpus in [1, 2] {
-        let [ours, theirs] = [true, false].map(|is_shaper| carried(is_shaper, cpus));
-        println!("| {cpus} | {ours:.0} | {theirs:.0} |");
+        let row = |plan_kbit| {
+            let [ours, theirs] = [true, false].map(|is_shaper| carried(is_shaper, cpus, plan_kbit));
+            println!("| {ours:.0} | {theirs:.0} |");
+            ours.max(theirs)
+        };
+        // With plans of twice what a subscriber then got, most of each run has to wait.
+        let unbound = row(10_000_000);
+        row((2.0 * unbound / 32.0 * 1442.0 * 8.0 / 1000.0) as u64);
     }
 }

@@ -12,6 +12,17 @@ use crate::support::*;
 const VISITORS: u16 = 100;
 const SETUPS: [&str; 3] = ["without shaper", "native", "tc"];
 
+/// An emulated machine bears a tenth of the traffic, and so has a tenth of the floods and of the totals.
+fn scaled(pps: f64) -> f64 {
+    if is_emulated() { pps / 10.0 } else { pps }
+}
+
+fn attach(mode: &str, name: &str) {
+    let total = format!("total-rate = \"{}pps\"", scaled(5000.0));
+    let policy = recipe(name).replace("total-rate = \"5kpps\"", &total);
+    feed(&format!("shaper attach veth1 --mode {mode} --config -"), policy).ok();
+}
+
 fn nginx(folder: &Folder) -> Server {
     let root = folder.path("");
     let paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
@@ -37,11 +48,7 @@ fn try_visitors(
 ) {
     let counts = [0, 1, 2].map(|number| {
         if number > 0 {
-            feed(
-                &format!("shaper attach veth1 --mode {} --config -", SETUPS[number]),
-                recipe("web"),
-            )
-            .ok();
+            attach(SETUPS[number], "web");
         }
         let visit = |visitor| {
             sleep(0.01);
@@ -49,13 +56,14 @@ fn try_visitors(
         };
         let first = number as u16 * VISITORS;
         internet
-            .flood(server, 20_000, 30e3, || {
+            .flood(server, scaled(20e3) as u32, scaled(30e3), || {
                 (first..first + VISITORS).filter(|&it| visit(it)).count()
             })
             .2
     });
     measured(format!("of {VISITORS} visitors, {counts:?} came in {SETUPS:?}"));
     assert!(counts[1].min(counts[2]) >= 98);
+    assert!(run("shaper stats veth1 --json").json()["cookies"]["accepted"].as_u64() > Some(50));
 }
 
 #[test]
@@ -75,6 +83,15 @@ fn visitors_reach_a_port_that_is_published_by_dnat() {
     let rules = "table ip nat { chain in { type nat hook prerouting priority -100; tcp dport 80 dnat to 10.0.2.2; }; }";
     feed("nft -f -", rules).ok();
     try_visitors(&internet, (SERVER, 80).into(), web::gets_page);
+}
+
+#[test]
+#[ignore = "needs root, iproute2, nginx, ethtool, the machine to itself"]
+fn visitors_reach_a_routed_host() {
+    let (_lab, folder, internet, host) =
+        (Lab::new(), Folder::new(), Internet::new(), Host::behind(2));
+    let _nginx = host.run(|| (ok("ip link set lo up"), nginx(&folder)));
+    try_visitors(&internet, ([10, 0, 2, 2], 80).into(), web::gets_page);
 }
 
 #[test]
@@ -112,10 +129,10 @@ fn unbound_resolves_while_its_address_is_forged_at_nsd() {
     let unbound = folder.write("unbound.conf", unbound);
     let names =
         folder.write("names", String::from_iter((0..300).map(|it| format!("n{it}.test A\n"))));
-    let server = SocketAddr::new(SERVER, 53);
+    let (server, pace) = (SocketAddr::new(SERVER, 53), if is_emulated() { 40 } else { 100 });
     let answered = SETUPS.map(|mode| {
         if mode != SETUPS[0] {
-            feed(&format!("shaper attach veth1 --mode {mode} --config -"), recipe("dns")).ok();
+            attach(mode, "dns");
         }
         let _unbound =
             internet.0.run(|| Server(Background::quiet(&format!("unbound -d -c {unbound}"))));
@@ -125,11 +142,11 @@ fn unbound_resolves_while_its_address_is_forged_at_nsd() {
         let ask = || {
             (
                 sleep(0.5),
-                internet.0.run(|| ok(&format!("dnsperf -s 127.0.0.1 -d {names} -Q 100 -t 2"))),
+                internet.0.run(|| ok(&format!("dnsperf -s 127.0.0.1 -d {names} -Q {pace} -t 2"))),
             )
                 .1
         };
-        let report = internet.flood_with(forged, server, 1, 10e3, ask).2;
+        let report = internet.flood_with(forged, server, 1, scaled(10e3), ask).2;
         report
             .split_whitespace()
             .skip_while(|it| *it != "NOERROR")
@@ -138,5 +155,5 @@ fn unbound_resolves_while_its_address_is_forged_at_nsd() {
     });
     measured(format!("of 300 lookups, {answered:?} were answered in {SETUPS:?}"));
     assert!(answered[1].min(answered[2]) >= 297);
-    assert!(run("shaper stats veth1 --json").json()["truncated"].as_u64() > Some(50_000));
+    assert!(run("shaper stats veth1 --json").json()["truncated"].as_f64() > Some(scaled(50e3)));
 }

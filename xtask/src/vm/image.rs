@@ -18,7 +18,7 @@ pub enum Kernel {
     Arm64,
 }
 
-const MODULES: [&str; 29] = [
+const MODULES: [&str; 31] = [
     "veth",
     "tun",
     "ifb",
@@ -42,6 +42,8 @@ const MODULES: [&str; 29] = [
     "nf_flow_table_inet",
     "nft_flow_offload",
     "nft_ct",
+    "nft_nat",
+    "nft_chain_nat",
     "tcp_diag",
     "virtio_pci",
     "virtio_net",
