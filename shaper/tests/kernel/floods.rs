@@ -1,6 +1,11 @@
 //! Floods of forged sources, live. `offline/simulations.rs` has those that need exact timing.
 
-use shaper::internals::Flow;
+use std::io::Write;
+use std::net::Ipv4Addr;
+use std::ops::Range;
+use std::time::Instant;
+
+use shaper::internals::{Flow, Wire, udp_frame};
 
 use crate::support::frames::plain;
 use crate::support::*;
@@ -127,4 +132,46 @@ fn stats_and_log_name_a_flood_and_their_command_stops_it() {
     let log = log.unwrap().wait().ok();
     assert_says(&log, &words);
     assert_says(&log, &["rule default: was over its total for"]);
+}
+
+/// The share that clients keep, who join a pool's flood of 46-byte packets with theirs of 60 to 310.
+fn kept_by_joiners(lab: &Lab, flood_start: f64, join: Range<f64>) -> f64 {
+    const JOINING: u16 = 1;
+    let (mut random, mut frames) = (fastrand::Rng::with_seed(1), Vec::new());
+    let flood_pps = if is_emulated() { 4000.0 } else { 30_000.0 };
+    for (port, first, sources, pps, during, lengths) in [
+        (2, CLIENTS, 100, 500.0, 0.0..flood_start, 60..311),
+        (3, [16, 0, 0, 0].into(), flood_pps as u32 / 4, flood_pps, flood_start..join.end, 46..47),
+        (JOINING, [17, 0, 0, 0].into(), 50, 500.0, join, 60..311),
+    ] {
+        for number in 0..((during.end - during.start) * pps) as u32 {
+            let source = Ipv4Addr::from_bits(first.to_bits() + number % sources).into();
+            let frame = udp_frame(source, port, Wire::PORT, 14 + random.usize(lengths.clone()));
+            frames.push((during.start + (f64::from(number) + random.f64()) / pps, port, frame));
+        }
+    }
+    frames.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let start = Instant::now();
+    for (time, _, frame) in &frames {
+        sleep((time - start.elapsed().as_secs_f64()).max(0.0));
+        (&lab.wire.tap.queues[0]).write_all(frame).unwrap();
+    }
+    let arrived = std::iter::from_fn(|| lab.wire.socket.recv_from(&mut [0]).ok());
+    let kept = arrived.filter(|(_, from)| from.port() == JOINING).count();
+    kept as f64 / frames.iter().filter(|it| it.1 == JOINING).count() as f64
+}
+
+#[test]
+#[ignore = "needs root, the machine to itself"]
+fn clients_of_many_lengths_join_a_flood_of_one() {
+    let alone = kept_by_joiners(&Lab::new(), 0.0, 0.0..1.0);
+    let kept = ["native", "tc"].map(|mode| {
+        let lab = Lab::new();
+        ok(&format!("shaper attach lab0 --mode {mode} --rate 100pps --total-rate 1500pps"));
+        let kept = kept_by_joiners(&lab, 3.0, 4.5..9.0);
+        assert!(lab.stats()["drop_reasons"]["total_rate"].as_u64() > Some(10_000));
+        kept
+    });
+    measured(format!("joiners keep {alone:.3} without shaper, and {kept:.3?} in native and tc mode"));
+    assert!(kept[0].min(kept[1]) >= 0.98);
 }

@@ -24,6 +24,9 @@ const MOST_WAITING: u32 = 100_000;
 const LEAST_IN_LANE: u32 = 25_000;
 const MOST_LANES: u32 = 16;
 
+/// Frames that are due within this share one interrupt of the timer, which costs more than their decisions.
+const RELEASED_TOGETHER: Duration = Duration::from_micros(250);
+
 /// How long frames that are still waiting get to leave, before their queue is removed.
 const DRAIN: Duration = Duration::from_secs(2);
 
@@ -141,6 +144,7 @@ fn add_fq(queue: &Link, parent: TcHandle) -> Result<()> {
     const TCA_FQ_QUANTUM: u16 = 3;
     const TCA_FQ_INITIAL_QUANTUM: u16 = 4;
     const TCA_FQ_ORPHAN_MASK: u16 = 10;
+    const TCA_FQ_TIMER_SLACK: u16 = 13;
     const TCA_FQ_HORIZON: u16 = 14;
     let most = (MOST_WAITING / lanes()).max(LEAST_IN_LANE);
     let options = [
@@ -151,6 +155,7 @@ fn add_fq(queue: &Link, parent: TcHandle) -> Result<()> {
         (TCA_FQ_INITIAL_QUANTUM, 10 * FULL_FRAME_LENGTH),
         // Every bit of the hash tells sources apart, in place of the default's ten.
         (TCA_FQ_ORPHAN_MASK, i32::MAX as u32),
+        (TCA_FQ_TIMER_SLACK, RELEASED_TOGETHER.as_nanos() as u32),
         (TCA_FQ_HORIZON, (LONGEST_WAIT + Duration::from_mins(5)).as_micros() as u32),
     ];
     let mut message = clsact::message(queue, parent, Some("fq"));
