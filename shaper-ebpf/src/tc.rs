@@ -40,16 +40,19 @@ where
     if !members::was_member(&mut cpu.seat, || caught.interface()) {
         return TC_ACT_UNSPEC;
     }
-    if let Some(verdict) = decide_quickly(Maps, cpu, &caught, code) {
-        if !IS_EGRESS {
-            members::count(&cpu.seat, verdict, || [1, caught.tagged_length()]);
+    let classified = match decide_quickly(Maps, cpu, &caught, code) {
+        Ok(verdict) => {
+            if !IS_EGRESS {
+                members::count(&cpu.seat, verdict, || [1, caught.tagged_length()]);
+            }
+            return action(verdict);
         }
-        return action(verdict);
-    }
+        Err(classified) => classified,
+    };
     if !members::is_member(&mut cpu.seat, || caught.interface()) {
         return TC_ACT_UNSPEC;
     }
-    let verdict = decide(Maps, cpu, &caught);
+    let verdict = decide(Maps, cpu, &caught, classified);
     if !IS_EGRESS {
         members::count(&cpu.seat, verdict, || cpu.frame.size);
     }

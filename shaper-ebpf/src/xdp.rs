@@ -33,14 +33,17 @@ pub fn run(context: *mut xdp_md, code: Features) -> u32 {
     if !members::was_member(&mut cpu.seat, interface) {
         return XDP_PASS;
     }
-    if let Some(verdict) = decide_quickly(Maps, cpu, &Buffer(context), code) {
-        members::count(&cpu.seat, verdict, || [1, Buffer(context).linear().len() as u64]);
-        return action(verdict);
-    }
+    let classified = match decide_quickly(Maps, cpu, &Buffer(context), code) {
+        Ok(verdict) => {
+            members::count(&cpu.seat, verdict, || [1, Buffer(context).linear().len() as u64]);
+            return action(verdict);
+        }
+        Err(classified) => classified,
+    };
     if !members::is_member(&mut cpu.seat, interface) {
         return XDP_PASS;
     }
-    let verdict = decide(Maps, cpu, &Buffer(context));
+    let verdict = decide(Maps, cpu, &Buffer(context), classified);
     members::count(&cpu.seat, verdict, || cpu.frame.size);
     if code.intersects(Features::ANSWERS) && cpu.outcome.cookie.kind != CookieKind::NONE {
         let is_answered = sockets::answer(&cpu.outcome.cookie)

@@ -84,8 +84,9 @@ impl Packet {
     }
 
     #[inline(always)]
-    pub const fn swap_addresses(&mut self) {
-        (self.source, self.destination) = (self.destination, self.source);
+    pub fn swap_addresses(&mut self) {
+        // Word by word, or the compiler would call `memmove`.
+        self.source.iter_mut().zip(&mut self.destination).for_each(|(a, b)| (*a, *b) = (*b, *a));
     }
 
     /// Makes an outgoing packet look like the far party's, so that it finds the same rule. It passes

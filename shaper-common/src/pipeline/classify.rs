@@ -9,6 +9,14 @@ use crate::abi::{
 };
 use crate::classify::{is_rule, list_of, may_be_in, take_fork};
 
+/// The frame's rule, if the quick path got so far.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Classified(pub(super) RuleId);
+
+impl Classified {
+    pub const NOT_YET: Self = Self(RuleId(u32::MAX));
+}
+
 /// If it `is_enforcing`, it passes by the rules that only monitor.
 #[inline(always)]
 pub(super) fn classify<'m>(
@@ -83,7 +91,9 @@ pub fn choose_rule<'m>(
     (is_enforcing, interface): (bool, u32),
 ) -> RuleId {
     let has = |feature| memory.is_loaded(feature) && tick.features.contains(feature);
-    let is_listed = memory.is_loaded(Features::LISTS) && may_be_in(memory, Filter::Lists, packet);
+    let is_listed = memory.is_loaded(Features::LISTS)
+        && tick.features.intersects(Features::LISTS.union(Features::DROPS))
+        && may_be_in(memory, Filter::Lists, packet);
     if is_listed
         && let listed @ (RuleId::ALLOW | RuleId::DENY) = RuleId(memory.match_lists(tick, packet))
     {

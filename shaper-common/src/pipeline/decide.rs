@@ -1,5 +1,6 @@
 //! The way through the core that can decide any frame.
 
+use super::classify::Classified;
 use super::count::NO_SOURCE;
 use super::input::Input;
 use super::subprograms::Subprograms;
@@ -16,11 +17,17 @@ use crate::packet::Kind;
 /// A rule with `monitor` must not open a way round the limits. So the frames that it takes are decided
 /// twice: by that rule, which only counts, and by the one that would take them without it.
 #[inline(always)]
-pub fn decide<'m>(memory: impl Subprograms<'m>, cpu: &mut Cpu, input: &impl Input) -> Verdict {
+pub fn decide<'m>(
+    memory: impl Subprograms<'m>,
+    cpu: &mut Cpu,
+    input: &impl Input,
+    mut classified: Classified,
+) -> Verdict {
     (cpu.frame, cpu.outcome) = (zeroed::<_, 13>(), zeroed::<_, 16>());
     let (hook, key) = (input.hook(), memory.tick_key());
     if key != cpu.tick.key {
         memory.begin_tick(&mut cpu.tick, key.0, hook.direction().stored().0);
+        classified = Classified::NOT_YET;
     }
     if hook == Hook::EGRESS && !cpu.tick.features.contains(Features::OUT) {
         return Verdict::NotMine;
@@ -30,6 +37,7 @@ pub fn decide<'m>(memory: impl Subprograms<'m>, cpu: &mut Cpu, input: &impl Inpu
         let Cpu { tick, rules, counts, frame, outcome, stand_in, .. } = cpu;
         let id = match kind.rule() {
             Some(built_in) => built_in,
+            None if round == 0 && classified != Classified::NOT_YET => classified.0,
             None => classify::classify(memory, tick, (input, frame), round != 0),
         };
         let rule = tick::cached_rule(memory, (tick, rules), (input, frame), id);

@@ -1,4 +1,4 @@
-//! Takes a frame up the tree of its rule's groups: once to ask them, and once to pay.
+//! Takes a frame up the tree of its rule's groups, where those have no credit for it: once to ask them, and once to pay.
 
 use super::subprograms::Subprograms;
 use crate::abi::{CachedRule, Frame, Lateness, Status, Tick, Turn};
@@ -15,9 +15,7 @@ pub fn meet<'m>(
     source: u32,
     turn: &mut Turn,
 ) -> bool {
-    if !groups::begin(memory, (tick, rule), frame, Status::of(memory, source), turn) {
-        return true;
-    }
+    groups::begin(rule, frame, Status::of(memory, source), memory.now(), turn);
     memory.ask_groups(tick, rule, frame, turn);
     if turn.wait_ns != 0 {
         groups::note_reached(memory, (tick, rule), turn, false);
@@ -66,9 +64,6 @@ pub fn pay<'m>(
     frame: &Frame,
     turn: &Turn,
 ) {
-    if turn.has_credit != 0 {
-        return memory.group_state(tick, rule.parent).spend(frame.size);
-    }
     let [packets, bytes] = groups::take_credit(memory, (tick, rule), frame.size, turn);
     groups::climb(rule, |below, id| {
         memory.serve(tick, rule, frame, below, turn);

@@ -11,7 +11,6 @@ use crate::abi::{
 };
 use crate::flood::total::{self, Answer};
 use crate::limit::{self, Draw};
-use crate::packet::FULL_FRAME_LENGTH;
 use crate::queue::discipline::{self, Ruling};
 use crate::table::{Found, NO_ENTRY, ban};
 
@@ -100,11 +99,14 @@ fn meet_limits<'m>(
     let is_grouped = |rule: &CachedRule| {
         memory.is_loaded(Features::GROUPS) && rule.flags.contains(RuleFlags::GROUPED)
     };
-    if is_grouped(rule)
-        && !discipline::only_looks(rule, frame)
-        && !memory.meet_groups(tick, rule, frame, source, &mut outcome.turn)
-    {
-        return memory.refuse_in_group(tick, rule, source, &outcome.turn);
+    if is_grouped(rule) && !discipline::only_looks(rule, frame) {
+        outcome.turn.has_credit =
+            memory.group_state(tick, rule.parent).has_credit(frame.size).into();
+        if outcome.turn.has_credit == 0
+            && !memory.meet_groups(tick, rule, frame, source, &mut outcome.turn)
+        {
+            return memory.refuse_in_group(tick, rule, source, &outcome.turn);
+        }
     }
     if memory.is_loaded(Features::DISCIPLINE) {
         if source != NO_ENTRY
@@ -137,7 +139,9 @@ fn meet_limits<'m>(
     if rule.flags.contains(RuleFlags::TOTAL) {
         memory.pay_total(tick, rule, frame, source);
     }
-    if is_grouped(rule) {
+    if is_grouped(rule) && outcome.turn.has_credit != 0 {
+        memory.group_state(tick, rule.parent).spend(frame.size);
+    } else if is_grouped(rule) {
         memory.pay_groups(tick, rule, frame, &outcome.turn);
     }
     verdict
@@ -240,19 +244,9 @@ pub fn regulate<'m>(
     if is_sharing && !memory.is_within_share(tick, rule, source, &mut outcome.departure) {
         ruling = Ruling::OverShare;
     } else if rule.flags.contains(RuleFlags::SHORT_QUEUE) {
-        outcome.departure.flow = memory.flow_of(tick, &frame.packet);
+        outcome.departure.flow = discipline::flow_of(tick, &frame.packet);
         memory.measure_wait(tick, rule, frame, source, outcome);
-        outcome.times.frame_ns =
-            memory.sending_ns(tick, rule, frame.size[0], frame.size[1], &outcome.turn);
-        outcome.times.full_frame_ns =
-            memory.sending_ns(tick, rule, 1, FULL_FRAME_LENGTH.into(), &outcome.turn);
         ruling = memory.admit_to_queue(tick, frame, source, outcome);
-        if ruling == Ruling::Go
-            && outcome.departure.is_light == 0
-            && !discipline::only_looks(rule, frame)
-        {
-            ruling = memory.keep_short(tick, frame, source, outcome);
-        }
     }
     if ruling == Ruling::OverShare {
         if memory.state_of(tick, rule).is_some_and(|state| state.note_over_share(tick.now.stamp()))
@@ -274,7 +268,7 @@ pub fn charge_source<'m>(
     rule: &CachedRule,
     frame: &Frame,
     source: u32,
-    Outcome { departure, .. }: &mut Outcome,
+    Outcome { departure, times, .. }: &mut Outcome,
 ) -> Verdict {
     let Some(found) = Found::numbered(memory, source) else { return Verdict::Pass };
     let Some([first, second]) = limit::charge(&rule.source, found, &rule.draw(frame.size)) else {
@@ -283,8 +277,10 @@ pub fn charge_source<'m>(
     };
     let mut verdict = Verdict::Pass;
     if memory.is_loaded(Features::QUEUES) && rule.flags.contains(RuleFlags::QUEUED) {
-        departure.delay_ns =
-            memory.wait_ns(tick, rule, frame, first, second).max(departure.delay_ns);
+        departure.delay_ns = match rule.flags.contains(RuleFlags::SHORT_QUEUE) {
+            true => times.wait_ns,
+            false => memory.wait_ns(tick, rule, frame, first, second).max(departure.delay_ns),
+        };
         verdict = memory.enqueue(tick, rule, frame, source, departure);
     }
     if memory.is_loaded(Features::PORTIONS) && found.entry.status().is_spread() {

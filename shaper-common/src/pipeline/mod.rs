@@ -26,6 +26,7 @@ mod sockets;
 pub mod subprograms;
 mod tick;
 
+pub use classify::Classified;
 pub use decide::decide;
 pub use input::{Input, Proof, Sockets, full_segment, size_of_segments};
 pub use parse::parse;

@@ -3,14 +3,14 @@
 //!
 //! It gives up wherever anything has to be brought up to date, or searched for: a new tick, a new source, an
 //! unusual header. It charges and counts nothing before the last of those exits, so [`super::decide`] simply
-//! starts again. It is compiled once for each tier and family, and so never has to jump over a feature that
+//! starts again, with the frame's rule if that was found. It is compiled once for each tier and family, and so never has to jump over a feature that
 //! is not loaded, nor to keep a register for one.
 
 use core::hint::cold_path;
 
 use bytemuck::Zeroable;
 
-use super::classify::by_ports;
+use super::classify::{Classified, by_ports};
 use super::count;
 use super::input::Input;
 use super::subprograms::Subprograms;
@@ -33,13 +33,15 @@ pub fn decide_quickly<'m>(
     cpu: &mut Cpu,
     input: &impl Input,
     code: Features,
-) -> Option<Verdict> {
-    let quick = Quick { memory, code, hook: input.hook(), key: memory.tick_key() };
-    let (bytes, framing) = input.in_place()?;
-    match usual::network(bytes, framing)? {
-        (Family::Ipv4, network) => quick.run(cpu, input, network, Family::Ipv4),
-        (Family::Ipv6, network) => quick.run(cpu, input, network, Family::Ipv6),
-    }
+) -> Result<Verdict, Classified> {
+    let (quick, mut classified) =
+        (Quick { memory, code, hook: input.hook(), key: memory.tick_key() }, Classified::NOT_YET);
+    let (bytes, framing) = input.in_place().ok_or(classified)?;
+    let verdict = match usual::network(bytes, framing).ok_or(classified)? {
+        (Family::Ipv4, network) => quick.run(cpu, (input, network, Family::Ipv4), &mut classified),
+        (Family::Ipv6, network) => quick.run(cpu, (input, network, Family::Ipv6), &mut classified),
+    };
+    verdict.ok_or(classified)
 }
 
 #[derive(Clone, Copy)]
@@ -78,9 +80,8 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
     fn run(
         self,
         Cpu { tick, rules, counts, .. }: &mut Cpu,
-        input: &impl Input,
-        network: usual::Network<impl InPlace>,
-        family: Family,
+        (input, network, family): (&impl Input, usual::Network<impl InPlace>, Family),
+        classified: &mut Classified,
     ) -> Option<Verdict> {
         let mut packet = Packet::zeroed();
         let transport = network.read(family, &mut packet)?;
@@ -109,10 +110,14 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
         {
             let directory = &tick.sections.directories[usize::from(packet.is_ipv6())];
             let listing = directory.find(self.memory, tick.array, &packet)?;
+            *classified = Classified(listing.id);
             let rule = self.cached(tick, rules, Line::of_plan(listing.plan))?;
             let key = rule.lend_briefly(listing, tick, &packet);
             (listing.id, rule, key)
         } else {
+            if self.has(Features::RULES) {
+                *classified = Classified(id);
+            }
             let rule = self.cached(tick, rules, Line::of_rule(id))?;
             let key = rule.grouping.key(&tick.keys, &packet);
             (id, rule, key)

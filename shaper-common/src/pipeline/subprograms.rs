@@ -23,8 +23,8 @@ use crate::table::{Found, Key, admit, ban};
 /// Those in the signatures, for whoever uses [`crate::with_subprograms`].
 pub mod types {
     pub use crate::abi::{
-        CachedRule, Cookie, Counts, Departure, Fingerprint, Frame, Outcome, Packet, Tick, Trees,
-        Turn, Verdict,
+        CachedRule, Cookie, Counts, Departure, Fingerprint, Frame, Outcome, Packet, Rule, Tick,
+        Trees, Turn, Verdict,
     };
     pub use crate::flood::challenge::Record;
     pub use crate::flood::total::Answer;
@@ -50,8 +50,9 @@ macro_rules! with_subprograms {
             [] fn read_clock(tick: &mut Tick, rule: &mut CachedRule) -> bool {
                 tick::read_clock(memory, tick, rule).is_some()
             }
-            [] fn lend_line(tick: &Tick, rule: &mut CachedRule, id: u32) -> bool {
-                memory.rule(tick, RuleId(id)).map(|own| rule.lend_to(RuleId(id), own, tick)).is_some()
+            [] fn lend_line(tick: &Tick, line: &mut CachedRule, id: u32, rule: &Rule) -> bool {
+                line.lend_to(RuleId(id), rule, tick);
+                true
             }
             [] fn open_quick_path(tick: &Tick, rule: &mut CachedRule, line: u32) -> bool {
                 tick::open_quick_path(tick, rule, Line(line));
@@ -281,23 +282,14 @@ macro_rules! with_subprograms {
             [SHARES] fn charge_share(tick: &Tick, rule: &CachedRule, frame: &Frame, source: u32) -> bool {
                 discipline::charge_share(memory, tick, rule, frame, source).is_some()
             }
-            [QUEUES] fn flow_of(tick: &Tick, packet: &Packet) -> u32 {
-                discipline::flow_of(tick, packet)
-            }
             [QUEUES] fn measure_wait(tick: &Tick, rule: &CachedRule, frame: &Frame, source: u32, outcome: &mut Outcome) -> bool {
                 discipline::measure_wait(memory, tick, rule, frame, source, outcome).is_some()
-            }
-            [QUEUES] fn sending_ns(tick: &Tick, rule: &CachedRule, packets: u64, bytes: u64, turn: &Turn) -> u64 {
-                discipline::sending_ns(memory, tick, rule, [packets, bytes], turn)
             }
             [QUEUES] fn admit_to_queue(tick: &Tick, frame: &Frame, source: u32, outcome: &mut Outcome) -> Ruling {
                 discipline::admit_to_queue(memory, tick, (frame, &outcome.times), source, &mut outcome.departure).unwrap_or_default()
             }
-            [QUEUES] fn keep_short(tick: &Tick, frame: &Frame, source: u32, outcome: &mut Outcome) -> Ruling {
-                discipline::keep_short(memory, tick, (frame, &outcome.times), source, &mut outcome.departure).unwrap_or_default()
-            }
             [QUEUES] fn wait_ns(tick: &Tick, rule: &CachedRule, frame: &Frame, first_spent: i64, second_spent: i64) -> u64 {
-                departure::wait_ns(memory, tick, rule, frame, [first_spent, second_spent])
+                memory.plan(tick, rule.plan).map_or(0, |plan| departure::wait_ns(plan, rule, frame, [first_spent, second_spent]))
             }
             [QUEUES] fn enqueue(tick: &Tick, rule: &CachedRule, frame: &Frame, source: u32, departure: &mut Departure) -> Verdict {
                 departure::enqueue(memory, tick, rule, frame, source, departure).unwrap_or_default()

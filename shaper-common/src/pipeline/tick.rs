@@ -54,14 +54,11 @@ pub(super) fn cached_rule<'m, 'c>(
     (input, frame): (&impl Input, &mut Frame),
     id: RuleId,
 ) -> &'c mut CachedRule {
-    let mut line = Line::of_rule(id);
-    if memory.is_loaded(Features::ADDRESSES)
-        && tick.features.contains(Features::ADDRESSES)
-        && let Some(rule) = memory.rule(tick, id)
-        && rule.is_listed != 0
-    {
-        line = Line::of_plan(rule.plan);
-    }
+    let has_addresses =
+        memory.is_loaded(Features::ADDRESSES) && tick.features.contains(Features::ADDRESSES);
+    let listed =
+        if has_addresses { memory.rule(tick, id).filter(|it| it.is_listed != 0) } else { None };
+    let line = listed.map_or(Line::of_rule(id), |rule| Line::of_plan(rule.plan));
     let cached = opaque_mut(&mut rules[line.place()]);
     if cached.key != tick.key.with(line) {
         memory.load_rule(tick, cached, id.0, line.0);
@@ -76,11 +73,11 @@ pub(super) fn cached_rule<'m, 'c>(
         }
         return cached;
     }
+    if let Some(rule) = listed {
+        memory.lend_line(tick, cached, id.0, rule);
+    }
     if cached.flags.contains(RuleFlags::FINE_CLOCK) {
         memory.read_clock(tick, cached);
-    }
-    if memory.is_loaded(Features::ADDRESSES) && line.is_of_plan() {
-        memory.lend_line(tick, cached, id.0);
     }
     cached
 }
@@ -125,13 +122,14 @@ pub fn load_rule<'m>(
     // New maps have no policy yet, and then no hook decides.
     (cached.key, cached.quick_key, cached.conditions) = (0, 0, Conditions::empty());
     cached.flags = RuleFlags::empty();
-    cached.plan = memory.rule(tick, id)?.plan.into();
+    let rule = memory.rule(tick, id)?;
+    cached.plan = rule.plan.into();
     let plan = memory.plan(tick, cached.plan)?;
     if plan.flags.contains(RuleFlags::FINE_CLOCK) {
         tick.now = memory.now();
     }
     cached.take_plan(plan, tick, memory.is_loaded(Features::WINDOWS));
-    memory.lend_line(tick, cached, id.0);
+    memory.lend_line(tick, cached, id.0, rule);
     let is_fine = cached.flags.contains(RuleFlags::FINE_CLOCK);
     // For a rule with more to time than its sources' buckets, each frame is a tick of its own.
     if !is_fine

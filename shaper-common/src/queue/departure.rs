@@ -20,16 +20,10 @@ pub(super) fn time_in(plan: &Plan, [first, second]: [u64; 2]) -> u64 {
 
 /// How long a frame has to wait for its source's own rates, where those had so much spent before it.
 #[inline(always)]
-pub fn wait_ns<'m>(
-    memory: impl Memory<'m>,
-    tick: &Tick,
-    rule: &CachedRule,
-    frame: &Frame,
-    spent: [i64; 2],
-) -> u64 {
+pub fn wait_ns(plan: &Plan, rule: &CachedRule, frame: &Frame, spent: [i64; 2]) -> u64 {
     let size = rule.in_order(frame.size);
     let backlog = |place: usize| rule.source[place].backlog(spent[place], size[place]);
-    memory.plan(tick, rule.plan).map_or(0, |plan| time_in(plan, [backlog(0), backlog(1)]))
+    time_in(plan, [backlog(0), backlog(1)])
 }
 
 /// The way on for a frame that a rule with a queue has accepted, and that is to wait as long as its

@@ -5,12 +5,14 @@ use super::codel::target_ns;
 use super::departure::{time_in, wait_ns};
 use super::flows::{self, Sending};
 use crate::abi::{
-    CachedRule, Conditions, Departure, FLOWS, Frame, GROUP_TIME_SHIFT, Hook, Lateness, Memory,
-    Outcome, Packet, PacketFlags, RuleFlags, RuleState, Size, Stamp, Tick, Times, Turn,
+    CachedRule, Conditions, Departure, FLOWS, Features, Flow, Frame, GROUP_TIME_SHIFT, Hook,
+    Lateness, Memory, Nanos, Outcome, Packet, PacketFlags, Plan, QueueState, RuleFlags, RuleState,
+    Size, Stamp, Tick, Times, Turn,
 };
 use crate::flood::pace;
 use crate::flood::total::EPISODE;
 use crate::limit::Account;
+use crate::packet::FULL_FRAME_LENGTH;
 use crate::table::{Found, mix};
 
 /// A heavy flow may wait this long, or as long as so many full frames take, but never over the most.
@@ -137,6 +139,7 @@ fn divided_cost(rule: &CachedRule, [packets, bytes]: Size) -> u64 {
     if rule.divides_bytes() { byte.cost(bytes) } else { packet.cost(packets) }
 }
 
+/// Fills in the outcome's times.
 #[inline(always)]
 pub fn measure_wait<'m>(
     memory: impl Memory<'m>,
@@ -150,37 +153,33 @@ pub fn measure_wait<'m>(
     (times.group_wait_ns, times.is_late) =
         (turn.wait_ns, (turn.lateness == Lateness::Late as u8).into());
     departure.delay_ns = departure.delay_ns.max(turn.wait_ns);
-    let source = Found::numbered(memory, source)?;
+    let (source, plan) = (Found::numbered(memory, source)?, memory.plan(tick, rule.plan)?);
     let spent = |place: usize| match rule.source[place].is_active() {
         true => rule.source[place].spent(source.word(place).get()),
         false => 0,
     };
-    times.own_wait_ns = wait_ns(memory, tick, rule, frame, [spent(0), spent(1)]);
+    times.own_wait_ns = wait_ns(plan, rule, frame, [spent(0), spent(1)]);
     times.wait_ns = times.own_wait_ns.max(departure.delay_ns);
+    let full = [1, FULL_FRAME_LENGTH.into()];
+    times.frame_ns = sending_ns(plan, rule, frame.size, turn);
+    times.full_frame_ns = sending_ns(plan, rule, full, turn);
+    if memory.is_loaded(Features::SHARES) && rule.conditions.contains(Conditions::SHARING) {
+        let (shares, totals) =
+            (&memory.state_of(tick, rule)?.shares, memory.totals(tick, rule.plan)?);
+        let in_share_ns =
+            |size| shares.stretch(totals.ns_per_token.times(divided_cost(rule, size)));
+        times.frame_ns = times.frame_ns.max(in_share_ns(frame.size));
+        times.full_frame_ns = times.full_frame_ns.max(in_share_ns(full));
+    }
     Some(())
 }
 
-/// How long the slowest of a source's rates and its share take over so much.
+/// How long the slowest of a source's rates and its share of its group take over so much.
 #[inline(always)]
-pub fn sending_ns<'m>(
-    memory: impl Memory<'m>,
-    tick: &Tick,
-    rule: &CachedRule,
-    [packets, bytes]: Size,
-    turn: &Turn,
-) -> u64 {
-    let [first, second] = rule.in_order([packets, bytes]);
-    let tokens = [rule.source[0].cost(first), rule.source[1].cost(second)];
-    let own_ns = memory.plan(tick, rule.plan).map_or(0, |plan| time_in(plan, tokens));
-    let own_ns = own_ns.max(turn.share_price.wrapping_mul(bytes) >> GROUP_TIME_SHIFT);
-    if rule.conditions.contains(Conditions::SHARING)
-        && let (Some(state), Some(totals)) =
-            (memory.state_of(tick, rule), memory.totals(tick, rule.plan))
-    {
-        let at_total_ns = totals.ns_per_token.times(divided_cost(rule, [packets, bytes]));
-        return own_ns.max(state.shares.stretch(at_total_ns));
-    }
-    own_ns
+fn sending_ns(plan: &Plan, rule: &CachedRule, size: Size, turn: &Turn) -> u64 {
+    let [first, second] = rule.in_order(size);
+    let own_ns = time_in(plan, [rule.source[0].cost(first), rule.source[1].cost(second)]);
+    own_ns.max(turn.share_price.wrapping_mul(size[1]) >> GROUP_TIME_SHIFT)
 }
 
 /// Rules on a frame for a short queue, whose `departure` has its flow and the delay of its share, and says
@@ -205,31 +204,33 @@ pub fn admit_to_queue<'m>(
     if !is_light && wait_ns > times.longest_ns() {
         return Some(times.blame(Ruling::Overflow));
     }
-    if frame.hook != Hook::XDP {
-        flow.charge(times.frame_ns, now);
-        if is_light && wait_ns != 0 {
-            queue.charge_light(sending, now);
-        }
-        departure.is_light = is_light.into();
+    if frame.hook == Hook::XDP {
+        return Some(Ruling::Go);
+    }
+    flow.charge(times.frame_ns, now);
+    departure.is_light = is_light.into();
+    if !is_light {
+        return Some(keep_short((flow, queue), (frame, times), now, departure));
+    }
+    if wait_ns != 0 {
+        queue.charge_light(sending, now);
     }
     Some(Ruling::Go)
 }
 
 /// Rules on the frame of a heavy flow, which has found room in a short queue.
 #[inline(always)]
-pub fn keep_short<'m>(
-    memory: impl Memory<'m>,
-    tick: &Tick,
+fn keep_short(
+    (flow, queue): (&Flow, &QueueState),
     (frame, times): (&Frame, &Times),
-    source: u32,
+    now: Nanos,
     departure: &mut Departure,
-) -> Option<Ruling> {
-    let (flow, queue) = (memory.flow(departure.flow)?, memory.queue_state(memory.index(source)?)?);
-    let (wait_ns, longest_ns, now) = (times.wait_ns, times.longest_ns(), tick.now);
+) -> Ruling {
+    let (wait_ns, longest_ns) = (times.wait_ns, times.longest_ns());
     let (lag_ns, target_ns) = (flow.lag_ns(queue, longest_ns), target_ns(times.full_frame_ns));
     if flow.is_deaf(now) && wait_ns > target_ns - target_ns / 8 + lag_ns / 2 {
         flow.note_overrun(times.frame_ns, now);
-        return Some(times.blame(Ruling::Overflow));
+        return times.blame(Ruling::Overflow);
     }
     let is_behind = times.is_behind(lag_ns);
     if !is_behind && wait_ns > longest_ns / 2 && queue.signals.get() != 0 {
@@ -237,12 +238,12 @@ pub fn keep_short<'m>(
     }
     if !(is_behind && wait_ns > target_ns) && queue.must_signal(wait_ns, times.full_frame_ns, now) {
         if frame.packet.ecn == 0 {
-            return Some(times.blame(Ruling::EarlyDrop));
+            return times.blame(Ruling::EarlyDrop);
         }
         departure.is_marked = 1;
     }
     flow.serve(queue, lag_ns, times.frame_ns);
-    Some(Ruling::Go)
+    Ruling::Go
 }
 
 /// The record of the packet's flow. The two directions of a connection have one each.

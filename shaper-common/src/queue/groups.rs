@@ -199,21 +199,11 @@ pub fn meet_totals<'m>(
     Some(group.parent)
 }
 
-/// Starts the turn of a frame from a source with this status, and says whether it has to ask its groups.
+/// Starts the turn of a frame from a source with this status.
 #[inline(always)]
-pub fn begin<'m>(
-    memory: impl Memory<'m>,
-    (tick, rule): (&Tick, &CachedRule),
-    frame: &Frame,
-    status: Status,
-    turn: &mut Turn,
-) -> bool {
+pub fn begin(rule: &CachedRule, frame: &Frame, status: Status, now: Nanos, turn: &mut Turn) {
     *turn = crate::abi::bits::zeroed::<_, 5>();
-    if memory.group_state(tick, rule.parent).has_credit(frame.size) {
-        turn.has_credit = 1;
-        return false;
-    }
-    (turn.now, turn.is_calm) = (memory.now(), 1);
+    (turn.now, turn.is_calm) = (now, 1);
     turn.is_unqueued_tcp = (frame.packet.protocol == IpProtocol::TCP.0
         && !rule.flags.contains(RuleFlags::SHORT_QUEUE))
     .into();
@@ -222,7 +212,6 @@ pub fn begin<'m>(
     } else if rule.flags.contains(RuleFlags::OPEN.union(RuleFlags::AMONG_PACKETS)) {
         turn.weight_log2 = STRANGER_WEIGHT_LOG2;
     }
-    true
 }
 
 /// Goes from a rule's parent up. `step` gives each group's parent.

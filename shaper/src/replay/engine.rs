@@ -10,7 +10,7 @@ use shaper_common::abi::{
     Head, Memory, Misses, Mode, Nanos, Outcome, PROFILES, Profile, RuleId, RuleStates, Slot,
     Sources, StoredMode, TableKeys, Trees, Verdict,
 };
-use shaper_common::pipeline::{Subprograms, decide};
+use shaper_common::pipeline::{Classified, Subprograms, decide};
 use shaper_common::table::mix;
 
 use super::capture::Record;
@@ -287,7 +287,12 @@ impl Engine {
             }
         }
         let cpu = &mut self.cpus[direction as usize][self.cpu];
-        let verdict = decide(&self.storage, cpu, &Going::new(record, direction, self.mtu));
+        let verdict = decide(
+            &self.storage,
+            cpu,
+            &Going::new(record, direction, self.mtu),
+            Classified::NOT_YET,
+        );
         let (frame, outcome) = (cpu.frame, cpu.outcome);
         if self.floods.is_due(outcome.events, self.storage.now) {
             let mut floods = std::mem::take(&mut self.floods);
