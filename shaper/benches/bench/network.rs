@@ -99,8 +99,9 @@ pub fn run_countries() {
 }
 
 /// The packets a second that reach 32 subscribers, from senders on so many CPUs. They come in runs of 16 for each.
-fn carried(is_shaper: bool, cpus: usize, plan_kbit: u64) -> f64 {
-    const SECONDS: f64 = 4.0;
+/// It also gives the share that shaper has delayed.
+fn carried(is_shaper: bool, cpus: usize, plan_kbit: u64) -> [f64; 2] {
+    const SECONDS: f64 = 1.5;
     let (_lab, subscribers, server) = (Lab::new(), Host::behind(1), Host::behind(2));
     let hosts = Vec::from_iter((10..42).map(|it| Ipv4Addr::new(10, 0, 1, it)));
     subscribers
@@ -111,7 +112,11 @@ fn carried(is_shaper: bool, cpus: usize, plan_kbit: u64) -> f64 {
         let head = format!(
             "[groups.g]\nout-total-rate = '900gbit'\n[plans.p]\nparent = 'g'\nout-rate = '{plan_kbit}kbit'\nqueue = 'auto'\n"
         );
-        feed("shaper attach veth1 --mode tc --config -", head + &String::from_iter(rules)).ok();
+        feed(
+            "shaper attach veth1 --mode tc --max-sources 4096 --config -",
+            head + &String::from_iter(rules),
+        )
+        .ok();
     } else {
         let classes = hosts.iter().zip(10..).map(|(host, it)| {
             format!(
@@ -139,13 +144,12 @@ fn carried(is_shaper: bool, cpus: usize, plan_kbit: u64) -> f64 {
     };
     std::thread::scope(|scope| (0..cpus).for_each(|cpu| drop(scope.spawn(move || send(cpu)))));
     let rate = (arrived() - before) / SECONDS;
-    if is_shaper {
-        let counts = &crate::support::run("shaper stats veth1 --json").json()["out"];
-        let [delayed, passed] =
-            ["delayed", "passed"].map(|it| counts[it]["packets"].as_f64().unwrap());
-        print!("| {cpus} | {:.0}% ", 100.0 * delayed / passed);
+    if !is_shaper {
+        return [rate, 0.0];
     }
-    rate
+    let counts = &crate::support::run("shaper stats veth1 --json").json()["out"];
+    let [delayed, passed] = ["delayed", "passed"].map(|it| counts[it]["packets"].as_f64().unwrap());
+    [rate, delayed / passed]
 }
 
 pub fn run_queues() {
@@ -155,8 +159,10 @@ pub fn run_queues() {
     );
     for cpus in [1, 2] {
         let row = |plan_kbit| {
-            let [ours, theirs] = [true, false].map(|is_shaper| carried(is_shaper, cpus, plan_kbit));
-            println!("| {ours:.0} | {theirs:.0} |");
+            let rounds = [(); 7].map(|()| [true, false].map(|it| carried(it, cpus, plan_kbit)));
+            let [ours, theirs] = [0, 1].map(|side| median(rounds.iter().map(|it| it[side][0])));
+            let waiting = 100.0 * median(rounds.iter().map(|it| it[0][1]));
+            println!("| {cpus} | {waiting:.0}% | {ours:.0} | {theirs:.0} |");
             ours.max(theirs)
         };
         // With plans of twice what a subscriber then got, most of each run has to wait.

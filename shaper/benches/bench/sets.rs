@@ -37,16 +37,19 @@ pub fn run() {
     );
     let (frame, floor) = (udp(40_000, 53).from("11.0.0.0").ethernet(), rig.fd("bare_drop"));
     for flags in ["", "--per interface", "--total-rate 900Mpps"] {
-        ok(&format!("shaper attach lab0 --mode generic {LIMITS} {flags}"));
-        ok(&format!("shaper attach lo,vnet* --mode generic {LIMITS} {flags}"));
-        let programs = ["lab0", "lo"].map(|name| decider(name, Direction::In));
-        let mut time = |target| rig.time((Direction::In, target), &frame, 1000, 1);
-        let rounds =
-            Vec::from_iter((0..15).map(|_| programs.each_ref().map(|it| time(it) - time(&floor))));
-        let counted = crate::support::run("shaper stats lo --json").json();
-        assert_eq!(packets(entry(&counted["interfaces"], "name", "lo")), [15 << 20, 0]);
+        // Each attachment has its own secret, and so its own luck with the table and the caches.
+        let mut rounds = Vec::new();
+        for _ in 0..9 {
+            ok(&format!("shaper attach lab0 --mode generic {LIMITS} {flags}"));
+            ok(&format!("shaper attach lo,vnet* --mode generic {LIMITS} {flags}"));
+            let programs = ["lab0", "lo"].map(|name| decider(name, Direction::In));
+            let mut time = |target| rig.time((Direction::In, target), &frame, 1000, 1);
+            rounds.extend((0..5).map(|_| programs.each_ref().map(|it| time(it) - time(&floor))));
+            let counted = crate::support::run("shaper stats lo --json").json();
+            assert_eq!(packets(entry(&counted["interfaces"], "name", "lo")), [5 << 20, 0]);
+            ["lab0", "lo"].iter().for_each(|name| drop(ok(&format!("shaper detach {name}"))));
+        }
         let [one, set] = [0, 1].map(|program| median(rounds.iter().map(|round| round[program])));
         println!("| `{LIMITS} {flags}` | {one:.1} | {set:.1} | {:.2} |", set / one);
-        ["lab0", "lo"].iter().for_each(|name| drop(ok(&format!("shaper detach {name}"))));
     }
 }

@@ -136,18 +136,18 @@ fn stats_and_log_name_a_flood_and_their_command_stops_it() {
 
 /// The share that clients keep, who join a pool's flood of 46-byte packets with theirs of 60 to 310.
 fn kept_by_joiners(lab: &Lab, flood_start: f64, join: Range<f64>) -> f64 {
-    const JOINING: u16 = 1;
+    const JOINERS: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
     let (mut random, mut frames) = (fastrand::Rng::with_seed(1), Vec::new());
     let flood_pps = if is_emulated() { 4000.0 } else { 30_000.0 };
-    for (port, first, sources, pps, during, lengths) in [
-        (2, CLIENTS, 100, 500.0, 0.0..flood_start, 60..311),
-        (3, [16, 0, 0, 0].into(), flood_pps as u32 / 4, flood_pps, flood_start..join.end, 46..47),
-        (JOINING, [17, 0, 0, 0].into(), 50, 500.0, join, 60..311),
+    for (first, sources, pps, during, lengths) in [
+        (CLIENTS, 100, 500.0, 0.0..flood_start, 60..311),
+        ([16, 0, 0, 0].into(), flood_pps as u32 / 4, flood_pps, flood_start..join.end, 46..47),
+        (JOINERS, 50, 500.0, join, 60..311),
     ] {
         for number in 0..((during.end - during.start) * pps) as u32 {
             let source = Ipv4Addr::from_bits(first.to_bits() + number % sources).into();
-            let frame = udp_frame(source, port, Wire::PORT, 14 + random.usize(lengths.clone()));
-            frames.push((during.start + (f64::from(number) + random.f64()) / pps, port, frame));
+            let frame = udp_frame(source, 40_000, Wire::PORT, 14 + random.usize(lengths.clone()));
+            frames.push((during.start + (f64::from(number) + random.f64()) / pps, source, frame));
         }
     }
     frames.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -157,8 +157,8 @@ fn kept_by_joiners(lab: &Lab, flood_start: f64, join: Range<f64>) -> f64 {
         (&lab.wire.tap.queues[0]).write_all(frame).unwrap();
     }
     let arrived = std::iter::from_fn(|| lab.wire.socket.recv_from(&mut [0]).ok());
-    let kept = arrived.filter(|(_, from)| from.port() == JOINING).count();
-    kept as f64 / frames.iter().filter(|it| it.1 == JOINING).count() as f64
+    let kept = arrived.filter(|(_, from)| from.ip() >= JOINERS).count();
+    kept as f64 / frames.iter().filter(|it| it.1 >= JOINERS).count() as f64
 }
 
 #[test]
@@ -172,6 +172,8 @@ fn clients_of_many_lengths_join_a_flood_of_one() {
         assert!(lab.stats()["drop_reasons"]["total_rate"].as_u64() > Some(10_000));
         kept
     });
-    measured(format!("joiners keep {alone:.3} without shaper, and {kept:.3?} in native and tc mode"));
+    measured(format!(
+        "joiners keep {alone:.3} without shaper, and {kept:.3?} in native and tc mode"
+    ));
     assert!(kept[0].min(kept[1]) >= 0.98);
 }
