@@ -55,6 +55,8 @@ bitflags! {
         const MANY_SOURCES = 1 << 36;
         /// A rule with `drop`.
         const DROPS = 1 << 35;
+        /// One without, that has to be searched for.
+        const SEARCHED_LIMITS = 1 << 37;
     }
 }
 

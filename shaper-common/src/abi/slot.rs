@@ -80,7 +80,7 @@ pub struct Slot {
     /// The rules that name an address, and the same without those that only monitor.
     pub all: RuleTrees,
     pub enforcing: RuleTrees,
-    /// Only the spans of all rules' exceptions, and none beside a rule that names an address.
+    /// Only the spans of all rules' exceptions, and none under [`Features::SEARCHED_LIMITS`].
     pub excepted: Trees,
     pub padding: u32,
     /// By [`super::Direction`], where the rest lies in the block array of those trees.

@@ -135,7 +135,11 @@ pub fn choose_rule<'m>(
         if first != RuleId::DEFAULT.0 {
             return RuleId(first);
         }
-        if rule == RuleId::DEFAULT.0 && !is_dropped && may_be_in(memory, Filter::Rules, packet) {
+        if rule == RuleId::DEFAULT.0
+            && !is_dropped
+            && tick.features.contains(Features::SEARCHED_LIMITS)
+            && may_be_in(memory, Filter::Rules, packet)
+        {
             if !is_enforcing {
                 rule = memory.find_listing(tick, packet);
             }

@@ -104,7 +104,7 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
             }
         }
         let (id, rule, mut key) = if self.has(Features::ADDRESSES)
-            && (!self.has(Features::EXCEPTIONS) || tick.features.contains(Features::ADDRESSES))
+            && tick.features.contains(Features::SEARCHED_LIMITS)
             && may_be_in(self.memory, Filter::Rules, &packet)
             && !is_settled
         {
@@ -184,11 +184,11 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
             }
         }
         let best = rules & rules.wrapping_neg();
-        // Beside rules with an address, the filter leaves exceptions out.
+        // The filter has the exceptions only where no limit needs it.
         give_up_if(
             self.uses(Features::EXCEPTIONS)
                 && best & tables.excepting != 0
-                && (tick.features.contains(Features::ADDRESSES)
+                && (tick.features.contains(Features::SEARCHED_LIMITS)
                     || may_be_in(self.memory, Filter::Rules, packet)),
         )?;
         let mut id = tick.guess.id;

@@ -70,10 +70,11 @@ pub fn run_countries() {
     let list = folder.write("country.txt", crate::addresses(250_000).replace('\n', "/24\n"));
     let policies = [
         format!("deny-files = '{list}'"),
+        format!("[rules.unwanted]\ndrop = true\nsource-files = '{list}'"),
         format!("[rules.home]\nport = 443\nrate = '1kpps'\nsource-files = '{list}'"),
         format!("[rules.abroad]\nport = 22\ndrop = true\nexcept-files = '{list}'"),
     ];
-    let programs = [0, 1, 2].map(|it| {
+    let programs = [0, 1, 2, 3].map(|it| {
         ok(&format!("ip tuntap add tap{it} mode tap"));
         feed(
             &format!("shaper attach tap{it} --mode generic --config -"),
@@ -84,7 +85,13 @@ pub fn run_countries() {
     });
     heading(
         "Nanoseconds a frame, with 250,000 prefixes",
-        &["Frames", "`deny-files`", "`source-files`", "`except-files` on port 22"],
+        &[
+            "Frames",
+            "`deny-files`",
+            "`source-files` with `drop`",
+            "with a port and a rate",
+            "`except-files` on port 22",
+        ],
     );
     for port in [443, 22] {
         let (frame, floor) =
@@ -92,9 +99,9 @@ pub fn run_countries() {
         let mut time = |target| rig.time((Direction::In, target), &frame, 3_000_000_000, 1);
         let rounds =
             Vec::from_iter((0..9).map(|_| programs.each_ref().map(|it| time(it) - time(&floor))));
-        let [deny, source, except] =
-            [0, 1, 2].map(|it| median(rounds.iter().map(|round| round[it])));
-        println!("| to port {port} | {deny:.0} | {source:.0} | {except:.0} |");
+        let [deny, drop, source, except] =
+            [0, 1, 2, 3].map(|it| median(rounds.iter().map(|round| round[it])));
+        println!("| to port {port} | {deny:.0} | {drop:.0} | {source:.0} | {except:.0} |");
     }
 }
 

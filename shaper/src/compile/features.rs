@@ -58,6 +58,7 @@ pub fn features_of(slot: &Slot, of_rules: Features) -> Features {
     features.set(Features::LISTS, [lists, timed].iter().any(|it| it.roots != [0; 2]));
     let has_many = searched > FEW_PREFIXES || of_rules.contains(Features::MANY_SOURCES);
     features.set(Features::FINE_FILTER, has_many || (searched > 0 && has_subscribers));
+    features.set(Features::SEARCHED_LIMITS, all.limits.roots != [0; 2]);
     // Rules that the tables cannot hold are in the trees, though they name no address.
     let has_trees = [all.limits, all.drops].iter().any(|it| it.roots != [0; 2]);
     if has_trees || incoming.rule_count as usize > FIRST_RULES {

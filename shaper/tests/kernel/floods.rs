@@ -177,3 +177,28 @@ fn clients_of_many_lengths_join_a_flood_of_one() {
     ));
     assert!(kept[0].min(kept[1]) >= 0.98);
 }
+
+#[test]
+#[ignore = "needs root, a steady clock"]
+fn sources_that_are_only_denied_cost_no_client_its_standing() {
+    let lab = Lab::new();
+    ok("shaper attach lab0 --max-sources 256 --rate 100pps --total-rate 400pps");
+    ok("shaper deny lab0 17.0.0.0/8");
+    let clients = |during| Flow::clients(CLIENTS, 20, 10.0, during);
+    // The denied ones come a few at a time, so that each has an entry for long enough to earn a standing.
+    let denied = |wave: u8| {
+        let start = 1.0 + 0.9 * f64::from(wave);
+        Flow::clients([17, wave, 0, 0].into(), 150, 10.0, start..start + 0.9)
+    };
+    let flood = Flow { pps: 3000.0, ..Flow::forged(4.7..6.0) };
+    let [.., clients] = lab.run([
+        clients(0.0..1.0),
+        denied(0),
+        denied(1),
+        denied(2),
+        denied(3),
+        flood,
+        clients(5.2..6.0),
+    ]);
+    assert_eq!(clients.arrived, clients.offered);
+}

@@ -131,6 +131,19 @@ fn a_ban_and_its_lifting_reach_the_others_and_one_that_joins_later() {
 
 #[test]
 #[ignore = "needs root, valkey-server, a steady clock"]
+fn a_ban_from_a_trial_that_lapses_stays_on_no_member() {
+    let trio =
+        Trio::new("[rules.default]\nrate = '50kpps'\nban-after = 20\nban-for = '1h'\nfleet = true");
+    let first = &trio.members[0];
+    first.run("shaper set lab0 --rate 5pps --trial 2s").ok();
+    first.machine.wire.run(&[&[Flow::steady(OFFENDER, 1000.0, 0.0..0.1)]]).unwrap();
+    assert_eq!(first.passes(OFFENDER), 0);
+    sleep(3.0);
+    assert_eq!(trio.members.each_ref().map(|it| it.passes(OFFENDER)), [3; 3]);
+}
+
+#[test]
+#[ignore = "needs root, valkey-server, a steady clock"]
 fn a_thousand_bans_all_spread_and_none_from_a_member_that_only_monitors() {
     let policy = "[rules.default]\nrate = '1/day'\nban-after = 1\nban-for = '1h'\nfleet = true";
     let trio = Trio::new(policy);
