@@ -1,8 +1,8 @@
 //! Floods of forged sources, live. `offline/simulations.rs` has those that need exact timing.
 
 use std::io::Write;
-use std::net::Ipv4Addr;
-use std::ops::Range;
+use std::net::{IpAddr, Ipv4Addr};
+use std::ops::RangeInclusive;
 use std::time::Instant;
 
 use shaper::internals::{Flow, Wire, udp_frame};
@@ -134,16 +134,11 @@ fn stats_and_log_name_a_flood_and_their_command_stops_it() {
     assert_says(&log, &["rule default: was over its total for"]);
 }
 
-/// The share that clients keep, who join a pool's flood of 46-byte packets with theirs of 60 to 310.
-fn kept_by_joiners(lab: &Lab, flood_start: f64, join: Range<f64>) -> f64 {
-    const JOINERS: Ipv4Addr = Ipv4Addr::new(198, 19, 0, 1);
+/// Sends flows that all have one source port, and so look alike but for the `lengths` of their packets. Gives
+/// the share that arrives of the last one's frames.
+fn kept_by_last(lab: &Lab, flows: &[(Flow, RangeInclusive<usize>)]) -> f64 {
     let (mut random, mut frames) = (fastrand::Rng::with_seed(1), Vec::new());
-    let flood_pps = if is_emulated() { 4000.0 } else { 30_000.0 };
-    for (first, sources, pps, during, lengths) in [
-        (CLIENTS, 100, 500.0, 0.0..flood_start, 60..311),
-        ([16, 0, 0, 0].into(), flood_pps as u32 / 4, flood_pps, flood_start..join.end, 46..47),
-        (JOINERS, 50, 500.0, join, 60..311),
-    ] {
+    for (Flow { first, sources, pps, during, .. }, lengths) in flows {
         for number in 0..((during.end - during.start) * pps) as u32 {
             let source = Ipv4Addr::from_bits(first.to_bits() + number % sources).into();
             let frame = udp_frame(source, 40_000, Wire::PORT, 14 + random.usize(lengths.clone()));
@@ -156,19 +151,28 @@ fn kept_by_joiners(lab: &Lab, flood_start: f64, join: Range<f64>) -> f64 {
         sleep((time - start.elapsed().as_secs_f64()).max(0.0));
         (&lab.wire.tap.queues[0]).write_all(frame).unwrap();
     }
+    let Flow { first, sources, .. } = flows[flows.len() - 1].0;
+    let own = IpAddr::V4(first)..Ipv4Addr::from_bits(first.to_bits() + sources).into();
     let arrived = std::iter::from_fn(|| lab.wire.socket.recv_from(&mut [0]).ok());
-    let kept = arrived.filter(|(_, from)| from.ip() >= JOINERS).count();
-    kept as f64 / frames.iter().filter(|it| it.1 >= JOINERS).count() as f64
+    let kept = arrived.filter(|(_, from)| own.contains(&from.ip())).count();
+    kept as f64 / frames.iter().filter(|it| own.contains(&it.1)).count() as f64
 }
+
+const POOL: Ipv4Addr = Ipv4Addr::new(16, 0, 0, 0);
 
 #[test]
 #[ignore = "needs root, the machine to itself"]
 fn clients_of_many_lengths_join_a_flood_of_one() {
-    let alone = kept_by_joiners(&Lab::new(), 0.0, 0.0..1.0);
+    let pool = |during| {
+        (Flow::clients(POOL, if is_emulated() { 1000 } else { 7500 }, 4.0, during), 46..=46)
+    };
+    let joiners = |during| (Flow::clients([198, 19, 0, 1].into(), 50, 10.0, during), 60..=310);
+    let alone = kept_by_last(&Lab::new(), &[pool(0.0..1.0), joiners(0.0..1.0)]);
     let kept = ["native", "tc"].map(|mode| {
         let lab = Lab::new();
         ok(&format!("shaper attach lab0 --mode {mode} --rate 100pps --total-rate 1500pps"));
-        let kept = kept_by_joiners(&lab, 3.0, 4.5..9.0);
+        let earlier = (Flow::clients(CLIENTS, 100, 5.0, 0.0..3.0), 60..=310);
+        let kept = kept_by_last(&lab, &[earlier, pool(3.0..9.0), joiners(4.5..9.0)]);
         assert!(lab.stats()["drop_reasons"]["total_rate"].as_u64() > Some(10_000));
         kept
     });
@@ -184,21 +188,14 @@ fn sources_that_are_only_denied_cost_no_client_its_standing() {
     let lab = Lab::new();
     ok("shaper attach lab0 --max-sources 256 --rate 100pps --total-rate 400pps");
     ok("shaper deny lab0 17.0.0.0/8");
-    let clients = |during| Flow::clients(CLIENTS, 20, 10.0, during);
-    // The denied ones come a few at a time, so that each has an entry for long enough to earn a standing.
-    let denied = |wave: u8| {
-        let start = 1.0 + 0.9 * f64::from(wave);
-        Flow::clients([17, wave, 0, 0].into(), 150, 10.0, start..start + 0.9)
+    let send = |flows: &[Flow]| {
+        kept_by_last(&lab, &Vec::from_iter(flows.iter().map(|it| (it.clone(), 64..=64))))
     };
-    let flood = Flow { pps: 3000.0, ..Flow::forged(4.7..6.0) };
-    let [.., clients] = lab.run([
-        clients(0.0..1.0),
-        denied(0),
-        denied(1),
-        denied(2),
-        denied(3),
-        flood,
-        clients(5.2..6.0),
-    ]);
-    assert_eq!(clients.arrived, clients.offered);
+    assert_eq!(send(&[Flow::clients(CLIENTS, 20, 10.0, 0.0..1.0)]), 1.0);
+    // They come in waves, so that each keeps an entry for long enough to earn a standing.
+    for (wave, count) in (0..).zip([170, 60, 24, 24]) {
+        assert_eq!(send(&[Flow::clients([17, wave, 0, 0].into(), count, 10.0, 0.0..0.9)]), 0.0);
+    }
+    let flood = Flow::clients(POOL, 3000, 1.0, 0.0..1.0);
+    assert_eq!(send(&[flood, Flow::clients(CLIENTS, 20, 2.0, 0.5..1.0)]), 1.0);
 }
