@@ -38,6 +38,8 @@ const SAVINGS_FOR_TCP: u64 = 268_000_000 << GROUP_TIME_SHIFT;
 const TCP_MEMORY: u64 = Stamp::steps_in_ms(5000) + 1;
 /// …and for five seconds after it has spent any, costs so much more that those still hold only 101%.
 const SURCHARGE_DIVISOR: u64 = 18;
+/// Less is a gap between frames, and no pause. Were it surcharged, traffic just under the total would never get free.
+const LEAST_SAVINGS: u64 = 3_000_000 << GROUP_TIME_SHIFT;
 /// CPUs' clocks and writes can be so far apart.
 const SKEW: u64 = 1 << 20;
 
@@ -308,15 +310,21 @@ pub fn charge_totals<'m>(
         }
         let (word, is_in_bits) = (&state.busy_until[unit], unit == Unit::Bytes as usize);
         let (seen, mut cost) = (word.get(), limit.cost(size[unit]));
-        if is_in_bits && state.savings_spent.is_within(TCP_MEMORY, now.stamp()) {
+        let is_surcharged = is_in_bits && state.savings_spent.is_within(TCP_MEMORY, now.stamp());
+        if is_surcharged {
             cost += cost / SURCHARGE_DIVISOR;
         }
         if limit.backlog(seen, now) == 0 {
             state.idle[unit].note(now.stamp());
             let mut start = now.0 << GROUP_TIME_SHIFT;
             if is_in_bits && state.polices_tcp(now.stamp()) {
-                state.savings_spent.note(now.stamp());
-                start = start.wrapping_sub(start.wrapping_sub(seen).min(SAVINGS_FOR_TCP));
+                let saved = start.wrapping_sub(seen).min(SAVINGS_FOR_TCP);
+                if saved > LEAST_SAVINGS {
+                    state.savings_spent.note(now.stamp());
+                }
+                if saved > LEAST_SAVINGS || is_surcharged {
+                    start = start.wrapping_sub(saved);
+                }
             }
             // If the swap fails, another CPU has just brought the word up to now.
             if word.compare_and_swap(seen, start.wrapping_add(cost)) {

@@ -68,7 +68,7 @@ impl Serve {
         );
         privilege::require()?;
         self.interfaces.iter().try_for_each(|word| Target::find(word).map(drop))?;
-        let request = Request { may_lack_members: true, ..request };
+        let request = Request { is_unattended: true, ..request };
         let settings = Settings { request, is_forced: self.force, has_fleet: fleet.is_some() };
         let state = self.state.unwrap_or_else(usual_state);
         let config = self.config.map(std::path::absolute).transpose()?;

@@ -11,7 +11,7 @@ use super::hooks::members::Members;
 use super::hooks::needs::{Needs, add_filters};
 use super::hooks::on_link::LinkHooks;
 use super::hooks::queue;
-use super::modes::candidates;
+use super::modes::{candidates, obstacle_to_answers};
 use super::placement::hook_up;
 use super::scope::{self, Scope};
 use super::store::change::Change;
@@ -37,8 +37,9 @@ pub struct Request {
     /// What the policy is likely to need.
     pub features: Features,
     pub trial: Option<Duration>,
-    /// Whether a set may have names that no interface has yet.
-    pub may_lack_members: bool,
+    /// Set by the service, whose refusal nobody would read. A set may then have names that no interface has
+    /// yet, and native mode gives way where it would lose its answers.
+    pub is_unattended: bool,
 }
 
 pub struct Installed {
@@ -88,7 +89,7 @@ pub fn install(
     edit: impl Fn(&StoredPolicy) -> Result<Change>,
 ) -> Result<Installed> {
     privilege::require()?;
-    let mut scope = Scope::of(word, request.may_lack_members)?;
+    let mut scope = Scope::of(word, request.is_unattended)?;
     queue::remove_orphans();
     let (mut programs, mut store, previous) = provide_store(&mut scope, request, standby)?;
     let placed = put_in_place(&scope, &mut programs, &mut store, (request, &edit), previous);
@@ -221,13 +222,14 @@ fn put_in_place(
     previous: Option<Mode>,
 ) -> Result<Option<String>> {
     let (links, members) = (&scope.links[..], Members::on(&scope.links)?);
-    let (modes, mut reason) = candidates(
-        &members,
-        scope.set.as_ref(),
-        request.mode,
-        previous,
-        request.features | store.features(),
-    )?;
+    let (features, mut wanted) = (request.features | store.features(), request.mode);
+    for link in links.iter().filter(|_| request.is_unattended && request.mode == Some(Mode::Native))
+    {
+        if obstacle_to_answers(link, features)?.is_some() {
+            wanted = None;
+        }
+    }
+    let (modes, mut reason) = candidates(&members, scope.set.as_ref(), wanted, previous, features)?;
     let is_off = store.mode().is_none();
     let mut prepared = store.prepare(request.trial, |stored| {
         let mut change = edit(stored)?;

@@ -83,10 +83,6 @@ impl Follower {
         if attachment.store.mode().is_some_and(|mode| !members.have_hooks(mode)) {
             return self.start(word, watcher, herald);
         }
-        if let Some(hooks) = members.all.iter().find(|it| it.is_overtaken()) {
-            log::warn!("another program went first on {}, so shaper is attached again", hooks.link);
-            return self.start(word, watcher, herald);
-        }
         let needs_filters =
             attachment.store.features().intersects(Features::QUEUE | Features::EGRESS);
         let lacks_filters = needs_filters && attachment.lacks_filters()?;
@@ -105,6 +101,11 @@ impl Follower {
         if (is_new || is_due || is_out_of_date) && !self.take_in(held, &absentees, herald)? {
             self.settings.request.mode = Some(Mode::Tc);
             return self.start(word, watcher, herald);
+        }
+        // This comes last, since it may fail for as long as one of a set is refused.
+        if let Some(hooks) = members.all.iter().find(|it| it.is_overtaken()) {
+            log::warn!("another program went first on {}, so shaper attaches again", hooks.link);
+            return reloaded.and(self.start(word, watcher, herald));
         }
         reloaded
     }

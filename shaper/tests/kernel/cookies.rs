@@ -9,6 +9,7 @@ use etherparse::{NetSlice, SlicedPacket, TransportSlice};
 use crate::support::frames::{SYN_OPTIONS, other, tcp};
 use crate::support::lab::MODES;
 use crate::support::router::Host;
+use crate::support::service::Service;
 use crate::support::web::{Internet, SERVER, SERVER_V6, syn};
 use crate::support::*;
 
@@ -242,4 +243,11 @@ fn native_mode_is_refused_where_answers_would_lose_their_tags() {
     assert!(!ok("shaper show near").contains("web"));
     ok("ethtool -K near rxvlan off");
     ok(&set);
+
+    ok("shaper detach near");
+    ok("ethtool -K near rxvlan on");
+    let folder = Folder::new();
+    folder.write("policy.toml", "[rules.default]\ntotal-rate = '1kpps'\nsyn-cookies = true");
+    let _service = Service::start(&folder, "near --mode native");
+    assert_eq!(run("shaper stats near --json").json()["mode"], "tc");
 }

@@ -167,6 +167,19 @@ fn tcp_that_pauses_after_each_drop_fills_a_group_and_never_overfills_it() {
 }
 
 #[test]
+fn steady_tcp_just_under_a_group_s_total_loses_nothing_after_a_burst() {
+    let frame = tcp(9, 9, ACK).from("10.0.0.1").ethernet();
+    let mut engine = engine("[groups.g]\ntotal-rate = '12mbit'\n[rules.default]\nparent = 'g'");
+    let mut drops = |times: &mut dyn Iterator<Item = u64>| {
+        times.filter(|&time| judge(&mut engine, time, &frame, 1500).0.is_drop()).count()
+    };
+    assert!(drops(&mut (0..100)) > 0);
+    let mut steady = (1..12_000).map(|number| number * 1_030_000);
+    assert!(drops(&mut steady.by_ref().take(50)) < 44, "more than the burst is paid back");
+    assert_eq!(drops(&mut steady), 0);
+}
+
+#[test]
 fn standing_holds_in_a_group_as_in_a_total() {
     let rules = ["a", "b"].iter().zip(1..).map(|(name, port)| {
         format!("[rules.{name}]\nport = {port}\nrate = '100pps'\nparent = 'host'\n")
