@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use bytemuck::Zeroable;
 use shaper_common::abi::{BLOCK_ARRAYS, Block, DocumentRef, Head, POLICY_SLOTS, Trees};
 
+use super::document::side_by_side;
 use super::maps::{self, BPF_F_INNER_MAP, BPF_F_MMAPABLE, MapOfMaps, Maps};
 use super::stored::{Blocks, Part};
 use crate::compile::BlockArray;
@@ -62,9 +63,11 @@ impl Arrays<'_> {
             (size_of::<Block>(), length),
             BPF_F_MMAPABLE | BPF_F_INNER_MAP,
         )?;
-        let region: Blocks = maps::region(&map)?;
-        fill(&region);
-        region.write(count, document);
+        let region = || -> Result<Blocks> { maps::region(&map) };
+        side_by_side(
+            || region().map(|it| it.write(count, document)),
+            || region().map(|it| fill(&it)),
+        )?;
 
         let taken = self.of_slots(0..POLICY_SLOTS);
         let Some(array) = (0..BLOCK_ARRAYS as u32).find(|array| !taken.contains(array)) else {

@@ -156,9 +156,16 @@ impl<'a, I: DeserializeOwned> Excerpt<'a, I> {
             #[serde(borrow)]
             rules: Unread<'a>,
         }
-        let document: Document<Unread, &RawValue> =
-            serde_json::from_str(str::from_utf8(document)?)?;
-        let identities = serde_json::from_str::<Runtime>(document.runtime.get())?.ids.rules;
+        #[derive(Deserialize)]
+        struct OnlyRuntime<'a> {
+            #[serde(borrow)]
+            runtime: Runtime<'a>,
+        }
+        let text = str::from_utf8(document)?;
+        let (identities, document): (_, Document<Unread, &RawValue>) = side_by_side(
+            || Ok(serde_json::from_str::<OnlyRuntime>(text)?.runtime.ids.rules),
+            || Ok(serde_json::from_str(text)?),
+        )?;
         let [place, identity] =
             [&document.rules, &identities].map(|all| all.0.iter().position(|it| it.0.0 == name));
         let (Some(place), Some(identity)) = (place, identity) else { return Ok(None) };
@@ -180,7 +187,7 @@ impl<'a, I: DeserializeOwned> Excerpt<'a, I> {
     }
 }
 
-fn side_by_side<A: Send, B>(
+pub(super) fn side_by_side<A: Send, B>(
     there: impl FnOnce() -> Result<A> + Send,
     here: impl FnOnce() -> Result<B>,
 ) -> Result<(A, B)> {
