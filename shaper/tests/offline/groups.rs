@@ -261,8 +261,10 @@ fn tables_hold_groups_plans_and_the_rules_that_use_them() {
     assert_eq!(entry(&report["groups"], "name", "north")["parent"], "up");
     replay("a,10.0.0.1,,north,\n").fails(2, &["row 2", "blank"]);
     replay("a,10.0.0.1,HOME,north,\n").fails(2, &["did you mean \"home\""]);
-    folder.write("plans.csv", "plan,rate,remarks\nhome,1mbit,\n");
-    replay("a,10.0.0.1,home,north,\n").fails(2, &["column 3", "unknown key \"remarks\""]);
+    folder.write("plans.csv", "plan,Notes,rate,remarks\nhome,\"old, cheap\",1mbit,\n");
+    replay("a,10.0.0.1,home,north,\n").ok();
+    folder.write("plans.csv", "plan,rate,upload\nhome,1mbit,\n");
+    replay("a,10.0.0.1,home,north,\n").fails(2, &["column 3", "unknown key \"upload\""]);
 }
 
 #[test]

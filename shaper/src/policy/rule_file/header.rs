@@ -115,8 +115,14 @@ fn find_as<'a>(
 }
 
 fn by_keys(row: &Row) -> Result<Vec<(Column, Vec<usize>)>> {
+    /// Any other header may be a misspelt key, or a limit under another name.
+    const OF_REMARKS: [&str; 4] = ["comment", "description", "note", "remark"];
     let mut read = Vec::new();
     for (index, title) in &row.cells {
+        if OF_REMARKS.contains(&normal(title).trim_end_matches('s')) {
+            read.push((Column::Remarks, vec![*index]));
+            continue;
+        }
         let place = || format!("row {}, column {}", row.number, index + 1);
         let column = Column::named(title).map_err(|error| {
             invalid!("{}: {error} (to ignore a column, name the others with columns)", place())

@@ -20,6 +20,8 @@ pub enum Column {
     /// The name, in a table of groups.
     Group,
     Field(Key),
+    /// Words for people, which are not read.
+    Remarks,
 }
 
 impl Column {
@@ -40,6 +42,7 @@ impl fmt::Display for Column {
             Self::Name => f.write_str("rule"),
             Self::Group => f.write_str("group"),
             Self::Field(key) => key.fmt(f),
+            Self::Remarks => f.write_str("remarks"),
         }
     }
 }
