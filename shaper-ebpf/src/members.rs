@@ -32,9 +32,9 @@ pub fn is_member(seat: &mut Seat, interface: impl Fn() -> u32) -> bool {
 /// It comes last, so that the CPU does it while it waits for the source.
 #[inline(always)]
 pub fn count(seat: &Seat, verdict: Verdict, size: impl FnOnce() -> Size) {
-    // SAFETY: no other is in use.
     if is_set()
         && verdict != Verdict::NotMine
+        // SAFETY: no other is in use.
         && let Some(member) = unsafe { member(seat.place) }
     {
         let [packets, bytes] = size();
