@@ -15,7 +15,7 @@ use nix::sys::socket::{
 use super::frames::SYN_OPTIONS;
 use super::lab::on_new_host;
 use super::router::Host;
-use super::{CLIENTS, ok, sleep};
+use super::{CLIENTS, eventually, ok, sleep};
 
 pub const SERVER: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 1, 1));
 pub const SERVER_V6: IpAddr = IpAddr::V6(Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 1));
@@ -68,6 +68,8 @@ pub struct Internet(pub Host);
 impl Internet {
     pub fn new() -> Self {
         let allow_ipv6 = |device: &str| {
+            // No neighbour can be asked for until the link-local address has been checked, which takes up to two seconds.
+            std::fs::write(format!("/proc/sys/net/ipv6/conf/{device}/accept_dad"), "0").unwrap();
             std::fs::write(format!("/proc/sys/net/ipv6/conf/{device}/disable_ipv6"), "0").unwrap();
         };
         let prepare = || {
@@ -84,6 +86,12 @@ impl Internet {
             ok("ip route add local 198.18.0.0/15 dev lo");
             ok("ip -6 route add local 2001:db8::/32 dev lo");
             ok("ethtool -K far0 gro on");
+            // The kernel may take a second to notice a new link, and IPv6 waits for that.
+            let probe = UdpSocket::bind("[fd00::2]:0").unwrap();
+            eventually("IPv6 reaches the server", || {
+                let _ = probe.send_to(b"", (SERVER_V6, 9));
+                ok("ip -6 neighbour").contains("REACHABLE")
+            });
             Host::here()
         }))
     }
