@@ -8,6 +8,7 @@ use shaper::internals::Tap;
 
 use crate::support::frames::{plain, udp};
 use crate::support::lab::{MODES, on_new_host};
+use crate::support::router::Host;
 use crate::support::*;
 use crate::takeover::{PROGRAM, unpacked};
 
@@ -79,40 +80,26 @@ fn bare_ip_on_a_tun_device_is_charged_to_its_source() {
 }
 
 #[test]
-#[ignore = "needs root, iproute2, a steady clock"]
+#[ignore = "needs root, iproute2"]
 fn a_merged_frame_is_charged_as_its_segments() {
     let _lab = Lab::new();
     let receiver = UdpSocket::bind("0.0.0.0:7000").unwrap();
     receiver.set_nonblocking(true).unwrap();
+    let attach = || drop(ok("shaper attach veth1 --mode tc --rate 1/day --burst 15"));
+    let host = on_new_host(1, attach, Host::here);
+    let sender = host.run(|| UdpSocket::bind("0.0.0.0:0").unwrap());
+    setsockopt(&sender, sockopt::UdpGsoSegment, &1200).unwrap();
+    for _ in 0..2 {
+        assert_eq!(sender.send_to(&[0; 12_000], "10.0.1.1:7000").unwrap(), 12_000);
+    }
     let stats = || run("shaper stats veth1 --json").json();
-    let (sent, wait) = (std::sync::Barrier::new(2), std::sync::Barrier::new(2));
-    std::thread::scope(|scope| {
-        scope.spawn(|| {
-            on_new_host(
-                1,
-                || drop(ok("shaper attach veth1 --mode tc --rate 1/day --burst 15")),
-                || {
-                    let sender = UdpSocket::bind("0.0.0.0:0").unwrap();
-                    setsockopt(&sender, sockopt::UdpGsoSegment, &1200).unwrap();
-                    (0..2).for_each(|_| {
-                        assert_eq!(sender.send_to(&[0; 12_000], "10.0.1.1:7000").unwrap(), 12_000)
-                    });
-                    sleep(0.5);
-                    sent.wait();
-                    wait.wait();
-                },
-            );
-        });
-        sent.wait();
-        let (stats, arrived) =
-            (stats(), std::iter::from_fn(|| receiver.recv(&mut [0]).ok()).count());
-        wait.wait();
-        let counts = entry(&stats["sources"], "source", "10.0.1.2");
-        assert_eq!(
-            (arrived, packets(counts), &counts["passed"]["bytes"]),
-            (10, [10, 10], &12_420.into())
-        );
-    });
+    eventually("both are judged", || packets(&stats()).iter().sum::<u64>() >= 20);
+    let (stats, arrived) = (stats(), std::iter::from_fn(|| receiver.recv(&mut [0]).ok()).count());
+    let counts = entry(&stats["sources"], "source", "10.0.1.2");
+    assert_eq!(
+        (arrived, packets(counts), &counts["passed"]["bytes"]),
+        (10, [10, 10], &12_420.into())
+    );
 }
 
 #[test]

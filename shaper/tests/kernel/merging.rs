@@ -64,10 +64,6 @@ fn arrivals_of_merged_frames(mode: &str, segment_size: usize) -> Vec<usize> {
     let attach = || drop(ok(&format!("shaper attach veth1 --mode {mode} --port 7000 {LIMIT}")));
     on_new_host(1, attach, || {
         let sender = UdpSocket::bind("0.0.0.0:0").unwrap();
-        eventually("the path is up", || {
-            sender.send_to(b"", "10.0.1.1:9").unwrap();
-            ok("ip neighbour").contains("REACHABLE")
-        });
         setsockopt(&sender, sockopt::UdpGsoSegment, &(segment_size as i32)).unwrap();
         (0..9).for_each(|_| drop(sender.send_to(&vec![0; 10 * segment_size], "10.0.1.1:7000")));
         std::iter::from_fn(|| receiver.recv(&mut [0; 1 << 14]).ok()).collect()

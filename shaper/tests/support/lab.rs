@@ -11,7 +11,8 @@ use serde_json::Value;
 use shaper::internals::{Flow, Outcome, Tap, Wire, clock, isolate, udp_frame};
 
 use super::rivals::{HOOKS, on_tcx};
-use super::{ok, run};
+use super::router::Host;
+use super::{eventually, ok, run};
 
 pub const MODES: [&str; 3] = ["native", "generic", "tc"];
 
@@ -161,8 +162,15 @@ pub fn tick_seconds() -> f64 {
     clock::clocks().tick_ns as f64 / 1e9
 }
 
+/// Waits until every device with a carrier can send. A worker of the kernel opens the device's queues some time after the
+/// carrier comes. Until then an ARP reply is lost, and the next request takes a second.
+fn await_links() {
+    let is_waiting = |link: &str| link.contains("LOWER_UP") && link.contains("NO-CARRIER");
+    eventually("the links can send", || !ok("ip -o link show").lines().any(is_waiting));
+}
+
 /// Runs `job` on a new host, with a veth pair from its `far0` at `10.0.N.2` to our `vethN` at
-/// `10.0.N.1`. `prepare` runs here first, once the pair is up.
+/// `10.0.N.1`. `prepare` runs here first, once the pair is made.
 pub fn on_new_host<T: Send>(
     number: u8,
     prepare: impl FnOnce(),
@@ -170,6 +178,7 @@ pub fn on_new_host<T: Send>(
 ) -> T {
     let (send_id, id) = std::sync::mpsc::channel();
     let (send_go, go) = std::sync::mpsc::channel();
+    let home = Host::here();
     std::thread::scope(|scope| {
         let host = scope.spawn(move || {
             isolate().unwrap();
@@ -178,6 +187,7 @@ pub fn on_new_host<T: Send>(
             ok(&format!("ip address add 10.0.{number}.2/24 dev far0"));
             ok("ip link set far0 up");
             ok(&format!("ip route add default via 10.0.{number}.1"));
+            home.run(await_links);
             job()
         });
         ok(&format!(
