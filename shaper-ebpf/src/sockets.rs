@@ -41,6 +41,14 @@ pub trait Received: Load {
     unsafe fn store(self, offset: u32, from: *const u8, length: u32) -> bool;
 
     fn cut_to(self, length: u32) -> bool;
+
+    #[inline(always)]
+    fn mtu(self) -> u32 {
+        let mut mtu = 0;
+        // SAFETY: the context is the program's own. Whatever it says of the frame, it gives the MTU.
+        unsafe { bpf_check_mtu(self.context(), 0, &raw mut mtu, 0, 0) };
+        mtu
+    }
 }
 
 /// A `bpf_sock_tuple`: both addresses and then both ports, the sender's first, in network order.
@@ -279,10 +287,7 @@ pub fn make_cookie(frame: impl Received, cookie: &mut Cookie) -> bool {
         return false;
     }
     // The cookie's segment size is the client's, and this device's may be less.
-    let mut mtu = 0;
-    // SAFETY: the context is the program's own. Whatever it says of the frame, it gives the MTU.
-    unsafe { bpf_check_mtu(frame.context(), 0, &raw mut mtu, 0, 0) };
-    let largest = mtu.wrapping_sub(reply.ip_length() + TCP_LENGTH);
+    let largest = frame.mtu().wrapping_sub(reply.ip_length() + TCP_LENGTH);
     let segment_size = ((made >> 32) as u32).min(largest) as u16;
     *cookie = Cookie { number: made as u32, segment_size, kind: CookieKind::OF_KERNEL };
     true

@@ -43,18 +43,18 @@ where
     let classified = match decide_quickly(Maps, cpu, &caught, code) {
         Ok(verdict) => {
             if !IS_EGRESS {
-                members::count(&cpu.seat, verdict, || [1, caught.tagged_length()]);
+                members::count(&mut cpu.seat, verdict, || [1, caught.tagged_length()]);
             }
             return action(verdict);
         }
         Err(classified) => classified,
     };
-    if !members::is_member(&mut cpu.seat, || caught.interface()) {
+    if !members::is_member(&mut cpu.seat) {
         return TC_ACT_UNSPEC;
     }
     let verdict = decide(Maps, cpu, &caught, classified);
     if !IS_EGRESS {
-        members::count(&cpu.seat, verdict, || cpu.frame.size);
+        members::count(&mut cpu.seat, verdict, || cpu.frame.size);
     }
     if !IS_EGRESS
         && code.intersects(Features::ANSWERS)

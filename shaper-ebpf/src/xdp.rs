@@ -3,8 +3,7 @@
 use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS, XDP_TX};
 use aya_ebpf::bindings::xdp_md;
 use aya_ebpf::helpers::{
-    bpf_check_mtu, bpf_xdp_adjust_tail, bpf_xdp_get_buff_len, bpf_xdp_load_bytes,
-    bpf_xdp_store_bytes,
+    bpf_xdp_adjust_tail, bpf_xdp_get_buff_len, bpf_xdp_load_bytes, bpf_xdp_store_bytes,
 };
 use aya_ebpf::programs::XdpContext;
 use shaper_common::abi::{
@@ -29,22 +28,21 @@ use crate::subprograms::global;
 pub fn run(context: *mut xdp_md, code: Features) -> u32 {
     // SAFETY: this is the run's only call.
     let Some(cpu) = (unsafe { this_cpu(Direction::In) }) else { return XDP_PASS };
-    let interface = || Received::interface(Buffer(context));
-    if !members::was_member(&mut cpu.seat, interface) {
+    if !members::was_member(&mut cpu.seat, || Received::interface(Buffer(context))) {
         return XDP_PASS;
     }
     let classified = match decide_quickly(Maps, cpu, &Buffer(context), code) {
         Ok(verdict) => {
-            members::count(&cpu.seat, verdict, || [1, Buffer(context).linear().len() as u64]);
+            members::count(&mut cpu.seat, verdict, || [1, Buffer(context).linear().len() as u64]);
             return action(verdict);
         }
         Err(classified) => classified,
     };
-    if !members::is_member(&mut cpu.seat, interface) {
+    if !members::is_member(&mut cpu.seat) {
         return XDP_PASS;
     }
     let verdict = decide(Maps, cpu, &Buffer(context), classified);
-    members::count(&cpu.seat, verdict, || cpu.frame.size);
+    members::count(&mut cpu.seat, verdict, || cpu.frame.size);
     if code.intersects(Features::ANSWERS) && cpu.outcome.cookie.kind != CookieKind::NONE {
         let is_answered = sockets::answer(&cpu.outcome.cookie)
             && global!([ANSWERS] answer_xdp(context: *mut xdp_md) -> bool {
@@ -136,10 +134,7 @@ impl Input for Buffer {
             return [1, length];
         }
         // Generic mode can be handed a merged frame, and is not told of its segments.
-        let mut mtu = 0;
-        // SAFETY: the context is the program's own. Whatever it says of the frame, it gives the MTU.
-        unsafe { bpf_check_mtu(self.0.cast(), 0, &raw mut mtu, 0, 0) };
-        let length = self.length();
+        let (mtu, length) = (self.mtu(), self.length());
         match full_segment(packet, length, (mtu, ETHERNET_LENGTH)) {
             Some(full) => size_of_segments(packet, length, full, None),
             None => [1, length.into()],

@@ -54,6 +54,11 @@ impl Trees {
     pub const FORK: u32 = 1 << 29;
     /// Enough for four million prefixes of either family.
     pub const MAX_DEPTH: usize = 5;
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.roots == [0; 2]
+    }
 }
 
 /// Where the rules that name a destination are tried, before those of shorter source prefixes.

@@ -4,6 +4,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::cache::TickKey;
 use super::packet::Size;
 
 pub const INTERFACE_PLACES: u32 = 1024;
@@ -23,17 +24,23 @@ pub const fn place_of_interface(index: u32, probe: u32) -> u32 {
 pub struct Member {
     /// Zero in a free place.
     pub index: u64,
-    pub passed: Size,
-    pub dropped: Size,
+    pub fates: Fates,
 }
 
+/// What was passed, and what was dropped.
+pub type Fates = [Size; 2];
+
 /// The member that a CPU met last. Frames come in runs from one interface, so it is mostly the next one too.
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Seat {
     /// Zero for none.
     pub index: u32,
     pub place: u32,
+    /// The tick in which it was found.
+    pub key: TickKey,
+    /// What has been decided since. It goes to the member when the seat is next looked for, and readers add it in.
+    pub fates: Fates,
 }
 
 /// The rules that name an interface.

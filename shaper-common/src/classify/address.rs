@@ -4,12 +4,31 @@ use bytemuck::must_cast_ref;
 
 use crate::abi::bits::opaque;
 use crate::abi::{
-    DEADLINES_IN_BLOCK, Deadlines, Direction, Filter, Fork, Memory, Packet, RuleId, Tick, Trees,
+    DEADLINES_IN_BLOCK, Deadlines, Direction, Features, Filter, Fork, Memory, Packet, RuleId, Tick,
+    Trees,
 };
 
-/// Whether the packet's source may be in one of a filter's trees.
+/// Whether a list or a rule with `drop` may have the packet's source.
 #[inline(always)]
-pub fn may_be_in<'m>(memory: impl Memory<'m>, filter: Filter, packet: &Packet) -> bool {
+pub fn may_be_listed<'m>(memory: impl Memory<'m>, tick: &Tick, packet: &Packet) -> bool {
+    tick.features.intersects(Features::LISTS.union(Features::DROPS))
+        && may_be_in(memory, Filter::Lists, packet)
+}
+
+/// Whether a limit that has to be searched for may take the packet.
+#[inline(always)]
+pub fn may_be_named<'m>(memory: impl Memory<'m>, tick: &Tick, packet: &Packet) -> bool {
+    tick.features.contains(Features::SEARCHED_LIMITS) && may_be_in(memory, Filter::Rules, packet)
+}
+
+/// Whether a rule's `except` may have the packet's source. The filter has those only where no limit needs it.
+#[inline(always)]
+pub fn may_be_excepted<'m>(memory: impl Memory<'m>, tick: &Tick, packet: &Packet) -> bool {
+    tick.features.contains(Features::SEARCHED_LIMITS) || may_be_in(memory, Filter::Rules, packet)
+}
+
+#[inline(always)]
+fn may_be_in<'m>(memory: impl Memory<'m>, filter: Filter, packet: &Packet) -> bool {
     let bit = opaque(filter.bit(packet.source[0], packet.is_ipv6(), memory.filter_shift()) as u64)
         as usize;
     u32::from(memory.filter_byte(bit / 8)) >> (bit % 8) & 1 != 0
@@ -23,7 +42,7 @@ pub fn list_of<'m>(memory: impl Memory<'m>, tick: &Tick, find: impl Fn(&Trees) -
     if listed == RuleId::ALLOW {
         return listed;
     }
-    let timed = if policy.timed.roots == [0; 2] { 0 } else { find(&policy.timed) };
+    let timed = if policy.timed.is_empty() { 0 } else { find(&policy.timed) };
     if timed != 0
         && let Some(block) = memory.block(policy.timed.array, timed / DEADLINES_IN_BLOCK as u32)
     {

@@ -4,10 +4,10 @@ use super::input::Input;
 use super::subprograms::Subprograms;
 use crate::abi::bits::rolled;
 use crate::abi::{
-    Control, Features, FieldTables, Filter, Fingerprint, Fork, Frame, Hook, Packet, RuleId,
-    RuleSet, Tick, Trees,
+    Control, Features, FieldTables, Fingerprint, Fork, Frame, Hook, Packet, RuleId, RuleSet, Tick,
+    Trees,
 };
-use crate::classify::{is_rule, list_of, may_be_in, take_fork};
+use crate::classify::{is_rule, list_of, may_be_listed, may_be_named, take_fork};
 
 /// The frame's rule, if the quick path got so far.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,9 +91,7 @@ pub fn choose_rule<'m>(
     (is_enforcing, interface): (bool, u32),
 ) -> RuleId {
     let has = |feature| memory.is_loaded(feature) && tick.features.contains(feature);
-    let is_listed = memory.is_loaded(Features::LISTS)
-        && tick.features.intersects(Features::LISTS.union(Features::DROPS))
-        && may_be_in(memory, Filter::Lists, packet);
+    let is_listed = memory.is_loaded(Features::LISTS) && may_be_listed(memory, tick, packet);
     if is_listed
         && let listed @ (RuleId::ALLOW | RuleId::DENY) = RuleId(memory.match_lists(tick, packet))
     {
@@ -135,11 +133,7 @@ pub fn choose_rule<'m>(
         if first != RuleId::DEFAULT.0 {
             return RuleId(first);
         }
-        if rule == RuleId::DEFAULT.0
-            && !is_dropped
-            && tick.features.contains(Features::SEARCHED_LIMITS)
-            && may_be_in(memory, Filter::Rules, packet)
-        {
+        if rule == RuleId::DEFAULT.0 && !is_dropped && may_be_named(memory, tick, packet) {
             if !is_enforcing {
                 rule = memory.find_listing(tick, packet);
             }

@@ -17,10 +17,10 @@ use super::subprograms::Subprograms;
 use crate::abi::bits::{give_up_if, opaque_mut};
 use crate::abi::{
     CACHED_RULES, CachedLimit, CachedRule, Conditions, Counts, Cpu, FIRST_RULES, Fate, Features,
-    Filter, Fingerprint, GroupState, Hook, Line, Packet, PacketFlags, RuleFlags, RuleId, Size,
-    Status, Threshold, Tick, TickKey, Total, Verdict,
+    Fingerprint, GroupState, Hook, Line, Packet, PacketFlags, RuleFlags, RuleId, Size, Status,
+    Threshold, Tick, TickKey, Total, Verdict,
 };
-use crate::classify::may_be_in;
+use crate::classify::{may_be_excepted, may_be_listed, may_be_named};
 use crate::flood::{cookies, replies};
 use crate::limit::{self, Draw};
 use crate::packet::{Extent, Family, InPlace, usual};
@@ -91,10 +91,7 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
         if self.hook == Hook::EGRESS {
             packet.turn_around();
         }
-        // The addresses of rules with `drop` are in the lists' filter too.
-        let has_lists = self.has(Features::LISTS)
-            && tick.features.intersects(Features::LISTS.union(Features::DROPS));
-        give_up_if(has_lists && may_be_in(self.memory, Filter::Lists, &packet))?;
+        give_up_if(self.has(Features::LISTS) && may_be_listed(self.memory, tick, &packet))?;
         give_up_if(self.asks(Features::COOKIES) && cookies::may_be_returned(tick, &packet))?;
         let (mut id, mut is_settled) = self.best_by_fields(tick, &packet, &transport)?;
         if self.uses(Features::INTERFACES) {
@@ -104,8 +101,7 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
             }
         }
         let (id, rule, mut key) = if self.has(Features::ADDRESSES)
-            && tick.features.contains(Features::SEARCHED_LIMITS)
-            && may_be_in(self.memory, Filter::Rules, &packet)
+            && may_be_named(self.memory, tick, &packet)
             && !is_settled
         {
             let directory = &tick.sections.directories[usize::from(packet.is_ipv6())];
@@ -184,12 +180,10 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
             }
         }
         let best = rules & rules.wrapping_neg();
-        // The filter has the exceptions only where no limit needs it.
         give_up_if(
             self.uses(Features::EXCEPTIONS)
                 && best & tables.excepting != 0
-                && (tick.features.contains(Features::SEARCHED_LIMITS)
-                    || may_be_in(self.memory, Filter::Rules, packet)),
+                && may_be_excepted(self.memory, tick, packet),
         )?;
         let mut id = tick.guess.id;
         if best != tick.guess.rule {

@@ -55,12 +55,12 @@ pub fn features_of(slot: &Slot, of_rules: Features) -> Features {
     let mut features = of_rules - (Features::LISTS | Features::FINE_FILTER);
     let searched: u32 = [lists, timed, &all.drops].iter().map(|it| it.spans[0][1]).sum();
     let has_subscribers = incoming.directories[0].blocks as usize > FIRST_RULES / 8;
-    features.set(Features::LISTS, [lists, timed].iter().any(|it| it.roots != [0; 2]));
+    features.set(Features::LISTS, [lists, timed].iter().any(|it| !it.is_empty()));
     let has_many = searched > FEW_PREFIXES || of_rules.contains(Features::MANY_SOURCES);
     features.set(Features::FINE_FILTER, has_many || (searched > 0 && has_subscribers));
-    features.set(Features::SEARCHED_LIMITS, all.limits.roots != [0; 2]);
+    features.set(Features::SEARCHED_LIMITS, !all.limits.is_empty());
     // Rules that the tables cannot hold are in the trees, though they name no address.
-    let has_trees = [all.limits, all.drops].iter().any(|it| it.roots != [0; 2]);
+    let has_trees = [all.limits, all.drops].iter().any(|it| !it.is_empty());
     if has_trees || incoming.rule_count as usize > FIRST_RULES {
         features |= Features::ADDRESSES;
     }

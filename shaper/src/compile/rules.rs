@@ -76,7 +76,7 @@ pub fn compile(
             features |= Features::ADDRESSES;
         }
     }
-    let excepting = rules.values().filter(|_| all.limits.roots == [0; 2]);
+    let excepting = rules.values().filter(|_| all.limits.is_empty());
     let excepted = blocks.push_spans(&covered(excepting.flat_map(|it| it.except.iter())));
 
     let count = ids

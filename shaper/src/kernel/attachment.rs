@@ -338,10 +338,10 @@ impl Attachment {
         let queue = self.queue()?.or((earlier > 0).then(QueueReport::default));
         let queue = queue.map(|queue| QueueReport { dropped: queue.dropped + earlier, ..queue });
         let mut report = Report { interface: self.name(), queue, ..self.store.report(top)? };
-        let (links, roster) = (self.members()?.links(), Roster::read(&self.store.maps)?);
+        let (links, counts) = (self.members()?.links(), Roster::counts(&self.store.meters())?);
         let of_link = |link: &Link| {
             let [passed, dropped] = match self.store.is_set() {
-                true => roster.counts(link.index).map(Into::into),
+                true => counts.get(&link.index).copied().unwrap_or_default().map(Into::into),
                 false => [report.counts.passed, report.counts.dropped],
             };
             InterfaceReport { name: link.name.clone(), mode: report.mode, passed, dropped }

@@ -6,9 +6,12 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use aya::maps::{Map, MapData, PerCpuArray};
-use shaper_common::abi::{INTERFACE_PLACES, INTERFACE_PROBES, Member, Size, place_of_interface};
+use shaper_common::abi::{
+    Direction, Fates, INTERFACE_PLACES, INTERFACE_PROBES, Member, place_of_interface,
+};
 
 use super::maps::{self, Maps};
+use super::meters::Meters;
 use crate::kernel::sys::link::Link;
 
 #[derive(Clone, Copy, Default)]
@@ -18,10 +21,16 @@ struct PlainMember(Member);
 // SAFETY: `Member` is `bytemuck::Pod`, which promises as much.
 unsafe impl aya::Pod for PlainMember {}
 
+fn sum(all: impl Iterator<Item = Fates>) -> Fates {
+    all.fold(Fates::default(), |sums, it| {
+        [0, 1].map(|fate| [0, 1].map(|unit| sums[fate][unit].wrapping_add(it[fate][unit])))
+    })
+}
+
 pub struct Roster {
     map: PerCpuArray<MapData, PlainMember>,
-    /// By index: its place, and the frames that it has passed and dropped.
-    members: BTreeMap<u32, (u32, [Size; 2])>,
+    /// By index: its place, and what the CPUs have left with it.
+    members: BTreeMap<u32, (u32, Fates)>,
 }
 
 impl Roster {
@@ -31,12 +40,8 @@ impl Roster {
         let mut members = BTreeMap::new();
         for place in 0..INTERFACE_PLACES.min(map.len()) {
             let cpus = map.get(&place, 0)?;
-            let sum = |part: fn(&Member) -> Size| {
-                [0, 1]
-                    .map(|unit| cpus.iter().fold(0, |sum, it| part(&it.0)[unit].wrapping_add(sum)))
-            };
             if let index @ 1.. = cpus[0].0.index {
-                members.insert(index as u32, (place, [sum(|it| it.passed), sum(|it| it.dropped)]));
+                members.insert(index as u32, (place, sum(cpus.iter().map(|it| it.0.fates))));
             }
         }
         Ok(Self { map, members })
@@ -47,9 +52,19 @@ impl Roster {
         self.members.keys().copied()
     }
 
-    /// What an interface has passed and dropped.
-    pub fn counts(&self, index: u32) -> [Size; 2] {
-        self.members.get(&index).map_or_else(Default::default, |(_, counts)| *counts)
+    /// What each interface has passed and dropped, by its index.
+    ///
+    /// A CPU may move its counts from its seat to the member between two readings, which then both miss
+    /// them. So the members are read again, and a count never falls below what it was.
+    pub fn counts(meters: &Meters) -> Result<BTreeMap<u32, Fates>> {
+        let (before, cpus) = (Self::read(meters.maps)?, meters.cpus()?);
+        let count = |(index, (_, after)): (u32, (u32, Fates))| {
+            let seats = Direction::In.of(&cpus).iter().filter(|it| it.seat.index == index);
+            let left = before.members.get(&index).map(|(_, fates)| *fates);
+            let all = sum(seats.map(|it| it.seat.fates).chain(left));
+            (index, [0, 1].map(|fate| all[fate].max(after[fate])))
+        };
+        Ok(Self::read(meters.maps)?.members.into_iter().map(count).collect())
     }
 
     /// The program passes the frames of an interface by until it is enrolled.
