@@ -1,16 +1,19 @@
 //! What would keep a client that got a SYN cookie from connecting.
 
 use anyhow::Result;
+use shaper_common::abi::Features;
 
 use super::finding::Finding;
 use super::machine::is_off;
 use crate::kernel::link::Link;
-use crate::kernel::{Attachment, Mode, hides_tags};
+use crate::kernel::{Attachment, Mode, obstacle_to_answers};
 
 const SUBJECT: &str = "SYN cookies";
 
 /// What the machine and the device do to any cookie.
 pub(super) fn obstacles(link: &Link, mode: Option<Mode>) -> Result<Vec<Finding>> {
+    let (is_native, to_tc) =
+        (mode == Some(Mode::Native), format!("shaper attach {link} --mode tc"));
     let all = [
         (
             is_off("ipv4/tcp_syncookies"),
@@ -24,22 +27,17 @@ pub(super) fn obstacles(link: &Link, mode: Option<Mode>) -> Result<Vec<Finding>>
             "sysctl net.netfilter.nf_conntrack_tcp_loose=1".into(),
         ),
         (
-            link.kind.as_deref() == Some("veth") && mode == Some(Mode::Native),
+            link.kind.as_deref() == Some("veth") && is_native,
             format!(
                 "in native mode, SYN cookies and truncated answers reach the peer of {link} only if that has GRO or an XDP program"
             ),
-            format!("shaper attach {link} --mode tc"),
-        ),
-        (
-            mode == Some(Mode::Native) && hides_tags(link)?,
-            format!(
-                "{link} takes VLAN tags off before XDP sees them, so SYN cookies and truncated answers go out untagged"
-            ),
-            format!("ethtool -K {link} rxvlan off, or shaper attach {link} --mode tc"),
+            to_tc.clone(),
         ),
     ];
-    let found = all.into_iter().filter(|it| it.0);
-    Ok(found.map(|(_, text, mend)| Finding::caution(SUBJECT, text, mend)).collect())
+    let untagged = obstacle_to_answers(link, Features::ANSWERS)?.filter(|_| is_native);
+    let found = all.into_iter().filter(|it| it.0).map(|(_, text, mend)| (text, mend));
+    let found = found.chain(untagged.map(|text| (text, format!("run that, or {to_tc}"))));
+    Ok(found.map(|(text, mend)| Finding::caution(SUBJECT, text, mend)).collect())
 }
 
 /// The kernel looks a socket up by the device that the program runs on.

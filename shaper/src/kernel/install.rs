@@ -11,7 +11,7 @@ use super::hooks::members::Members;
 use super::hooks::needs::{Needs, add_filters};
 use super::hooks::on_link::LinkHooks;
 use super::hooks::queue;
-use super::modes::{candidates, obstacle_to_answers};
+use super::modes::{Wanted, candidates};
 use super::placement::hook_up;
 use super::scope::{self, Scope};
 use super::store::change::Change;
@@ -38,8 +38,14 @@ pub struct Request {
     pub features: Features,
     pub trial: Option<Duration>,
     /// Set by the service, whose refusal nobody would read. A set may then have names that no interface has
-    /// yet, and native mode gives way where it would lose its answers.
+    /// yet, and a mode gives way to tc where it cannot hold a limit.
     pub is_unattended: bool,
+}
+
+impl Request {
+    pub(super) fn wanted(&self) -> Wanted {
+        Wanted { mode: self.mode, gives_way: self.is_unattended }
+    }
 }
 
 pub struct Installed {
@@ -222,13 +228,7 @@ fn put_in_place(
     previous: Option<Mode>,
 ) -> Result<Option<String>> {
     let (links, members) = (&scope.links[..], Members::on(&scope.links)?);
-    let (features, mut wanted) = (request.features | store.features(), request.mode);
-    for link in links.iter().filter(|_| request.is_unattended && request.mode == Some(Mode::Native))
-    {
-        if obstacle_to_answers(link, features)?.is_some() {
-            wanted = None;
-        }
-    }
+    let (features, wanted) = (request.features | store.features(), request.wanted());
     let (modes, mut reason) = candidates(&members, scope.set.as_ref(), wanted, previous, features)?;
     let is_off = store.mode().is_none();
     let mut prepared = store.prepare(request.trial, |stored| {

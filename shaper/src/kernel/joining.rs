@@ -7,7 +7,8 @@ use super::attachment::Attachment;
 use super::hooks::members::Members;
 use super::hooks::needs::{Needs, add_filters};
 use super::hooks::on_link::LinkHooks;
-use super::modes::candidates_on;
+use super::install::Request;
+use super::modes::{Wanted, candidates_on};
 use super::placement;
 use super::store::change::Change;
 use super::store::program::Programs;
@@ -44,7 +45,7 @@ impl Attachment {
     }
 
     /// Gives `links` the programs that the members run. The caller holds the lock.
-    pub fn take_in(&mut self, links: &[Link], wanted: Option<Mode>) -> Result<Vec<Joining>> {
+    pub fn take_in(&mut self, links: &[Link], request: &Request) -> Result<Vec<Joining>> {
         let mut change = Change::default();
         change.follow_interfaces(self.current())?;
         if !change.is_empty() {
@@ -61,7 +62,7 @@ impl Attachment {
         let mode = self.store.state.live().find_map(|stored| self.store.mode_of(stored));
         let (Some(mode), [_, ..]) = (mode, links) else { return Ok(Vec::new()) };
         let mut programs = members.running_programs(&self.store)?;
-        let join = |link| self.join(link, (&mut roster, &mut programs), (mode, wanted));
+        let join = |link| self.join(link, (&mut roster, &mut programs), (mode, request.wanted()));
         Ok(links.iter().map(join).map(|it| it.unwrap_or_else(Joining::Refused)).collect())
     }
 
@@ -69,7 +70,7 @@ impl Attachment {
         &self,
         link: &Link,
         (roster, programs): (&mut Roster, &mut Programs),
-        (mode, wanted): (Mode, Option<Mode>),
+        (mode, wanted): (Mode, Wanted),
     ) -> Result<Joining> {
         let (_lock, hooks) = (Lock::for_changes(link)?, LinkHooks::on(link)?);
         if hooks.program_id().is_some() {
@@ -87,7 +88,7 @@ impl Attachment {
         }
         roster.enrol(link)?;
         let placed = placement::put(&hooks, programs, mode);
-        if placed.is_err() && wanted.is_none() {
+        if placed.is_err() && wanted.mode.is_none() {
             return Ok(Joining::NeedsOtherMode);
         }
         // Were the limits left without their queue, the next look would not try again.

@@ -38,7 +38,7 @@ pub use hooks::on_link::LinkHooks;
 pub use hooks::tc::{has_only_ingress, has_tcx};
 pub use install::{Installed, Request, Standby, detach, install};
 pub use joining::Joining;
-pub use modes::{drawback_of_native, hides_tags};
+pub use modes::{drawback_of_native, obstacle_to_answers};
 pub use shaper_common::abi::Mode;
 pub use store::admitter::Admitter;
 pub use store::change::{Change, with_lists_of};

@@ -11,6 +11,20 @@ use super::sys::ethtool;
 use super::sys::link::Link;
 use crate::policy::Interfaces;
 
+/// The mode that was asked for, if any.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted {
+    pub mode: Option<Mode>,
+    /// Whether tc stands in where that cannot hold a limit. The service's refusal would leave none.
+    pub gives_way: bool,
+}
+
+impl Wanted {
+    pub(super) fn or(self, other: Option<Mode>) -> Self {
+        Self { mode: self.mode.or(other), ..self }
+    }
+}
+
 /// The modes to try, best first, and why XDP is not among them. It fails where none would hold a limit.
 ///
 /// Generic mode is only for those who ask. It has to guess a merged frame's segments, and leaves the
@@ -18,7 +32,7 @@ use crate::policy::Interfaces;
 pub(super) fn candidates(
     members: &Members,
     set: Option<&Interfaces>,
-    wanted: Option<Mode>,
+    wanted: Wanted,
     previous: Option<Mode>,
     features: Features,
 ) -> Result<(Vec<Mode>, Option<String>)> {
@@ -34,7 +48,7 @@ pub(super) fn candidates(
     }
     let is_open =
         set.is_some_and(Interfaces::has_pattern) && links.iter().any(|it| it.kind.is_some());
-    if is_open && wanted.or(previous).is_none() {
+    if is_open && wanted.or(previous).mode.is_none() {
         choices
             .push((vec![Mode::Tc], Some("every interface that may come later takes that".into())));
     }
@@ -45,7 +59,7 @@ pub(super) fn candidates(
 /// The same for one interface of a `set`.
 pub(super) fn candidates_on(
     hooks: &LinkHooks,
-    wanted: Option<Mode>,
+    Wanted { mode: wanted, gives_way }: Wanted,
     set: &[Link],
     features: Features,
 ) -> Result<(Vec<Mode>, Option<String>)> {
@@ -68,7 +82,9 @@ pub(super) fn candidates_on(
     let in_use = hooks.xdp.as_ref().map(|(mode, _)| *mode);
     Ok(match (wanted, obstacle) {
         (Some(Mode::Tc), _) => (vec![Mode::Tc], None),
-        (Some(_), Some(obstacle)) if wanted != in_use => bail!("{obstacle}: use --mode tc"),
+        (Some(_), Some(obstacle)) if wanted != in_use && !gives_way => {
+            bail!("{obstacle}: use --mode tc")
+        }
         (_, Some(obstacle)) => (vec![Mode::Tc], Some(obstacle)),
         (Some(mode), None) => (vec![mode], None),
         (None, None) => match drawback_of_native(link)? {
@@ -79,7 +95,7 @@ pub(super) fn candidates_on(
 }
 
 /// Whether VLANs lie on the device, or on its bond or bridge, and it strips their tags.
-pub fn hides_tags(link: &Link) -> Result<bool> {
+fn hides_tags(link: &Link) -> Result<bool> {
     let features = ethtool::active_features(link).unwrap_or_default();
     let below = [Some(link.index), link.controller];
     let is_above = |it: &Link| {
@@ -89,7 +105,7 @@ pub fn hides_tags(link: &Link) -> Result<bool> {
 }
 
 /// Why native XDP could not answer frames as `features` ask.
-pub(super) fn obstacle_to_answers(link: &Link, features: Features) -> Result<Option<String>> {
+pub fn obstacle_to_answers(link: &Link, features: Features) -> Result<Option<String>> {
     Ok((features.intersects(Features::ANSWERS) && hides_tags(link)?).then(|| {
         format!(
             "{link} hides VLAN tags from XDP until `ethtool -K {link} rxvlan off`, so SYN cookies and truncated answers would go out untagged"

@@ -117,9 +117,9 @@ impl Follower {
 
     /// Says whether the set's mode suits them all.
     fn take_in(&mut self, held: &mut Watcher, links: &[Link], herald: &mut Herald) -> Result<bool> {
-        let wanted = self.settings.request.mode;
+        let request = &self.settings.request;
         let outcomes =
-            held.with_lock(herald, "", |attachment| attachment.take_in(links, wanted))?;
+            held.with_lock(herald, "", |attachment| attachment.take_in(links, request))?;
         let mut suits_all = true;
         self.refused = Default::default();
         for (link, outcome) in links.iter().zip(outcomes) {

@@ -134,6 +134,26 @@ fn under_the_service_guests_come_and_go_and_disturb_no_other() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2"]
+fn the_service_takes_tc_for_a_member_that_its_mode_cannot_limit() {
+    let (lab, folder) = (Lab::new(), Folder::new());
+    folder.write("policy.toml", "[rules.default]\nrate = '1/day'\nburst = 2");
+    let first = Guest::new("vnet0");
+    let service = Service::start(&folder, "vnet* --mode native");
+    assert_eq!(stats("vnet*")["mode"], "native");
+    let tunnel = Guest::of_kind("vnet1", libc::IFF_TUN);
+    service.until_logged("in tc mode");
+    assert_eq!([first.passes(&lab, 9, OFFENDER), tunnel.passes(&lab, 9, BYSTANDER)], [2, 2]);
+    service.stop();
+
+    // Nor does it fail to come up beside one.
+    ok("shaper detach vnet*");
+    let service = Service::start(&folder, "vnet* --mode native");
+    assert_says(&service.log(), &["in tc mode", "no Ethernet header"]);
+    assert_eq!(tunnel.passes(&lab, 9, CLIENTS), 2);
+}
+
+#[test]
 #[ignore = "needs root, iproute2, a test machine, a steady clock"]
 fn each_member_of_a_set_has_its_queue() {
     let lab = Lab::new();
