@@ -147,16 +147,17 @@ impl RuleFlags {
         for (key, texts) in &self.texts {
             notes.extend(edits.set(*key, texts)?);
         }
-        let reading = Reading { only: self.only.clone(), ..Reading::default() };
-        for ((key, name), paths) in Key::FROM_FILES.into_iter().zip(&self.files) {
+        let reading = Reading { only: self.only.iter().cloned().collect(), ..Reading::default() };
+        let given = Key::FROM_FILES.into_iter().zip(&self.files);
+        for ((key, name), paths) in given.filter(|(_, paths)| !paths.is_empty()) {
+            let mut reader = Reader::default();
             for path in paths {
-                let mut reader = Reader::default();
                 let read = read_text(path)
                     .and_then(|text| reader.add_list(&text, &name_of(path), &reading));
                 read.with_context(|| format!("--{name}"))?;
-                notes.extend(reader.note());
-                edits.add_prefixes(key, &reader.finish());
             }
+            notes.extend(reader.notes());
+            edits.add_prefixes(key, &reader.finish());
         }
         notes.say();
         Ok(edits)
@@ -209,6 +210,10 @@ impl PolicyFlags {
         }
         let edits = self.rule.edits()?;
         let name = self.rule.rule_name(&edits)?;
+        require!(
+            name.is_some() || edits.values.fields().any(|(key, _)| key.matches()),
+            "`none` takes a match away from a rule: say which with --rule"
+        );
         Ok(Wanted::Rule(Item::rule(name.as_deref().unwrap_or("main")), edits.into()))
     }
 }

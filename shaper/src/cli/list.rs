@@ -69,7 +69,7 @@ impl List {
         for path in &self.file {
             reader.add_list(&read_text(path)?, &name_of(path), &reading)?;
         }
-        reader.note().inspect(|note| log::info!("{note}"));
+        reader.notes().say();
         let is_guarded = self.max_removed.is_some() || (self.replace && !self.file.is_empty());
         let edit = ListEdit {
             action,

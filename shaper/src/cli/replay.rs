@@ -46,8 +46,8 @@ pub struct Replay {
 impl Replay {
     pub fn run(self) -> Result<()> {
         let policy = self.policy.read()?.policy()?.unwrap_or_default().into_owned();
-        let (local, note) = Prefixes::parse(&self.local).context("--local")?;
-        note.inspect(|note| log::info!("{note}"));
+        let (local, notes) = Prefixes::parse(&self.local).context("--local")?;
+        notes.say();
         let mut engine = Engine::new(&policy)?;
         engine.mtu = self.mtu;
         engine.warnings.iter().for_each(|warning| log::warn!("{warning}"));

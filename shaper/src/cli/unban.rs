@@ -25,8 +25,8 @@ pub struct Unban {
 
 impl Unban {
     pub fn run(self) -> Result<Answer> {
-        let (prefixes, note) = Prefixes::parse(&self.prefixes)?;
-        note.inspect(|note| log::info!("{note}"));
+        let (prefixes, notes) = Prefixes::parse(&self.prefixes)?;
+        notes.say();
         let mut attachment = Attachment::lock(&self.interface.name)?;
         let mut warnings = overlaps::still_denied(&attachment, &prefixes)?;
         let now = clock::now();

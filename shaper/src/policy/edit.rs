@@ -22,7 +22,7 @@ pub struct Edits {
 
 impl Edits {
     /// Reads a field as [`Rule::set`] does.
-    pub fn set(&mut self, key: Key, texts: &[impl AsRef<str>]) -> Result<Option<String>> {
+    pub fn set(&mut self, key: Key, texts: &[impl AsRef<str>]) -> Result<Notes> {
         self.keys.set(key, true);
         self.unset.set(key, is_none(texts) && key.form() != Form::Switch);
         self.values.set(key, texts).with_context(|| format!("--{key}"))

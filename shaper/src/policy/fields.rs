@@ -14,6 +14,7 @@ use super::interfaces::Interfaces;
 use super::key::{Form, Key};
 use super::matching::{Numbers, Ranges};
 use super::name::rule_name;
+use super::notes::Notes;
 use super::prefix::{Prefixes, Shown};
 use super::quota::OverQuota;
 use super::rate::{Rate, Rates};
@@ -99,20 +100,23 @@ fields! {
 }
 
 impl Rule {
-    /// Replaces a field. No text, or `none`, clears it. It gives a note if the spelling calls for one.
-    pub fn set(&mut self, key: Key, texts: &[impl AsRef<str>]) -> Result<Option<String>> {
+    /// Replaces a field. No text, or `none`, clears it. The notes are of its spelling.
+    pub fn set(&mut self, key: Key, texts: &[impl AsRef<str>]) -> Result<Notes> {
         let texts = if is_none(texts) { &[] } else { texts };
         require!(
             texts.len() <= 1 || matches!(key.form(), Form::Many(_)),
             "{key} takes one value: write a rule for each"
         );
-        let mut given =
-            Given { key, texts: texts.iter().map(|it| it.as_ref().trim()).collect(), note: None };
+        let mut given = Given {
+            key,
+            texts: texts.iter().map(|it| it.as_ref().trim()).collect(),
+            notes: Notes::default(),
+        };
         self.read(&mut given)?;
         self.origins.note_written(key, self.has(key));
-        let of_rates =
-            || given.texts.iter().filter(|_| key.is_rate()).find_map(|it| Rate::note_on(it));
-        Ok(given.note.or_else(of_rates))
+        let rates = given.texts.iter().filter(|_| key.is_rate());
+        given.notes.extend(rates.filter_map(|it| Rate::note_on(it)).take(1));
+        Ok(given.notes)
     }
 
     /// Every field that was written, or that its plan brings.
@@ -134,7 +138,7 @@ pub(super) fn is_none(texts: &[impl AsRef<str>]) -> bool {
 struct Given<'a> {
     key: Key,
     texts: Vec<&'a str>,
-    note: Option<String>,
+    notes: Notes,
 }
 
 impl Given<'_> {
@@ -148,7 +152,7 @@ impl Given<'_> {
 
     fn prefixes(&mut self) -> Result<Prefixes> {
         let prefixes;
-        (prefixes, self.note) = Prefixes::parse(&self.texts)?;
+        (prefixes, self.notes) = Prefixes::parse(&self.texts)?;
         Ok(prefixes)
     }
 

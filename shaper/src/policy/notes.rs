@@ -22,6 +22,14 @@ impl Extend<String> for Notes {
     }
 }
 
+impl FromIterator<String> for Notes {
+    fn from_iter<I: IntoIterator<Item = String>>(all: I) -> Self {
+        let mut notes = Self::default();
+        notes.extend(all);
+        notes
+    }
+}
+
 impl IntoIterator for Notes {
     type Item = String;
     type IntoIter = std::vec::IntoIter<String>;

@@ -1,5 +1,6 @@
 //! Addresses, prefixes and ranges, on the command line and in list files.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
@@ -8,6 +9,7 @@ use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
 use serde::{Deserialize, Serialize};
 use shaper_common::abi::Address;
 
+use super::notes::Notes;
 use crate::error::{invalid, quoted, require};
 
 const MAX_PREFIXES: usize = 4_000_000;
@@ -42,12 +44,12 @@ impl std::ops::Deref for Prefixes {
 }
 
 impl Prefixes {
-    /// Reads arguments, each of which may be a list with commas. The rest is [`Reader::note`].
-    pub fn parse(texts: &[impl AsRef<str>]) -> Result<(Self, Option<String>)> {
+    /// Reads arguments, each of which may be a list with commas. The rest is [`Reader::notes`].
+    pub fn parse(texts: &[impl AsRef<str>]) -> Result<(Self, Notes)> {
         let mut reader = Reader::default();
         texts.iter().try_for_each(|text| reader.add(text.as_ref()))?;
-        let note = reader.note();
-        Ok((reader.finish(), note))
+        let notes = reader.notes();
+        Ok((reader.finish(), notes))
     }
 
     pub fn has(&self, prefix: &IpNet) -> bool {
@@ -154,6 +156,8 @@ pub struct Reader {
     prefixes: Vec<IpNet>,
     /// The first that had host bits set.
     untidy: Option<IpNet>,
+    /// The values of `only`, and whether any list has had each.
+    pub(super) sought: BTreeMap<String, bool>,
 }
 
 impl Reader {
@@ -206,9 +210,13 @@ impl Reader {
         self.prefixes.len()
     }
 
-    /// What its user should hear of how a prefix was read.
-    pub fn note(&self) -> Option<String> {
-        self.untidy.map(|it| format!("{it} has host bits set, and is read as {}", it.trunc()))
+    /// What its user should hear of how the prefixes were read.
+    pub fn notes(&self) -> Notes {
+        let untidy = |it: IpNet| format!("{it} has host bits set, and is read as {}", it.trunc());
+        let missed = self.sought.iter().filter(|(_, is_found)| !**is_found).map(|(value, _)| {
+            format!("no entry has {} as a whole field: check its spelling in `only`", quoted(value))
+        });
+        self.untidy.map(untidy).into_iter().chain(missed).collect()
     }
 
     pub fn finish(self) -> Prefixes {

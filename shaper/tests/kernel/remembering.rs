@@ -255,7 +255,7 @@ fn a_state_in_format_1_opens_whole() {
     ["policy.toml", "drop.txt"]
         .iter()
         .for_each(|it| std::fs::remove_file(folder.path(it)).unwrap());
-    let _service = Service::start(&folder, "lab0");
+    let service = Service::start(&folder, "lab0");
     assert_eq!(packets(entry(&lab.stats()["rules"], "name", "default")), [700, 60]);
     let sources = [
         "10.0.0.1",
@@ -271,4 +271,15 @@ fn a_state_in_format_1_opens_whole() {
         &ok("shaper show lab0"),
         &["77pps", "the change to rate is undone", "rule old differs"],
     );
+    // No command shows periods that are so long past, so they are looked for in what it writes next.
+    service.stop();
+    let written = std::fs::read_to_string(state(&folder).join("4-counted.json")).unwrap();
+    let [written, sample] = [&written, include_str!("../fixtures/state-1/4-counted.json")]
+        .map(|text| serde_json::from_str::<serde_json::Value>(text).unwrap());
+    assert_ne!(written["saved_at"], sample["saved_at"]);
+    for period in ["day", "month"] {
+        let oldest =
+            |saved: &serde_json::Value| saved["state"]["usage"]["periods"][period][0].clone();
+        assert_eq!(oldest(&written), oldest(&sample));
+    }
 }

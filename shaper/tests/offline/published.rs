@@ -146,7 +146,9 @@ fn only_keeps_what_has_a_whole_field() {
     }
     assert_eq!(read("::1,ZU\u{308}RICH\n::2,Bern\n", &["Zürich"]).as_deref(), Ok("::1/128"));
     let list = "203.0.113.0,203.0.113.255,ZZ\n203.0.114.0,203.0.114.255,NL\n";
-    assert_eq!(denied(replay_with("only = ['ZZ']", list)), [true, false, false, false]);
+    let misspelt = replay_with("only = ['ZZ', 'UK']", list);
+    assert!(misspelt.err.contains("no entry has \"UK\"") && !misspelt.err.contains("ZZ"));
+    assert_eq!(denied(misspelt), [true, false, false, false]);
 }
 
 #[test]

@@ -100,6 +100,9 @@ impl Explanation<'_> {
     fn headline(&self) -> String {
         match self.state {
             State::Allowed => "is allowed: no list, ban or limit holds it back".into(),
+            State::Denied if self.lists.is_empty() => {
+                format!("is denied: rule {} drops all its frames", self.rules[0].name)
+            }
             State::Denied => "is denied: all its frames are dropped".into(),
             State::Banned => "is banned, but only from what the banning rule takes".into(),
             State::Limited => format!(

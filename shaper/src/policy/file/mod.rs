@@ -88,8 +88,8 @@ pub fn parse(
     let source = Source { text, name };
     let mut editions = Vec::new();
     // Other rows of the same file are another list.
-    let mut read = |word: &str, item: &Value, (path, only): (&str, &[String]), target: Target| {
-        let identity = format!("{word} {path} {}", only.join(",")).trim_end().to_owned();
+    let mut read = |word: &str, item: &Value, (path, only): (&str, &str), target: Target| {
+        let identity = format!("{word} {path} {only}").trim_end().to_owned();
         include(path, Included { target, identity, editions: &mut editions })
             .with_context(|| source.place(item))
     };
@@ -113,7 +113,7 @@ pub fn parse(
             "allow-files" | "deny-files" => read_lists(&source, (&word, value), reader, &mut read)?,
             "rule-files" => source.each(value, |item| {
                 let (path, layout) = named::table(&source, item)?;
-                read(&word, item, (&path, &[]), Target::Table(&mut rules, layout.into()))
+                read(&word, item, (&path, ""), Target::Table(&mut rules, layout.into()))
             })?,
             _ => {
                 let mend = match Key::named(&word) {
@@ -129,7 +129,7 @@ pub fn parse(
         }
     }
     let mut notes = std::mem::take(&mut rules.notes);
-    notes.extend([&allow, &deny].into_iter().filter_map(Reader::note));
+    notes.extend([&allow, &deny].into_iter().flat_map(Reader::notes));
     let rules = rules.finish().context(name.to_owned())?;
     check_prefix_count(allow.count() + deny.count() + rules.prefix_count())
         .context(name.to_owned())?;
@@ -137,9 +137,9 @@ pub fn parse(
 }
 
 /// Reads a file that is named under a word: its path, and which of its rows.
-trait Include: FnMut(&str, &Value, (&str, &[String]), Target) -> Result<()> {}
+trait Include: FnMut(&str, &Value, (&str, &str), Target) -> Result<()> {}
 
-impl<F: FnMut(&str, &Value, (&str, &[String]), Target) -> Result<()>> Include for F {}
+impl<F: FnMut(&str, &Value, (&str, &str), Target) -> Result<()>> Include for F {}
 
 fn read_lists<'i>(
     source: &Source<'i>,
@@ -149,7 +149,8 @@ fn read_lists<'i>(
 ) -> Result<()> {
     source.each(value, |item| {
         let (path, reading) = named::list(source, item)?;
-        read(word, item, (&path, &reading.only.clone()), Target::List(reader, reading))
+        let only = Vec::from_iter(reading.only.values()).join(",");
+        read(word, item, (&path, &only), Target::List(reader, reading))
     })
 }
 
@@ -207,7 +208,7 @@ fn read_rule<'i>(
         let Some((key, name)) = of_files(word.get_ref()) else { continue };
         let mut reader = Reader::default();
         read_lists(source, (&format!("{name} of {item}"), value), &mut reader, read)?;
-        notes.extend(reader.note());
+        notes.extend(reader.notes());
         rule.add_prefixes(key, &reader.finish());
         // No sources would mean all of them.
         require!(

@@ -25,6 +25,7 @@ struct Named<'s, 'i> {
 pub fn list<'i>(source: &Source<'i>, entry: &Value<'i>) -> Result<(String, Reading)> {
     let named = Named::new(source, entry, &LIST_KEYS)?;
     let only = named.get("only").map_or(Ok(Vec::new()), |value| named.words(value))?;
+    let only = only.into_iter().collect();
     Ok((named.path()?, Reading { only, max_removed: named.max_removed()?, ..Reading::default() }))
 }
 

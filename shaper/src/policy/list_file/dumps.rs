@@ -34,7 +34,7 @@ impl<'a> Sets<'a> {
         // A comment is the only text in quotes, and may hold any word.
         let words = line.split('"').step_by(2).flat_map(str::split_whitespace);
         let words = Vec::from_iter(words.take(MOST_FIELDS));
-        let is_picked = reading.only.is_empty() || words.iter().any(|word| reading.picks(word));
+        let is_picked = reading.only.keeps(words.iter().copied());
         let (set, text, options) = match words[..] {
             // The same verb in another program's settings.
             [_, second, ..] if second.contains('=') || Entry::parse(second).is_some() => {
@@ -108,6 +108,6 @@ pub fn delegation(line: &str, reading: &Reading) -> Result<Option<Dumped>> {
     let entry = start.parse().map_or_else(|_| prefix(), range).ok_or_else(|| {
         invalid!("{} is not a whole row of a registry's: download it again", quoted(line))
     })?;
-    let is_picked = reading.only.is_empty() || line.split('|').any(|it| reading.picks(it.trim()));
+    let is_picked = reading.only.keeps(line.split('|').map(str::trim));
     Ok(Some(if is_picked { Dumped::Entry(entry) } else { Dumped::Unpicked }))
 }

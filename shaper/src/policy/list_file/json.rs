@@ -141,7 +141,7 @@ impl List<'_> {
                     "the address {} is a key: {PICK}",
                     quoted(key)
                 );
-                object.is_key_picked = self.reading.picks(key);
+                object.is_key_picked = self.reading.only.picks(key);
                 self.path.truncate(object.start);
                 self.path.extend([".", &key[..key.floor_char_boundary(LONGEST_KEY)]]);
             }
@@ -198,7 +198,7 @@ impl List<'_> {
         let held = match self.paths.get_mut(&self.path) {
             Some(held) => held,
             None => {
-                let keys = self.path.split('.').filter(|key| !self.reading.picks(key));
+                let keys = self.path.split('.').filter(|key| !self.reading.only.picks(key));
                 unkept.mark = keys.filter_map(Mark::within).next();
                 match self.paths.len() < MOST_PATHS {
                     true => self.paths.entry(self.path.clone()).or_insert(unkept),
@@ -211,8 +211,8 @@ impl List<'_> {
                 return Err(invalid_address(text));
             }
             held.other_text.get_or_insert_with(|| quoted(text));
-            let mark =
-                Mark::of(text).filter(|_| self.object.arrays == 0 && !self.reading.picks(text));
+            let mark = Mark::of(text)
+                .filter(|_| self.object.arrays == 0 && !self.reading.only.picks(text));
             self.object.mark = self.object.mark.or(mark);
             self.note_length();
             return Ok(());

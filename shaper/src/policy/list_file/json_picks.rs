@@ -34,8 +34,10 @@ pub fn picks(text: &str, name: &str, reading: &Reading) -> Result<Vec<Pick>> {
                 picks.push(Pick::Nothing);
                 return Ok(());
             }
-            Event::Text(text) => (reading.picks(text), Entry::parse(text).is_some(), Pick::Whole),
-            Event::Number(number) => (reading.picks(&number.to_string()), false, Pick::Whole),
+            Event::Text(text) => {
+                (reading.only.picks(text), Entry::parse(text).is_some(), Pick::Whole)
+            }
+            Event::Number(number) => (reading.only.picks(&number.to_string()), false, Pick::Whole),
             Event::ObjectEnd => open.pop().map_or((false, false, Pick::Nothing), |inner| {
                 let describes = !inner.has_entries && picks[inner.number] != Pick::Nothing;
                 (describes, inner.has_entries, Pick::Own)

@@ -7,6 +7,7 @@
 //! | `dumps` | Rows of `ipset save`, and of the registries |
 //! | `lines`, `shapes` | A whole file of rows, and what only the whole shows |
 //! | `json_events`, `json_picks`, `json` | The same for JSON |
+//! | `only` | Which entries are wanted |
 //! | `sense` | Entries that are marked as the opposite of the others |
 
 mod cells;
@@ -16,13 +17,14 @@ mod json;
 mod json_events;
 mod json_picks;
 mod lines;
+mod only;
 mod row;
 mod sense;
 mod shapes;
 
 use anyhow::Result;
 
-use super::key::normal;
+use self::only::Only;
 use super::prefix::Reader;
 use super::shrinkage::MaxRemoved;
 use crate::error::{quoted, require};
@@ -30,22 +32,12 @@ use crate::error::{quoted, require};
 /// How to read a list.
 #[derive(Clone, Debug, Default)]
 pub struct Reading {
-    /// Keep what has one of these as a whole field. With none, keep all.
-    pub only: Vec<String>,
+    pub only: Only,
     pub max_removed: MaxRemoved,
     /// Whether it only adds to a list or takes from one, so that an empty file lifts nothing.
     pub is_partial: bool,
     /// Whether its entries are given a lifetime.
     pub lapses: bool,
-}
-
-impl Reading {
-    fn picks(&self, field: &str) -> bool {
-        self.only.iter().any(|wanted| match wanted.is_ascii() && field.is_ascii() {
-            true => wanted.eq_ignore_ascii_case(field),
-            false => normal(wanted) == normal(field),
-        })
-    }
 }
 
 impl Reader {
@@ -56,12 +48,15 @@ impl Reader {
             true => json::read(text, name, reading, self)?,
             false => lines::read(text, name, reading, self)?,
         }
+        for (value, is_found) in reading.only.findings() {
+            *self.sought.entry(value.to_owned()).or_default() |= is_found;
+        }
         let count = self.count() - before;
         if count == 0 && !reading.max_removed.allows_empty() {
             require!(
                 reading.only.is_empty(),
                 "{name} has no entry with {} as a whole field: check the file, and the spelling in `only`",
-                Vec::from_iter(reading.only.iter().map(|it| quoted(it))).join(" or ")
+                Vec::from_iter(reading.only.values().map(quoted)).join(" or ")
             );
             require!(
                 reading.is_partial,

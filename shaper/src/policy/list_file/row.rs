@@ -72,7 +72,7 @@ impl<'a> Row<'a> {
     }
 
     fn add_cell(&mut self, cell: &Cell<'a>, reading: &Reading) -> Result<()> {
-        self.is_picked |= reading.picks(cell.text);
+        self.is_picked |= reading.only.picks(cell.text);
         let is_between = |c: char| c.is_whitespace() || ",;|=".contains(c);
         let words = cell.text.split(is_between).filter(|word| !word.is_empty());
         let is_text = !may_hold_entry(cell.text);
@@ -100,7 +100,7 @@ impl<'a> Row<'a> {
             (_, false) => Place::Word,
         };
         for word in words {
-            self.is_picked |= reading.picks(word);
+            self.is_picked |= reading.only.picks(word);
             self.add(field(word, Entry::parse_word(word), place))?;
         }
         Ok(())
@@ -204,7 +204,9 @@ impl<'a> Row<'a> {
         let marking = self.fields.iter().filter(|field| {
             field.place == Place::Cell || (field.place == Place::Prose && is_in_prose)
         });
-        marking.filter(|field| !reading.picks(field.text)).find_map(|field| Mark::of(field.text))
+        marking
+            .filter(|field| !reading.only.picks(field.text))
+            .find_map(|field| Mark::of(field.text))
     }
 }
 

@@ -79,7 +79,7 @@ impl Layout {
         require!(!self.defaults.contains(&key), "{key} is written twice: keep one");
         self.defaults.push(key);
         let texts = Vec::from_iter(texts.iter().map(|it| self.with_unit(key, it.as_ref().into())));
-        self.base.set(key, &texts).map(|note| self.notes.extend(note))
+        self.base.set(key, &texts).map(|notes| self.notes.extend(notes))
     }
 
     pub(super) fn with_unit<'t>(&self, key: Key, text: Cow<'t, str>) -> Cow<'t, str> {

@@ -116,14 +116,14 @@ impl Table<'_> {
                 continue;
             }
             values.clear();
-            let note = cells
+            let of_cells = cells
                 .filter(|cell| !cell.eq_ignore_ascii_case("none"))
                 .try_for_each(|it| {
                     cell::add_values(&mut values, (key, it), self.delimiter, self.layout)
                 })
                 .and_then(|()| rule.set(key, &values))
                 .with_context(|| self.place(row, *column))?;
-            notes.extend(note);
+            notes.extend(of_cells);
             has_match |= key.matches() && rule.has(key);
             given.push(key);
         }
