@@ -93,7 +93,7 @@ impl Args for RuleFlags {
             .help("The rule's name [default: `default`, or the prefix of a lone --source]");
         let files = Key::FROM_FILES.map(|(key, name)| {
             let flag = Arg::new(name).long(name).value_name("FILE").action(ArgAction::Append);
-            flag.help(format!("As --{key}, from a list file"))
+            flag.help(format!("As --{key}, from a list file, which is read once"))
                 .help_heading(heading(key))
                 .group("files")
         });
@@ -150,6 +150,10 @@ impl RuleFlags {
         let reading = Reading { only: self.only.iter().cloned().collect(), ..Reading::default() };
         let given = Key::FROM_FILES.into_iter().zip(&self.files);
         for ((key, name), paths) in given.filter(|(_, paths)| !paths.is_empty()) {
+            if matches!(&paths[..], [only] if only.as_os_str().eq_ignore_ascii_case("none")) {
+                edits.set(key, &["none"])?;
+                continue;
+            }
             let mut reader = Reader::default();
             for path in paths {
                 let read = read_text(path)

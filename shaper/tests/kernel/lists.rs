@@ -145,4 +145,6 @@ fn one_command_keeps_a_port_to_one_country_of_a_file() {
     assert_eq!(passes(), [9, 9, 0, 0, 0]);
     ok("shaper set lab0 --source 12.0.0.1 --rate 1pps");
     assert_eq!(passes(), [9, 9, 0, 0, 0]);
+    ok("shaper set lab0 --rule abroad --except-files none");
+    assert_eq!(passes(), [0; 5]);
 }

@@ -133,6 +133,8 @@ fn only_keeps_what_has_a_whole_field() {
         "10.0.0.0/24,Unit #5,NL\n10.0.1.0/24,near NL\nexample.com,DE\n\"10.0.2.0/24\",\"BE\"\n",
         "Node A\nNL 10.0.0.0/24\nNode B\nDE 10.0.1.0/24\nBE 10.0.2.0/24\n",
         "a|NL|ipv4|10.0.0.0|256|1|x\na|DE|ipv4|10.0.1.0|256|1|x\na|BE|ipv4|10.0.2.0|256|1|x\n",
+        "\"0\",\"16777215\",\"-\",\"-\"\n\"167772160\",\"167772415\",\"NL\",\"Netherlands, The\"\n\
+         167772416,167772671,DE\n281470849516032,281470849516287,BE\n",
         "add NL 10.0.0.0/24\nadd DE 10.0.1.0/24 timeout 9\nadd BE 10.0.2.0/24\n",
         r#"{"lands": ["NL", "DE"], "all": [{"ip": "10.0.0.0/24", "land": "NL"}, {"land": "BE"},
             {"ip": "10.0.1.0/24", "land": "DE"}, {"more": {"ips": ["10.0.2.0/24"]}, "land": "BE"}]}"#,

@@ -57,7 +57,7 @@ fn a_table_as_people_save_it_gives_the_rules_that_toml_would() {
 
 #[test]
 fn a_bad_table_names_its_file_row_and_column() {
-    let refusals: [(String, &[&str]); 19] = [
+    let refusals: [(String, &[&str]); 20] = [
         (CLEAN.replace("100mbit", "100"), &["plans.csv: row 2, column 5 (out-rate)", "no unit"]),
         (
             CLEAN.replace(", ", "\n").replace("\nd", "\r\n\r\nd").replace("1mbit", "x"),
@@ -80,6 +80,7 @@ fn a_bad_table_names_its_file_row_and_column() {
         (format!("{CLEAN}Total,,,\n"), &["row 5", "every address"]),
         ("rule,rate,source\na,1pps,10.2.0.0/2\n".into(), &["row 2, column 3", "cut short"]),
         ("rule,rate,source\na,1pps,192.0.0.0/2".into(), &["row 2", "cut short"]),
+        ("rule,source,rate,out-rate\na,::1,1pps,2pps\nb,::2,1pps,".into(), &["row 3", "cut short"]),
         ("rule,rate,source\na,1pps,10.2.0.0".into(), &["row 2", "cut short"]),
         ("rule;source;rate\na;::1;1.500pps\n".into(), &["row 2, column 3", "two ways"]),
         ("rule,port,rate\na,53,1pps\nb,53,2pps\n".into(), &["row 2", "row 3", "never act"]),

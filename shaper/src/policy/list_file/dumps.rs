@@ -1,7 +1,7 @@
-//! Two kinds of row whose other fields change what the address means: those of `ipset save`, and of
-//! the registries' statistics.
+//! Rows whose other fields change what the address means: those of `ipset save`, of the registries'
+//! statistics, and of country files that write addresses as numbers.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use anyhow::Result;
 use ipnet::IpNet;
@@ -11,7 +11,7 @@ use super::entry::Entry;
 use crate::error::{invalid, quoted, require};
 use crate::policy::prefix::invalid_address;
 
-/// More fields than either kind of row has.
+/// More fields than any such row has.
 const MOST_FIELDS: usize = 32;
 
 pub enum Dumped {
@@ -110,4 +110,26 @@ pub fn delegation(line: &str, reading: &Reading) -> Result<Option<Dumped>> {
     })?;
     let is_picked = reading.only.keeps(line.split('|').map(str::trim));
     Ok(Some(if is_picked { Dumped::Entry(entry) } else { Dumped::Unpicked }))
+}
+
+/// `first,last,country,…`, with the addresses as decimal numbers. Only the country's code, or `-` for
+/// none, tells them from two times or counts. None if the line is not such a row.
+pub fn numbered_range(line: &str, reading: &Reading) -> Option<Dumped> {
+    /// Below the end of `0.0.0.0/8` they are rather counts.
+    const LEAST_LAST: u128 = 0x00ff_ffff;
+    let fields = line.split(',').map(|field| field.trim().trim_matches('"'));
+    let mut start = fields.clone();
+    let mut number = || start.next()?.parse::<u128>().ok();
+    let (first, last, country) = (number()?, number()?, start.next()?);
+    let is_code = country.len() == 2 && country.bytes().all(|it| it.is_ascii_alphabetic());
+    if first > last || last < LEAST_LAST || !(is_code || country == "-") {
+        return None;
+    }
+    let [first, last]: [IpAddr; 2] = [first, last].map(|number| match u32::try_from(last) {
+        Ok(_) => Ipv4Addr::from_bits(number as u32).into(),
+        Err(_) => Ipv6Addr::from_bits(number).to_canonical(),
+    });
+    // Rows of no country only fill the gaps, private networks among them.
+    let is_picked = is_code && reading.only.keeps(fields);
+    Some(if is_picked { Dumped::Entry(Entry::Range(first, last)) } else { Dumped::Unpicked })
 }

@@ -87,7 +87,11 @@ impl<'a> Lines<'a, '_> {
         // Most lines are one entry and no more, and need not be split.
         let dumped = match Entry::parse(line).filter(|_| self.reading.only.is_empty()) {
             Some(entry) => Some(Dumped::Entry(entry)),
-            None => self.sets.read(line, self.reading)?.or(dumps::delegation(line, self.reading)?),
+            None => self
+                .sets
+                .read(line, self.reading)?
+                .or(dumps::delegation(line, self.reading)?)
+                .or_else(|| dumps::numbered_range(line, self.reading)),
         };
         if let Some(dumped) = dumped {
             self.has_address |= !matches!(dumped, Dumped::Other);

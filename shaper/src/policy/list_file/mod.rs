@@ -4,7 +4,7 @@
 //! | --- | --- |
 //! | `entry` | The ways in which a field spells an address, a prefix or a range |
 //! | `cells`, `row` | From text to the fields of a row, and from those to its entries |
-//! | `dumps` | Rows of `ipset save`, and of the registries |
+//! | `dumps` | Rows of `ipset save`, of the registries, and of numbers |
 //! | `lines`, `shapes` | A whole file of rows, and what only the whole shows |
 //! | `json_events`, `json_picks`, `json` | The same for JSON |
 //! | `only` | Which entries are wanted |

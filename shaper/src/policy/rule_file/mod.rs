@@ -35,9 +35,10 @@ impl Gathered {
         let (header, mut rows) = header::find(text, layout)?;
         let table = Table { header, delimiter: rows.delimiter, layout };
         self.notes.extend(layout.notes.clone());
-        let (mut count, mut first_width) = (0, None);
+        let (mut count, mut first_width, mut are_filled) = (0, None, true);
         while let Some(row) = rows.next()? {
-            table.check_ending(&row)?;
+            table.check_ending(&row, count > 0 && are_filled)?;
+            are_filled &= row.cell(table.header.width - 1).is_some();
             let (name, rule) = table.rule(&row, &mut self.notes)?;
             table.check_width(&row, *first_width.get_or_insert(row.width))?;
             self.add_row(name, rule, row.number)
@@ -68,14 +69,21 @@ impl Table<'_> {
         }
     }
 
-    fn check_ending(&self, row: &Row) -> Result<()> {
+    /// The rows above `are_filled` if each has its last cell.
+    fn check_ending(&self, row: &Row, are_filled: bool) -> Result<()> {
+        let last = self.header.width - 1;
+        let has_lost_cell = || {
+            are_filled
+                && row.cell(last).is_none()
+                && self.header.read.iter().any(|(_, indexes)| indexes.contains(&last))
+        };
         let has_cut_prefix = || {
             let sides = [Key::Source, Key::Destination].map(|key| self.indexes(Column::Field(key)));
             sides.concat().contains(&(row.width - 1))
                 && row.cell(row.width - 1).is_some_and(cell::may_be_cut)
         };
         require!(
-            !row.is_unended || (row.width >= self.header.width && !has_cut_prefix()),
+            !row.is_unended || (row.width > last && !has_cut_prefix() && !has_lost_cell()),
             "it ends in the middle of row {}, as if it was cut short: export it again, or end the line",
             row.number
         );
