@@ -90,6 +90,26 @@ fn a_ban_comes_back_from_a_trial_in_which_its_source_was_silent() {
 
 #[test]
 #[ignore = "needs root, iproute2"]
+fn why_owns_up_to_losses_that_are_on_no_source_s_record() {
+    let lab = Lab::new();
+    let (why, frame) = (|it| ok(&format!("shaper why lab0 {it}")), udp(1, 9).from("10.0.0.1"));
+    let frame = frame.to("192.0.2.80").ethernet();
+    for per in ["interface", "destination"] {
+        ok(&format!("shaper attach lab0 --per {per} --rate 1/day --burst 2"));
+        assert_eq!(lab.passes_of(5, frame.clone()), 2);
+        assert_says(&why("10.0.0.1"), &["may have lost packets", &format!("counts by {per}")]);
+    }
+    assert!(!why("192.0.2.80").contains("shaper allow"));
+    ok("shaper set lab0 --rule late --source 10.0.0.1 --rate 5pps --suspended");
+    assert_eq!(lab.passes([frame.clone()]), 0);
+    ok(why("10.0.0.1").lines().last().unwrap());
+    assert_eq!(lab.passes([frame]), 1);
+    ok("shaper set lab0 --rule late --drop --rate none");
+    assert_says(&why("10.0.0.1"), &["rule late drops all"]);
+}
+
+#[test]
+#[ignore = "needs root, iproute2"]
 fn why_names_what_holds_an_address_and_its_last_line_frees_it() {
     let lab = Lab::new();
     let policy = format!(

@@ -18,7 +18,7 @@ use crate::error::{invalid, shell_word, suggestion};
 use crate::kernel::{Attachment, clock};
 use crate::policy::lists::Action;
 use crate::policy::prefix::{Prefixes, Shown};
-use crate::policy::{Key, Rule, rule_name};
+use crate::policy::{Key, Per, Rule, rule_name};
 use crate::report::{BanReport, Reasons, Report, SourceReport, seconds};
 use crate::serve::{Usage, usage_of};
 
@@ -87,6 +87,9 @@ struct Taker<'a> {
     subscriber: Option<Subscriber>,
     #[serde(skip)]
     rule: &'a Rule,
+    /// The packets that it has dropped and that are on no source's record, since it does not count by source.
+    #[serde(skip)]
+    pooled_drops: u64,
 }
 
 impl<'a> Taker<'a> {
@@ -110,6 +113,9 @@ impl<'a> Taker<'a> {
         Self {
             name,
             rule,
+            pooled_drops: counted
+                .filter(|_| rule.per != Per::Source && !rule.shared)
+                .map_or(0, |it| it.incoming.counts.dropped.packets),
             fields: rule.fields().map(|(key, texts)| (key.name(), texts)).collect(),
             total_reached: counted.is_some_and(|it| it.incoming.total_reached == Some(true)),
             subscriber: is_subscriber.then(|| {
@@ -202,8 +208,16 @@ fn explain(attachment: &Attachment, address: IpAddr) -> Result<Explanation<'_>> 
     };
     let link = &shell_word(&attachment.name());
     let exempt = || Release::Exempting(format!("shaper allow {link} {address}"));
+    let suspended = rules.last().filter(|it| it.rule.suspended && !it.rule.monitor);
+    // The lists go by a frame's source.
+    let is_target = report.sources.iter().any(|it| it.per == Per::Destination.name());
     let free = match (state, &denying[..]) {
         (State::Allowed | State::Unlimited, _) => None,
+        (State::Limited, _) if let Some(taker) = suspended => Some(Release::Undoing(format!(
+            "shaper set {link} --rule {} --suspended=false",
+            shell_word(taker.name)
+        ))),
+        (State::Limited, _) if is_target => None,
         (State::Limited, _) if rules.last().is_some_and(|it| it.subscriber.is_some()) => None,
         (State::Banned, _) => Some(Release::Undoing(format!("shaper unban {link} {address}"))),
         (_, [only]) if !is_banned && !is_dropped => {

@@ -52,6 +52,7 @@ impl Subscriber {
                 || !way.pick(is_at_own_rate);
             let full = above.iter().find(|(counted, _)| is_held && counted.is_full(way));
             Some(match full {
+                _ if rule.monitor => return None,
                 _ if rule.suspended => "it is suspended".into(),
                 _ if is_over && rule.over_quota.is_none() => {
                     "its quota is used up: wait for the next period, or set --quota or --over-quota"

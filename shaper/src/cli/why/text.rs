@@ -78,6 +78,15 @@ impl fmt::Display for Taker<'_> {
         if self.total_reached {
             writeln!(f, "# its total is being reached: established sources come first")?;
         }
+        if self.pooled_drops > 0 {
+            let (per, lost) =
+                (self.rule.per.name().unwrap_or_default(), HumanCount(self.pooled_drops));
+            let lost = counted(lost, "packet", "packets");
+            writeln!(
+                f,
+                "# it counts by {per}, and has dropped {lost} of sources that it cannot name"
+            )?;
+        }
         self.subscriber.iter().try_for_each(|it| it.fmt(f))
     }
 }
@@ -90,6 +99,10 @@ impl Explanation<'_> {
 
     fn lost(&self) -> u64 {
         self.live_records().map(Record::lost).sum()
+    }
+
+    fn may_have_lost_more(&self) -> bool {
+        self.rules.iter().any(|it| it.pooled_drops > 0)
     }
 
     /// Whether the list or rule of this name still has a hold on the address.
@@ -105,6 +118,9 @@ impl Explanation<'_> {
             }
             State::Denied => "is denied: all its frames are dropped".into(),
             State::Banned => "is banned, but only from what the banning rule takes".into(),
+            State::Limited if self.lost() == 0 && self.may_have_lost_more() => {
+                "is under the limits below, and may have lost packets to them".into()
+            }
             State::Limited => format!(
                 "is under the limits below, and has lost {} to them so far",
                 counted(HumanCount(self.lost()), "packet", "packets")
@@ -117,9 +133,18 @@ impl Explanation<'_> {
         // In a flood, it may be losing frames that are not on record.
         let is_unharmed = self.state == State::Limited
             && self.lost() == 0
-            && !self.rules.iter().any(|rule| rule.total_reached);
+            && !self.may_have_lost_more()
+            && !self.rules.iter().any(|it| it.total_reached || it.rule.suspended);
+        let is_held = self.state == State::Limited && !is_unharmed;
         match self.free.as_ref().filter(|_| !is_unharmed) {
-            None if self.state == State::Limited && !is_unharmed => {
+            None if is_held && self.rules.last().is_none_or(|it| it.subscriber.is_none()) => {
+                writeln!(
+                    f,
+                    "\nIt is limited as a destination. To ease that, {}.",
+                    self.gentler_mend()
+                )
+            }
+            None if is_held => {
                 writeln!(
                     f,
                     "\nIt is a subscriber, and drops are how it is held to its rule. It needs no freeing."
