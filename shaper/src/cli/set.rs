@@ -10,7 +10,7 @@ use crate::doctor::{self, Setup};
 use crate::error::{invalid, require, shell_word, suggestion};
 use crate::kernel::{Attachment, Change, StoredPolicy, clock};
 use crate::policy::{
-    Edits, Item, Key, Kind, Notes, Rule, Span, describe, describe_item, rule_name,
+    Edits, Interfaces, Item, Key, Kind, Notes, Rule, Span, describe, describe_item, rule_name,
 };
 use crate::serve::post::is_served;
 
@@ -62,6 +62,13 @@ impl Set {
             commit(&mut attachment, &self.guard, |stored| change(stored, &item, edits, until))?;
         show::lapses(&attachment.current().notes.overlay, &item)
             .for_each(|lapse| log::info!("{item}: {lapse}"));
+        if edits.keys.has(Key::Interface) && !is_within(&edited.interface, &attachment) {
+            let named = edited.interface.to_string();
+            warnings.push(format!(
+                "{item} takes no frame, since {} is not part of {attachment}",
+                named.escape_debug()
+            ));
+        }
         let fleet = attachment.store.fleet_report();
         if edited.fleet {
             warnings.extend(doctor::without_fleet(&attachment));
@@ -94,6 +101,14 @@ impl Set {
             Ok(Some(rule).filter(|rule| !doctor::is_slow(rule)))
         })?;
         Ok(retuned.inspect(|_| notes.say()).map(|rule| describe(name, &rule)))
+    }
+}
+
+/// Whether the attachment has one of the interfaces, or may get one.
+fn is_within(named: &Interfaces, attachment: &Attachment) -> bool {
+    match &attachment.current().notes.interfaces {
+        Some(set) => named.overlap(set) || (named.has_pattern() && set.has_pattern()),
+        None => named.admit(&attachment.link.name),
     }
 }
 

@@ -29,7 +29,7 @@ pub enum What {
     FloodStart(FloodReport),
     FloodEnd(FloodReport),
     Changed { changes: Vec<String> },
-    QuotaUsed { rule: String, quota: u64 },
+    QuotaUsed { rule: String, quota: u64, monitor: bool },
     ReloadFailed { error: String },
 }
 
@@ -72,8 +72,9 @@ impl Event {
                 let length = crate::report::text::time_left(*seconds);
                 format!("rule {rule}: {source} is banned for {length}{}", monitor_note(*monitor))
             }
-            What::QuotaUsed { rule, quota } => {
-                format!("rule {rule}: its quota of {} is used up", indicatif::DecimalBytes(*quota))
+            What::QuotaUsed { rule, quota, monitor } => {
+                let quota = indicatif::DecimalBytes(*quota);
+                format!("rule {rule}: its quota of {quota} is used up{}", monitor_note(*monitor))
             }
             What::Changed { changes } => changes.join("; "),
             What::ReloadFailed { error } => error.clone(),

@@ -51,8 +51,11 @@ impl View {
         changes.extend(phrases_of_rules(&old.stored.rules, &self.stored.rules));
         let left = |until: u64| time_left(seconds(until.saturating_sub(clock::now().0)));
         let (overlay, earlier) = (&self.stored.notes.overlay, &old.stored.notes.overlay);
-        let lapses = overlay.deadlines().filter(|until| earlier.deadlines().all(|it| it != *until));
-        changes.extend(lapses.map(|until| format!("undone in {}", left(until))));
+        let lapses = overlay.deadlines().filter(|new| earlier.deadlines().all(|it| it != *new));
+        changes.extend(
+            lapses
+                .map(|(item, until)| format!("the change to {item} is undone in {}", left(until))),
+        );
         match (old.is_on_trial, &store.state.trial) {
             (false, Some(trial)) => {
                 changes.push(format!("on trial for {}", left(trial.deadline.0)))
@@ -72,10 +75,9 @@ impl View {
                 .filter_map(with_quota)
                 .map(|(name, _)| format!("rule {name} is within its quota again")),
         );
-        let used = is_over
-            .difference(was_over)
-            .filter_map(with_quota)
-            .map(|(rule, quota)| What::QuotaUsed { rule, quota });
+        let used = is_over.difference(was_over).filter_map(with_quota).map(|(rule, quota)| {
+            What::QuotaUsed { monitor: self.stored.rules[&*rule].monitor, rule, quota }
+        });
         Ok((!changes.is_empty())
             .then_some(What::Changed { changes })
             .into_iter()

@@ -19,6 +19,7 @@ pub struct Gathered {
     rules: Rules,
     has_default: bool,
     pub(super) notes: Notes,
+    pub(super) listed_keys: Vec<(Item, Key)>,
     /// Each table's name, and the names and numbers of its rows.
     tables: Vec<(String, Vec<(Item, usize)>)>,
 }

@@ -61,6 +61,11 @@ impl Interfaces {
         };
         self.is_empty() || self.0.iter().any(fits)
     }
+
+    /// Whether one has a name or a pattern that the other admits.
+    pub fn overlap(&self, other: &Self) -> bool {
+        self.0.iter().any(|it| other.admit(it)) || other.0.iter().any(|it| self.admit(it))
+    }
 }
 
 impl fmt::Display for Interfaces {

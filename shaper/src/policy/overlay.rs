@@ -3,14 +3,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::item::{Fields, Item};
 use super::lists::{Action, ByAction};
 use super::prefix::{Prefixes, order};
-use super::rules::Rules;
+use super::rules::{Policy, Rules};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -65,8 +65,8 @@ impl Overlay {
         own.map(|lapse| (lapse.until, lapse.before.as_ref().map(|_| &lapse.keys)))
     }
 
-    pub fn deadlines(&self) -> impl Iterator<Item = u64> {
-        self.lapses.iter().map(|lapse| lapse.until)
+    pub fn deadlines(&self) -> impl Iterator<Item = (&Item, u64)> {
+        self.lapses.iter().map(|lapse| (&lapse.item, lapse.until))
     }
 
     pub fn convert_times(&mut self, convert: impl Fn(u64) -> u64) {
@@ -130,7 +130,7 @@ impl Overlay {
         }
     }
 
-    /// Undoes the changes whose time has come.
+    /// Undoes the changes whose time has come. It leaves the caller to [`Self::tidy`].
     pub fn expire(&mut self, rules: &mut Rules, now: u64) {
         while let Some(place) = self.lapses.iter().position(|lapse| lapse.until <= now) {
             let Lapse { item, before, mut keys, .. } = self.lapses.remove(place);
@@ -150,15 +150,35 @@ impl Overlay {
             let undone = rules.restore(&item, &fields);
             warn_if_stuck(&item, undone.or_else(|_| rules.replace([(&item, Some(before))])));
         }
-        self.tidy(rules);
     }
 
-    /// The files' rules with what was `typed` over them. Where they have changed an item, they win.
-    pub fn lay(&mut self, files: &Rules, typed: impl Fn(&Item) -> Option<Fields>) -> Result<Rules> {
-        self.beneath.retain(|item, beneath| *beneath == files.written(item));
+    /// The files' rules with what was `typed` over them. Where they have changed an item, they win. A new
+    /// edition of a list that a rule names changes only that list.
+    pub fn lay(
+        &mut self,
+        files: &Policy,
+        typed: impl Fn(&Item) -> Option<Fields>,
+    ) -> Result<Rules> {
+        let mut laid = Vec::new();
+        self.beneath.retain(|item, beneath| {
+            let (written, mut own) = (files.rules.written(item), typed(item));
+            let keys = files.listed_keys.iter().filter(|it| it.0 == *item).map(|it| it.1.name());
+            for (key, new) in keys.filter_map(|key| Some((key, written.as_ref()?))) {
+                if beneath.as_ref().is_some_and(|old| old.get(key) != new.get(key)) {
+                    let lapses = self.lapses.iter_mut().filter(|it| it.item == *item);
+                    let copies = lapses.map(|it| &mut it.before).chain([&mut *beneath, &mut own]);
+                    copies.flatten().for_each(|fields| copy_field(key, new, fields));
+                }
+            }
+            let stays = *beneath == written;
+            laid.extend(stays.then(|| (item.clone(), own)));
+            stays
+        });
         self.lapses.retain(|lapse| self.beneath.contains_key(&lapse.item));
-        let mut rules = files.clone();
-        rules.replace(self.beneath.keys().map(|item| (item, typed(item))))?;
+        let mut rules = files.rules.clone();
+        rules.replace(laid.iter_mut().map(|(item, own)| (&*item, own.take()))).context(
+            "the files do not go with what commands have changed, which `shaper show` marks",
+        )?;
         Ok(rules)
     }
 

@@ -8,6 +8,7 @@ use shaper_common::abi::{Direction, MAX_GROUPS};
 
 use super::edit::Edits;
 use super::item::{Fields, Item, Kind};
+use super::key::Key;
 use super::linking::Linker;
 use super::name::DEFAULT;
 use super::notes::Notes;
@@ -202,4 +203,6 @@ pub struct Policy {
     pub deny: Prefixes,
     /// The lists and tables that it was read from.
     pub editions: Vec<Edition>,
+    /// The keys of rules that have prefixes from such lists.
+    pub listed_keys: Vec<(Item, Key)>,
 }

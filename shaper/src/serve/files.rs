@@ -19,6 +19,8 @@ pub type Texts = BTreeMap<String, Arc<str>>;
 pub struct Edition {
     pub policy: Policy,
     pub texts: Arc<Texts>,
+    /// They have been logged.
+    pub warnings: Vec<String>,
 }
 
 /// What has come of a change to the files.
@@ -50,9 +52,10 @@ impl Files {
             let policy = file::load_with(&path, text_of);
             let policy =
                 policy.inspect_err(|error| log::warn!("cannot use the stored policy: {error:#}"));
-            Some(Arc::new(Edition { policy: policy.ok()?.0, texts }))
+            Some(Arc::new(Edition { policy: policy.ok()?.0, texts, warnings: Vec::new() }))
         };
         let (followed, refusals, troubles, said) = Default::default();
+        let stored = stored.filter(|texts| texts.contains_key(&key(&path)));
         Self { edition: stored.and_then(read), path, followed, refusals, troubles, said }
     }
 
@@ -156,7 +159,8 @@ impl Files {
         let warnings =
             kernel::check_waits(&policy.rules).and_then(|()| compile::check(&policy.rules));
         notes.say();
-        warnings.with_context(|| name_of(&own))?.iter().for_each(|warning| log::warn!("{warning}"));
-        Ok(Edition { policy, texts: texts.into() })
+        let warnings = warnings.with_context(|| name_of(&own))?;
+        warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        Ok(Edition { policy, texts: texts.into(), warnings })
     }
 }

@@ -247,8 +247,11 @@ impl Follower {
     fn warn(&self, attachment: &Attachment, before: Option<Setup>) {
         let lockouts = doctor::denied_gateways(attachment, &Change::default(), None);
         let alone = doctor::without_fleet(attachment).filter(|_| !self.settings.has_fleet);
-        for warning in doctor::new_gaps(attachment, before).into_iter().chain(lockouts).chain(alone)
-        {
+        // Rules that commands have made may clash with those of the files.
+        let mut warnings = attachment.current().warnings.clone();
+        warnings.retain(|it| !self.wanted.warnings.contains(it));
+        warnings.extend(doctor::new_gaps(attachment, before));
+        for warning in warnings.into_iter().chain(lockouts).chain(alone) {
             log::warn!("{warning}");
         }
     }

@@ -111,12 +111,10 @@ impl Keeper {
             self.follower.as_mut().map(|it| it.tend(&self.word, &mut self.watcher, herald));
         self.take_post()?;
         let ended = self.watcher.as_mut().map(|watcher| watcher.end_lapses(herald));
-        let over_quota = self.follower.as_ref().and_then(|it| it.memory.over_quota());
-        let held = self
-            .watcher
-            .as_mut()
-            .zip(over_quota)
-            .map(|(it, names)| it.hold_to_quotas(herald, names));
+        let held = self.watcher.as_mut().zip(self.follower.as_mut()).and_then(|(watcher, it)| {
+            let names = it.memory.over_quota(&watcher.attachment.store.state.current)?;
+            Some(watcher.hold_to_quotas(herald, names))
+        });
         followed.into_iter().chain(ended).chain(held).collect()
     }
 

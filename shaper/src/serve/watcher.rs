@@ -125,7 +125,11 @@ impl Watcher {
     /// Undoes the changes that were made with `--for`, once their time is over.
     pub fn end_lapses(&mut self, herald: &mut Herald) -> Result<()> {
         let (state, now) = (&self.attachment.store.state, clock::now());
-        if !state.live().flat_map(|it| it.notes.overlay.deadlines()).any(|until| until <= now.0) {
+        if !state
+            .live()
+            .flat_map(|it| it.notes.overlay.deadlines())
+            .any(|(_, until)| until <= now.0)
+        {
             return Ok(());
         }
         self.commit(herald, "the end of a --for", |stored| {

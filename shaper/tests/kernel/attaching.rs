@@ -67,6 +67,8 @@ fn errors_name_the_cause_and_the_mend() {
     run("shaper set lab0 --burst 0").fails(2, &["1 to 1,000,000,000"]);
     run("shaper set lab0 --window 1s").fails(2, &["would be ignored"]);
     run("shaper set lab0 --port 53 --rate 1pps").fails(2, &["--rule"]);
+    assert_says(&run("shaper set lab0 --rule far --interface wan --drop").err, &["takes no frame"]);
+    ok("shaper unset lab0 far");
     run("shaper attach lab0 --source none --rate 1pps").fails(2, &["`none`", "--rule"]);
     run("shaper set lab0 --rate 1/min --algorithm leaky-bucket --queue 61").fails(2, &["an hour"]);
     run("shaper unset lab0 defualt").fails(1, &["did you mean \"default\""]);

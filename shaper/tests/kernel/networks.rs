@@ -173,6 +173,12 @@ fn a_quota_ends_in_time_and_usage_outlasts_a_reboot_and_an_absence() {
 
     let service = Service::start(&folder, "lab0");
     assert_eq!(lab.passes([plain(OFFENDER)]), 0);
+    for (text, logged) in [(others.to_owned(), "removed"), (format!("{others}{rule}"), "added")] {
+        folder.write("policy.toml", text);
+        service.until_logged(&format!("{logged} rule =c"));
+    }
+    sleep(0.3);
+    assert!(!service.log().contains("within its quota") && lab.passes([plain(OFFENDER)]) == 0);
     ok("shaper set lab0 --rule =c --quota 1GB/month");
     service.until_logged("rule =c is within its quota again");
     assert_eq!(lab.passes([plain(OFFENDER)]), 1);

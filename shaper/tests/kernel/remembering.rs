@@ -126,6 +126,62 @@ fn a_change_with_for_undoes_itself_and_holds_up_no_other() {
     assert_says(&ok("shaper show lab0"), &["burst = 9", "[rules.more]"]);
 }
 
+#[test]
+#[ignore = "needs root, iproute2"]
+fn a_change_that_has_undone_itself_leaves_no_trace_over_the_files() {
+    let (lab, folder) = (Lab::new(), files());
+    let service = Service::start(&folder, "lab0");
+    let flood = "shaper set lab0 --rule flood --source 198.18.0.0/15 --drop";
+    ok(&format!("{flood} --for 1s"));
+    ok("shaper set lab0 --rule old --rate 9pps --for 1s");
+    eventually("both are undone", || !shows("lab0", "flood") && !shows("lab0", "9pps"));
+    assert!(!shows("lab0", "differs"));
+    ok(flood);
+    folder.write("policy.toml", policy(3).replace("1pps", "9pps"));
+    service.until_logged("by its files: changed rule old");
+    assert!(shows("lab0", "9pps") && lab.passes([plain(CLIENTS)]) == 0);
+}
+
+#[test]
+#[ignore = "needs root, iproute2"]
+fn a_new_edition_of_a_rule_s_own_list_keeps_what_was_typed_on_that_rule() {
+    let (lab, folder) = (Lab::new(), files());
+    let policy =
+        |burst| format!("[rules.bad]\nsource-files = 'drop.txt'\nrate = '1/day'\nburst = {burst}");
+    folder.write("policy.toml", policy(7));
+    let service = Service::start(&folder, "lab0");
+    ok("shaper set lab0 --rule bad --burst 2");
+    ok("shaper set lab0 --rule typed --source 10.0.0.3 --rate 5pps");
+    folder.write("drop.txt", "10.0.0.2\n");
+    until_shown("lab0", "10.0.0.2");
+    assert_eq!(["10.0.0.1", "10.0.0.2"].map(|it| lab.passes_of(9, plain(it))), [9, 2]);
+
+    folder.write("drop.txt", "10.0.0.3\n");
+    service.until_logged("can never take a frame");
+    folder.write("policy.toml", policy(5));
+    until_shown("lab0", "burst = 5");
+}
+
+#[test]
+#[ignore = "needs root, iproute2"]
+fn the_state_follows_an_interface_through_a_reboot_to_another_set_or_policy_file() {
+    let (lab, folder) = (Lab::new(), files());
+    ok("ip tuntap add wan mode tap");
+    let service = Service::start(&folder, "lab0");
+    ok(&format!("shaper deny lab0 {OFFENDER}"));
+    service.stop();
+    let moved = files();
+    let in_place = format!("lab* --state {}", folder.path("state"));
+    for (policy, words) in [(&folder, "lab0,wan"), (&folder, "wan,lab0"), (&moved, &in_place)] {
+        ok("shaper detach lab0");
+        let service = Service::start(policy, words);
+        assert_eq!(lab.passes([plain(OFFENDER), plain(BYSTANDER)]), 1, "{words}");
+        let log = service.stop();
+        assert!(!log.contains("cannot"), "{log}");
+    }
+    assert_eq!(std::fs::read_dir(folder.path("state")).unwrap().count(), 1);
+}
+
 /// Commands go on all the while, and each start follows a reboot.
 #[test]
 #[ignore = "needs root, iproute2, a steady clock"]
@@ -241,9 +297,9 @@ fn two_services_never_mix_their_states() {
 #[ignore = "needs root, iproute2"]
 fn a_state_in_format_1_opens_whole() {
     let (lab, folder) = (Lab::new(), files());
-    Service::start(&folder, "lab0").stop();
-    ok("shaper detach lab0");
+    std::fs::create_dir_all(folder.path("state/earlier")).unwrap();
     for (name, text) in [
+        ("0-owner.json", include_str!("../fixtures/state-1/0-owner.json")),
         ("1-files.json", include_str!("../fixtures/state-1/1-files.json")),
         ("2-typed.json", include_str!("../fixtures/state-1/2-typed.json")),
         ("3-bans.json", include_str!("../fixtures/state-1/3-bans.json")),

@@ -228,7 +228,7 @@ fn a_policy_stored_in_format_1_opens_whole() {
     );
     assert!(timed.allow[""].contains_key(&"10.0.0.2/32".parse().unwrap()));
     assert_eq!(
-        Policy { rules, allow: lists.policy.allow, deny: lists.policy.deny, editions: Vec::new() },
+        Policy { rules, allow: lists.policy.allow, deny: lists.policy.deny, ..Policy::default() },
         policy(EVERY_KEY).unwrap()
     );
 }

@@ -225,7 +225,7 @@ impl StoredPolicy {
             rules: self.rules.clone(),
             allow: lists.policy.allow.clone(),
             deny: lists.policy.deny.clone(),
-            editions: Vec::new(),
+            ..Policy::default()
         }
     }
 }

@@ -130,10 +130,11 @@ pub fn parse(
     }
     let mut notes = std::mem::take(&mut rules.notes);
     notes.extend([&allow, &deny].into_iter().flat_map(Reader::notes));
+    let listed_keys = std::mem::take(&mut rules.listed_keys);
     let rules = rules.finish().context(name.to_owned())?;
     check_prefix_count(allow.count() + deny.count() + rules.prefix_count())
         .context(name.to_owned())?;
-    Ok((Policy { rules, allow: allow.finish(), deny: deny.finish(), editions }, notes))
+    Ok((Policy { rules, allow: allow.finish(), deny: deny.finish(), editions, listed_keys }, notes))
 }
 
 /// Reads a file that is named under a word: its path, and which of its rows.
@@ -175,8 +176,7 @@ fn read_rules<'i>(
     for (key, fields) in table(source, kind, value)? {
         let item =
             Item { kind, name: rule_name(key.get_ref()).with_context(|| source.place(key))? };
-        let rule =
-            read_rule(source, &item, table(source, kind, fields)?, key, read, &mut rules.notes)?;
+        let rule = read_rule(source, &item, table(source, kind, fields)?, key, read, rules)?;
         rules.add(item, rule).with_context(|| source.place(key))?;
     }
     Ok(())
@@ -188,7 +188,7 @@ fn read_rule<'i>(
     fields: &DeTable<'i>,
     header: &Spanned<DeString>,
     read: &mut impl Include,
-    notes: &mut Notes,
+    Gathered { notes, listed_keys, .. }: &mut Gathered,
 ) -> Result<Rule> {
     let mut rule = Rule::default();
     let mut written = Vec::new();
@@ -210,6 +210,7 @@ fn read_rule<'i>(
         read_lists(source, (&format!("{name} of {item}"), value), &mut reader, read)?;
         notes.extend(reader.notes());
         rule.add_prefixes(key, &reader.finish());
+        listed_keys.push((item.clone(), key));
         // No sources would mean all of them.
         require!(
             key != Key::Source || rule.has(key),

@@ -56,12 +56,16 @@ fn claim(path: &Path) -> io::Result<Option<File>> {
 }
 
 impl Folder {
-    /// It takes over the folder at `formerly`, if it has none of its own yet.
-    pub fn open(path: PathBuf, formerly: Option<PathBuf>) -> Result<Self> {
-        if let Some(old) = formerly.filter(|old| old.exists() && !path.exists())
-            && let Ok(Some(_lock)) = claim(&old)
+    /// If it is not there yet, it takes over the first of the `former` ones that no service has.
+    pub fn open(path: PathBuf, former: impl FnOnce() -> Vec<PathBuf>) -> Result<Self> {
+        let is_taken_over = |old: &PathBuf| {
+            old.exists()
+                && claim(old).is_ok_and(|it| it.is_some() && fs::rename(old, &path).is_ok())
+        };
+        if !path.exists()
+            && let Some(old) = former().into_iter().find(is_taken_over)
         {
-            let _ = fs::rename(old, &path);
+            log::info!("going on with the state from {}", name_of(&old));
         }
         let claimed = match claim(&path) {
             Ok(None) => bail!(

@@ -37,6 +37,21 @@ impl<T> Clone for Saved<T> {
     }
 }
 
+/// The service that has the folder.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub struct Owner {
+    /// As they were typed.
+    pub interfaces: String,
+    /// Its policy file.
+    pub config: String,
+    /// The inode of its network namespace.
+    pub namespace: u64,
+}
+
+impl Part for Owner {
+    const FILE: &str = "0-owner.json";
+}
+
 /// The last good version of the policy file, and of those that it names.
 impl Part for Texts {
     const FILE: &str = "1-files.json";

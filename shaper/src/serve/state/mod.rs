@@ -5,6 +5,7 @@
 mod folder;
 mod format;
 mod meter;
+mod owner;
 mod usage;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,18 +16,17 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use sha2::{Digest, Sha256};
 use shaper_common::abi::{Direction, Nanos};
 
 use self::folder::Folder;
-use self::format::{Ban, Counted, Counts, FORMAT, Part, Saved, Typed};
+use self::format::{Ban, Counted, Counts, FORMAT, Owner, Part, Saved, Typed};
 use self::meter::Meter;
 pub use self::meter::usage_of;
 pub use self::usage::{Usage, period_of};
 use super::files::Texts;
 use super::watcher::{Bans, Watcher};
 use crate::events::View;
-use crate::kernel::{self, Attachment, Change, LASTING, Store, StoredPolicy, clock, with_lists_of};
+use crate::kernel::{self, Change, LASTING, Store, StoredPolicy, clock, with_lists_of};
 use crate::policy::Policy;
 use crate::policy::lists::{Action, ByAction, Lists, Timed};
 
@@ -49,8 +49,15 @@ pub struct Memory {
     /// When the counters were last saved, and how long it is until the next time.
     pause: (Instant, Duration),
     meter: Meter,
-    /// When it was last read, and the rules that had then used their quotas up.
-    metered: Option<(Instant, BTreeSet<String>)>,
+    metered: Option<Metered>,
+}
+
+/// The meter's last reading.
+struct Metered {
+    at: Instant,
+    /// The rules of this policy that have used their quotas up.
+    policy: Rc<StoredPolicy>,
+    over_quota: BTreeSet<String>,
 }
 
 /// Turns a stored deadline into one on this boot's clock. A clock that is behind does not stretch it.
@@ -61,19 +68,13 @@ fn to_monotonic<T>(saved: &Saved<T>) -> impl Fn(u64) -> u64 + use<T> {
 }
 
 impl Memory {
-    /// Services keep apart by what they attach to, and by their policy file.
     pub fn open(root: &Path, word: &str, config: &Path) -> Result<Self> {
-        let digest = Sha256::new()
-            .chain_update(word)
-            .chain_update([0])
-            .chain_update(config.as_os_str().as_encoded_bytes());
-        let plain = word.chars().take(32).map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
-        let name = format!("{}-{}", String::from_iter(plain), hex::encode(&digest.finalize()[..6]));
-        let running =
-            Attachment::link_of(word).and_then(|link| Attachment::find(&link)).ok().flatten();
-        let formerly =
-            running.and_then(|it| Some(root.join(it.current().notes.served_as.as_ref()?)));
-        let folder = Folder::open(root.join(&name), formerly)?;
+        let owner = Owner::new(word, config)?;
+        let name = owner.folder_name();
+        let folder = Folder::open(root.join(&name), || owner.former_folders(root))?;
+        if *folder.load::<Owner>().state != owner {
+            Self::save(&folder, owner);
+        }
         let (files, typed, bans, counted): (_, _, _, Saved<Counted>) =
             (folder.load(), folder.load(), folder.load(), folder.load());
         let mut meter = Meter::resume(&counted.state);
@@ -159,16 +160,21 @@ impl Memory {
         if has_counted { self.count(&watcher.attachment.store, is_last) } else { Ok(()) }
     }
 
-    /// The rules that have used their quotas up, once that is known.
-    pub fn over_quota(&self) -> Option<&BTreeSet<String>> {
-        self.metered.as_ref().map(|(_, names)| names)
+    /// The rules of a policy that have used their quotas up, once that is known.
+    pub fn over_quota(&mut self, policy: &Rc<StoredPolicy>) -> Option<&BTreeSet<String>> {
+        let metered = self.metered.as_mut()?;
+        if !Rc::ptr_eq(&metered.policy, policy) {
+            metered.over_quota = self.meter.usage.over_quota(&policy.rules);
+            metered.policy = policy.clone();
+        }
+        Some(&metered.over_quota)
     }
 
     fn count(&mut self, store: &Store, is_last: bool) -> Result<()> {
         let has_quota = store.state.current.rules.values().any(|rule| rule.quota.is_some());
         let is_due = self.meter.turn() | is_last || self.pause.0.elapsed() >= self.pause.1;
         if !is_due
-            && (!has_quota || self.metered.as_ref().is_some_and(|(at, _)| at.elapsed() < SOONEST))
+            && (!has_quota || self.metered.as_ref().is_some_and(|it| it.at.elapsed() < SOONEST))
         {
             return Ok(());
         }
@@ -180,11 +186,12 @@ impl Memory {
                 }
             })
         })?;
-        let over_quota = self.meter.usage.over_quota(&store.state.current.rules);
-        if self.over_quota().is_some_and(|known| *known != over_quota) {
+        let policy = store.state.current.clone();
+        let over_quota = self.meter.usage.over_quota(&policy.rules);
+        if self.metered.as_ref().is_some_and(|it| it.over_quota != over_quota) {
             self.pause.1 = Duration::ZERO;
         }
-        self.metered = Some((Instant::now(), over_quota));
+        self.metered = Some(Metered { at: Instant::now(), policy, over_quota });
         if !is_due {
             return Ok(());
         }
@@ -209,12 +216,13 @@ impl Memory {
             notes.overlay = typed.overlay.clone();
             notes.overlay.convert_times(to_monotonic(&self.typed));
         }
-        let mut rules = notes.overlay.lay(&files.rules, |item| match is_new {
+        let mut rules = notes.overlay.lay(files, |item| match is_new {
             true => typed.items.get(item).cloned().flatten(),
             false => stored.rules.written(item),
         })?;
         if is_new {
             notes.overlay.expire(&mut rules, clock::now().0);
+            notes.overlay.tidy(&rules);
         }
         notes.over_quota = self.meter.usage.over_quota(&rules);
         let (lists, mut policy): (Lists, _) = (stored.read(kernel::Part::Lists)?, files.clone());
