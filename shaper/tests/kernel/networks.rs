@@ -168,6 +168,7 @@ fn a_quota_ends_in_time_and_usage_outlasts_a_reboot_and_an_absence() {
         &ok(&format!("shaper why lab0 {OFFENDER}")),
         &["6.00 kB of 6.00 kB", "its quota is used up"],
     );
+    until_saved(&folder, "4-counted.json", "\"=c\":[6000,0]");
     service.kill();
     ok("shaper detach lab0");
 

@@ -75,6 +75,11 @@ fn a_burst_leaves_evenly_spaced_and_delays_no_other_source() {
         (0..12).for_each(|_| send(&lab, CLIENTS, 1));
         sleep(1.5);
         arrivals(&lab.wire.socket);
+        let counts = |stats: &serde_json::Value| {
+            let queued = [&stats["drop_reasons"]["queue_full"], &stats["delayed"]["packets"]];
+            queued.map(|it| it.as_u64().unwrap())
+        };
+        let [full, delayed] = counts(&lab.stats());
 
         (1..=20).for_each(|port| send(&lab, OFFENDER, port));
         send(&lab, BYSTANDER, 99);
@@ -88,14 +93,8 @@ fn a_burst_leaves_evenly_spaced_and_delays_no_other_source() {
         assert_paced(&arrivals, 0.1);
         let stats = lab.stats();
         assert_eq!(packets(entry(&stats["sources"], "source", OFFENDER)), [11, 9]);
-        assert_eq!(
-            [
-                &stats["drop_reasons"]["queue_full"],
-                &stats["delayed"]["packets"],
-                &stats["queue"]["dropped"]
-            ],
-            [10, 20, 0]
-        );
+        assert_eq!(counts(&stats), [full + 9, delayed + 10]);
+        assert_eq!(stats["queue"]["dropped"], 0);
         ok("shaper detach lab0");
         assert_eq!(lab.traces(), before);
     }

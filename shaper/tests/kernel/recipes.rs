@@ -63,7 +63,7 @@ fn tenth(text: &str) -> String {
 }
 
 #[test]
-#[ignore = "needs root, a test machine, a steady clock"]
+#[ignore = "needs root, a test machine, the machine to itself"]
 fn an_isp_s_subscriber_gets_its_plan_and_a_neighbour_s_flood_only_its_own() {
     let (_lab, folder) = (Lab::new(), Folder::new());
     let plans = manual_block("An ISP", "csv")
@@ -75,21 +75,21 @@ fn an_isp_s_subscriber_gets_its_plan_and_a_neighbour_s_flood_only_its_own() {
 }
 
 #[test]
-#[ignore = "needs root, a test machine, a steady clock"]
+#[ignore = "needs root, a test machine, the machine to itself"]
 fn a_vpn_s_peer_gets_its_rates_and_another_s_flood_only_its_own() {
     let (_lab, folder) = (Lab::new(), Folder::new());
     try_out("veth1", &folder.write("policy.toml", tenth(recipe("vpn"))), [2.0, 10.0], 2.0);
 }
 
 #[test]
-#[ignore = "needs root, a test machine, a steady clock"]
+#[ignore = "needs root, a test machine, the machine to itself"]
 fn a_host_on_a_lan_gets_its_rates_and_another_s_flood_only_its_own() {
     let (_lab, folder) = (Lab::new(), Folder::new());
     try_out("veth1", &folder.write("policy.toml", tenth(recipe("lan"))), [1.0, 5.0], 1.0);
 }
 
 #[test]
-#[ignore = "needs root, a test machine, a steady clock"]
+#[ignore = "needs root, a test machine, the machine to itself"]
 fn a_home_line_is_filled_and_a_call_goes_past_a_flood() {
     let (_lab, folder) = (Lab::new(), Folder::new());
     try_out("veth2", &folder.write("policy.toml", tenth(recipe("home"))), [1.8, 9.0], 1.8);

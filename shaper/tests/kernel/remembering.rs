@@ -2,7 +2,6 @@
 
 use std::net::Ipv4Addr;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::SIGHUP;
@@ -25,8 +24,12 @@ fn files() -> Folder {
     folder
 }
 
-fn state(folder: &Folder) -> PathBuf {
-    std::fs::read_dir(folder.path("state")).unwrap().next().unwrap().unwrap().path()
+/// Puts the state in memory, on a small disk that only this thread and its children see.
+fn mount_state(folder: &Folder) {
+    nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS).unwrap();
+    std::fs::create_dir(folder.path("state")).unwrap();
+    ok("mount --make-rprivate /");
+    ok(&format!("mount -t tmpfs -o size=1m tmpfs {}", folder.path("state")));
 }
 
 #[test]
@@ -40,8 +43,8 @@ fn what_was_typed_outlasts_reloads_restarts_and_a_reboot_with_a_list_missing() {
         "set lab0 --rule dns --rate 77pps",
         "unset lab0 old",
         "allow lab0 10.0.0.2",
-        "deny lab0 10.1.0.1 --for 1h",
-        "set lab0 --rule brief --source 10.1.0.2 --drop --for 2h",
+        "deny lab0 10.1.0.1 --for 10h",
+        "set lab0 --rule brief --source 10.1.0.2 --drop --for 20h",
         "set lab0 --rule untried --source 10.1.0.3 --drop --trial 1h",
     ] {
         ok(&format!("shaper {line}"));
@@ -56,7 +59,8 @@ fn what_was_typed_outlasts_reloads_restarts_and_a_reboot_with_a_list_missing() {
     let service = Service::start(&folder, "lab0");
     assert_eq!(lab.passes_of(9, plain(OFFENDER)), 3);
     service.until_logged("198.51.100.66 is banned");
-    sleep(1.0);
+    until_saved(&folder, "3-bans.json", "198.51.100.66");
+    until_saved(&folder, "4-counted.json", "\"dropped_bytes\":360");
     service.kill();
     ok("shaper detach lab0");
     std::fs::remove_file(folder.path("drop.txt")).unwrap();
@@ -72,8 +76,8 @@ fn what_was_typed_outlasts_reloads_restarts_and_a_reboot_with_a_list_missing() {
             "which have port = 53, rate = \"3pps\"",
             "77pps",
             "rule old differs",
-            "# deny 10.1.0.1 for 59m",
-            "in 1h 59m",
+            "# deny 10.1.0.1 for 9h ",
+            "in 19h ",
         ],
     );
     assert_says(&service.log(), &["drop.txt", "the last good policy"]);
@@ -112,6 +116,8 @@ fn a_change_with_for_undoes_itself_and_holds_up_no_other() {
     ok("shaper attach lab0");
     run("shaper set lab0 --rate 1pps --for 1m").fails(1, &["needs the service"]);
     let service = Service::start(&folder, "lab0");
+    // This loads the larger program before any time runs.
+    ok("shaper set lab0 --rule other --source 10.9.9.9 --drop");
     let unit = if is_emulated() { 15 } else { 4 };
     ok(&format!("shaper set lab0 --rule dns --rate 10pps --for {unit}s"));
     ok(&format!("shaper set lab0 --rule dns --rate 20pps --for {}s", 2 * unit));
@@ -184,9 +190,11 @@ fn the_state_follows_an_interface_through_a_reboot_to_another_set_or_policy_file
 
 /// Commands go on all the while, and each start follows a reboot.
 #[test]
-#[ignore = "needs root, iproute2, a steady clock"]
+#[ignore = "needs root, iproute2, mount, a steady clock"]
 fn after_any_kill_the_state_opens_and_has_what_was_confirmed_a_second_before() {
     let (_lab, folder, mut random) = (Lab::new(), files(), fastrand::Rng::with_seed(1));
+    // A kill does not test the disk, and a busy one may take a second to write.
+    mount_state(&folder);
     let (mut kept, mut number) = (Vec::<String>::new(), 0);
     for round in 0..rounds(200) {
         let service = Service::start(&folder, "lab0 --mode tc");
@@ -234,16 +242,14 @@ fn after_any_kill_the_state_opens_and_has_what_was_confirmed_a_second_before() {
     }
     assert!(!kept.is_empty() || is_emulated());
     measured(format!("{} kills, and {} changes that had to be kept", rounds(200), kept.len()));
+    nix::mount::umount(&*folder.path("state")).unwrap();
 }
 
 #[test]
 #[ignore = "needs root, iproute2, mount"]
 fn a_damaged_state_or_a_full_disk_never_stops_the_limits() {
     let (lab, folder) = (Lab::new(), files());
-    nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNS).unwrap();
-    std::fs::create_dir(folder.path("state")).unwrap();
-    ok("mount --make-rprivate /");
-    ok(&format!("mount -t tmpfs -o size=64k tmpfs {}", folder.path("state")));
+    mount_state(&folder);
     let service = Service::start(&folder, "lab0");
     ok("shaper deny lab0 10.2.0.1");
     service.stop();
@@ -251,7 +257,7 @@ fn a_damaged_state_or_a_full_disk_never_stops_the_limits() {
     let state = state(&folder);
     std::fs::write(state.join("1-files.json"), "{\"format\":1,\"sa").unwrap();
     std::fs::write(state.join("4-counted.json"), "{\"format\":99}").unwrap();
-    assert!(std::fs::write(folder.path("state/filler"), [0; 1 << 16]).is_err());
+    assert!(std::fs::write(folder.path("state/filler"), vec![0; 1 << 20]).is_err());
 
     let service = Service::start(&folder, "lab0");
     ok("shaper deny lab0 10.2.0.2");

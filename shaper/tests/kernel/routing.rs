@@ -14,7 +14,7 @@ const SUBSCRIBER: Ipv4Addr = Ipv4Addr::new(10, 0, 1, 2);
 const NEIGHBOUR: Ipv4Addr = Ipv4Addr::new(10, 0, 1, 3);
 
 #[test]
-#[ignore = "needs root, a test machine, a steady clock"]
+#[ignore = "needs root, a test machine, the machine to itself"]
 fn an_automatic_queue_fills_the_rate_and_lets_a_ping_past_both_ways() {
     let _lab = Lab::new();
     let (subscriber, server) = (Host::behind(1), Host::behind(2));

@@ -159,11 +159,10 @@ fn each_member_of_a_set_has_its_queue() {
     let lab = Lab::new();
     let other = Guest::new("lab1");
     ok("shaper attach lab* --rate 10pps --queue 20");
-    other.passes(&lab, 10, OFFENDER);
-    let [waited] = lab.run([Flow::steady(OFFENDER, 1000.0, 0.0..0.005)]);
+    let early = other.passes(&lab, 10, OFFENDER) + lab::arrivals_of(&lab.wire, 5, OFFENDER);
     sleep(2.0);
-    let late = std::iter::from_fn(|| lab.wire.socket.recv(&mut [0]).ok()).count() as u64;
-    assert!(late >= 9 && late + waited.arrived <= 10 + waited.offered, "{late} and {waited:?}");
+    let late = std::iter::from_fn(|| lab.wire.socket.recv(&mut [0]).ok()).count();
+    assert!(late >= 9 && early + late == 15, "{early} at once, and {late} later");
     assert_eq!(packets(&stats("lab*"))[1], 0);
     ok("shaper detach lab1");
     assert!(!lab.traces().contains("shaper"));

@@ -31,23 +31,32 @@ fn each_subscriber_of_a_table_gets_its_two_rates() {
     let policy = folder.write("policy.toml", "rule-files = ['plans.csv']");
     ok(&format!("shaper attach lab0 --config {policy}"));
     let sample = [0, count / 3, count / 2 + 1, count - 1];
-    let check = |subscriber: u32, way: usize, got: u64| {
+    let check = |subscriber: u32, way: usize, got: u64, seconds: f64| {
         // The burst is a quarter of a second's worth.
-        let due = f64::from(plan(subscriber)[way]) * (SECONDS + 0.25);
+        let due = f64::from(plan(subscriber)[way]) * (seconds + 0.25);
         assert!((got as f64 / due - 1.0).abs() <= 0.02, "c-{subscriber} got {got} of {due}");
     };
 
     let outcomes = lab.run(sample.map(|n| Flow::steady(address(n), 200.0, 0.0..SECONDS)));
-    sample.iter().zip(outcomes).for_each(|(&n, outcome)| check(n, 0, outcome.arrived));
+    sample.iter().zip(outcomes).for_each(|(&n, outcome)| {
+        check(n, 0, outcome.arrived, outcome.during.end - outcome.during.start)
+    });
 
     let (socket, start) = (UdpSocket::bind("0.0.0.0:1").unwrap(), Instant::now());
-    while start.elapsed().as_secs_f64() < SECONDS {
-        sample.iter().for_each(|&n| drop(socket.send_to(&[0], (address(n), 1))));
+    let mut seconds = 0.0;
+    while seconds < SECONDS {
         sleep(0.001);
+        sample.iter().for_each(|&n| drop(socket.send_to(&[0], (address(n), 1))));
+        seconds = start.elapsed().as_secs_f64();
     }
     let sent = lab.sent();
     for n in sample {
-        check(n, 1, sent.iter().filter(|it| it[30..34] == address(n).octets()).count() as u64);
+        check(
+            n,
+            1,
+            sent.iter().filter(|it| it[30..34] == address(n).octets()).count() as u64,
+            seconds,
+        );
     }
 }
 

@@ -40,6 +40,7 @@ fn each_change_flood_and_ban_is_told_once_and_names_stay_data() {
     lab.run([Flow { pps: 2000.0, ..Flow::forged(0.0..1.5) }]);
     lab.passes_of(4, plain("10.0.0.1"));
     ok("shaper deny lab0 192.0.2.9 --list feed");
+    service.until_logged("added to deny list feed");
     ok("shaper set lab0 --total-rate 200pps");
     folder.write("policy.toml", policy("[rules.new]\nport = 1\ntotal-rate = '1pps'"));
     service.until_logged("added rule new");

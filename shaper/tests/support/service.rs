@@ -1,6 +1,7 @@
 //! `shaper serve`, with its files and its log in a folder of the test's.
 
 use std::fs::File;
+use std::path::PathBuf;
 
 use nix::sys::signal::{SIGKILL, SIGTERM, Signal};
 
@@ -18,6 +19,16 @@ pub fn shows(word: &str, text: &str) -> bool {
 
 pub fn until_shown(word: &str, text: &str) {
     eventually(text, || shows(word, text));
+}
+
+/// The one folder of state that a service has made.
+pub fn state(folder: &Folder) -> PathBuf {
+    std::fs::read_dir(folder.path("state")).unwrap().next().unwrap().unwrap().path()
+}
+
+pub fn until_saved(folder: &Folder, file: &str, text: &str) {
+    let saved = || std::fs::read_to_string(state(folder).join(file));
+    eventually(text, || saved().is_ok_and(|it| it.contains(text)));
 }
 
 pub struct Service {

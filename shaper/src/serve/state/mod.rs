@@ -170,9 +170,9 @@ impl Memory {
         Some(&metered.over_quota)
     }
 
-    fn count(&mut self, store: &Store, is_last: bool) -> Result<()> {
+    fn count(&mut self, store: &Store, must_save: bool) -> Result<()> {
         let has_quota = store.state.current.rules.values().any(|rule| rule.quota.is_some());
-        let is_due = self.meter.turn() | is_last || self.pause.0.elapsed() >= self.pause.1;
+        let is_due = self.meter.turn() | must_save || self.pause.0.elapsed() >= self.pause.1;
         if !is_due
             && (!has_quota || self.metered.as_ref().is_some_and(|it| it.at.elapsed() < SOONEST))
         {
@@ -188,12 +188,11 @@ impl Memory {
         })?;
         let policy = store.state.current.clone();
         let over_quota = self.meter.usage.over_quota(&policy.rules);
-        if self.metered.as_ref().is_some_and(|it| it.over_quota != over_quota) {
-            self.pause.1 = Duration::ZERO;
-        }
+        let has_news = self.metered.as_ref().is_some_and(|it| it.over_quota != over_quota);
         self.metered = Some(Metered { at: Instant::now(), policy, over_quota });
         if !is_due {
-            return Ok(());
+            // The end of a quota is saved at once.
+            return if has_news { self.count(store, true) } else { Ok(()) };
         }
         let counted = Counted { rules, usage: self.meter.usage.clone() };
         let has_moved = counted != *self.counted.state;
