@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use shaper_common::abi::{Entry, Features, Head, Mode};
 
 use super::StoredPolicy;
@@ -175,15 +175,12 @@ fn provide_store(
             store.loaded().programs_as(options(capacity), store.features() | features)?;
         return Ok((programs, store, mode));
     }
-    ensure!(store.state.trial.is_none(), on_trial(link));
+    ensure!(
+        store.state.trial.is_none(),
+        "a change to {link} is on trial: keep it with `shaper confirm {link}`, or wait for it to be undone"
+    );
     let (programs, store) = store.resized(options(capacity), features)?;
     Ok((programs, store, mode))
-}
-
-fn on_trial(link: &Link) -> anyhow::Error {
-    anyhow!(
-        "a change to {link} is on trial: keep it with `shaper confirm {link}`, or wait for it to be undone"
-    )
 }
 
 /// The same, from another release's maps.
@@ -193,7 +190,10 @@ fn take_over(
     options: impl Fn(u32) -> Options,
 ) -> Result<(Programs, Store, Option<Mode>)> {
     let (link, State { current: old, trial, .. }) = (&hooks.link, State::read(head)?);
-    ensure!(trial.is_none(), on_trial(link));
+    ensure!(
+        trial.is_none(),
+        "another release has a change to {link} on trial: wait for it to be undone, or confirm it with that release's program"
+    );
     let mode = hooks.xdp.as_ref().map_or(Mode::Tc, |(mode, _)| *mode);
     // The entries are a map's values, or all lie in one.
     let capacity = maps

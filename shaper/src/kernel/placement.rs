@@ -28,7 +28,11 @@ pub(super) fn hook_up(
         }
         members.each(|hooks| put(hooks, programs, mode))?;
         store.move_to(mode);
-        return Ok(());
+        // An XDP program on other maps would not hear that it is to stand aside.
+        return members.each(|hooks| {
+            let is_stale = mode == Mode::Tc && hooks.xdp.is_some() && !hooks.runs_on(store)?;
+            if is_stale { hooks.remove_xdp() } else { Ok(()) }
+        });
     };
     programs.fd(program::XDP)?;
     members.each(|hooks| put(hooks, programs, Mode::Tc))?;

@@ -153,16 +153,32 @@ fn attach_the_first_release(link: &Link) {
 #[test]
 #[ignore = "needs root, iproute2, a steady clock"]
 fn the_first_release_is_taken_over_with_rules_lists_and_timed_entries_and_no_gap() {
-    take_over(attach_the_first_release, "layout 1");
+    take_over(attach_the_first_release, "layout 1", "");
 }
 
 #[test]
 #[ignore = "needs root, iproute2, a steady clock"]
 fn the_second_release_is_taken_over_alike() {
-    take_over(attach_the_second_release, "layout 3");
+    take_over(attach_the_second_release, "layout 3", "");
 }
 
-fn take_over(attach: fn(&Link), layout: &str) {
+#[test]
+#[ignore = "needs root, iproute2, a steady clock"]
+fn a_release_in_xdp_is_taken_over_in_tc_mode_alike() {
+    take_over(attach_the_second_release, "layout 3", "--mode tc");
+}
+
+#[test]
+#[ignore = "needs root, iproute2"]
+fn a_table_of_another_size_takes_over_in_tc_mode() {
+    let lab = Lab::new();
+    ok("shaper attach lab0 --mode native --rate 1/day --burst 2");
+    let ran = run("shaper attach lab0 --mode tc --max-sources 1024 --burst 5");
+    assert_eq!((&*ran.err, lab.passes_of(9, plain(OFFENDER))), ("", 5));
+    assert!(lab.stats()["mode"] == "tc" && !lab.traces().contains("xdp"));
+}
+
+fn take_over(attach: fn(&Link), layout: &str, flags: &str) {
     let lab = Lab::new();
     attach(&lab.wire.tap.link);
     let check = |host: u8| {
@@ -186,7 +202,8 @@ fn take_over(attach: fn(&Link), layout: &str) {
     // Frames are counted where they arrive, and no longer at the sink.
     ok("tc filter del dev lab0 ingress pref 100");
     let flows = [Flow::flood(OFFENDER, 0.0..0.3), Flow::flood(BYSTANDER, 0.0..0.3)];
-    let ([denied, limited], _) = lab.during(flows, || drop(ok("shaper attach lab0")));
+    let ([denied, limited], _) =
+        lab.during(flows, || drop(ok(&format!("shaper attach lab0 {flags}"))));
     assert!(denied[0] > 1000 && denied[1] == 0, "{denied:?}");
     // Each table gives one burst.
     assert!(limited[0] > 1000 && (3..=6).contains(&limited[1]), "{limited:?}");

@@ -77,9 +77,14 @@ impl LinkHooks {
         self.unhook(Needs { xdp: false, deciders: kept, queues: kept })
     }
 
+    pub(crate) fn remove_xdp(&self) -> Result<()> {
+        let Some((mode, program)) = &self.xdp else { return Ok(()) };
+        self.link.swap_xdp(*mode, Some(program.fd()?.as_fd()), None)
+    }
+
     fn unhook(&self, keep: Needs) -> Result<()> {
-        if let Some((mode, program)) = self.xdp.as_ref().filter(|_| !keep.xdp) {
-            self.link.swap_xdp(*mode, Some(program.fd()?.as_fd()), None)?;
+        if !keep.xdp {
+            self.remove_xdp()?;
         }
         let unneeded = |is_kind: fn(&tc::Filter) -> bool, kept: [bool; 2]| {
             self.filters.iter().filter(move |filter| is_kind(filter) && !filter.direction.of(&kept))
