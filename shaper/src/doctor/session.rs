@@ -15,7 +15,7 @@ use crate::kernel::process::{self, SshSession};
 use crate::kernel::{Change, StoredPolicy, route};
 use crate::policy::lists::{Action, Covering};
 use crate::policy::prefix::Shown;
-use crate::policy::{Rule, Rules};
+use crate::policy::{Kind, Rule, Rules, ancestors};
 
 /// An SSH session whose frames may come in through an interface.
 pub struct Session {
@@ -104,15 +104,18 @@ impl Session {
         let takes_session = |rule: &Rule| {
             !rule.is_drop && rule.details.count() == 0 && !rule.syn && self.may_take(rule)
         };
+        let is_starved = |rule: &Rule| {
+            is_slow(rule) || ancestors(rules.of(Kind::Group), rule).any(|(_, group)| is_slow(group))
+        };
         // Ranking thousands of rules takes far longer than this look at each.
-        rules.values().find(|rule| is_slow(rule) && takes_session(rule))?;
+        rules.values().find(|rule| is_starved(rule) && takes_session(rule))?;
         let taker =
             rules_for(rules, self.ends.client).into_iter().find(|(_, it)| takes_session(it));
-        taker.filter(|(_, rule)| is_slow(rule)).map(|(name, _)| name)
+        taker.filter(|(_, rule)| is_starved(rule)).map(|(name, _)| name)
     }
 }
 
-/// Whether a rule has a rate of under a packet a second, or is suspended.
+/// Whether a rule or a group has a rate of under a packet a second, or is suspended.
 pub fn is_slow(rule: &Rule) -> bool {
     let both = Direction::BOTH.into_iter().flat_map(|way| [rule.rate(way), rule.total_rate(way)]);
     let mut rates = both.chain([&rule.subnet_rate]).filter_map(|it| it.get(Unit::Packets));

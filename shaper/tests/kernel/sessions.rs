@@ -67,10 +67,14 @@ fn a_command_that_would_cut_the_session_off_changes_nothing() {
         "set lab0 --rule c --destination 10.8.0.0/24 --drop",
         "set lab0 --rule d --port 2222 --syn --rate 10/min",
         "set lab0 --rule e --protocol tcp --drop --monitor",
+        "set lab0 --group all --total-rate 1000pps",
+        "set lab0 --parent all",
     ] {
         in_session(&format!("shaper {harmless}")).ok();
     }
     assert_refused(&lab, "shaper set lab0 --rule e --monitor=false");
+    assert_refused(&lab, "shaper set lab0 --group all --total-rate 1/hour");
+    ok("shaper set lab0 --parent none");
 
     in_session("shaper deny lab0 10.9.0.0/16 --force").ok();
     assert_eq!(passing(&lab), 0);
