@@ -91,6 +91,7 @@ pub fn rules_for(rules: &Rules, address: IpAddr) -> Vec<(&str, &Rule)> {
     });
     let is_last = |it: &Candidate| {
         it.takes_all_kinds()
+            && (!it.rule.monitor || it.name == DEFAULT)
             && it.rule.interface.is_empty()
             && it.covers_every_destination(address.is_ipv6())
     };

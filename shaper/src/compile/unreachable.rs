@@ -11,7 +11,7 @@ const MOST_RIVALS: usize = 64;
 
 /// Each such rule, and the one that takes all its frames; none if its own `except` does.
 pub fn find<'a>(ranked: &[Candidate<'a>]) -> impl Iterator<Item = (&'a str, Option<&'a str>)> {
-    let is_rival = |it: &&Candidate| !it.rule.monitor && it.name != DEFAULT;
+    let is_rival = |it: &&Candidate| it.name != DEFAULT;
     let (drops, others) = ranked.split_at(ranked.partition_point(|it| it.rule.is_drop));
     let mut drops = Vec::from_iter(drops.iter().filter(is_rival));
     drops.sort_by_key(|it| it.rule.source.len());
@@ -23,7 +23,8 @@ pub fn find<'a>(ranked: &[Candidate<'a>]) -> impl Iterator<Item = (&'a str, Opti
         let winner = drops
             .iter()
             .chain(&*earlier)
-            .find(|rival| covers(rival.rule, it.rule))
+            // The frames of one that monitors go on, but only to those that enforce.
+            .find(|rival| (!rival.rule.monitor || it.rule.monitor) && covers(rival.rule, it.rule))
             .map(|rival| rival.name);
         earlier.extend(Some(it).filter(is_rival).filter(|_| earlier.len() < MOST_RIVALS));
         let is_excepted = !it.rule.except.is_empty() && holds(&it.rule.except, &it.rule.source);

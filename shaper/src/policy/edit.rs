@@ -5,7 +5,7 @@ use anyhow::{Context, Result};
 use super::check::Unused;
 use super::fields::is_none;
 use super::item::{Item, Kind};
-use super::key::{Form, Key, KeySet};
+use super::key::{Key, KeySet};
 use super::notes::Notes;
 use super::prefix::Prefixes;
 use super::rule::Rule;
@@ -24,7 +24,7 @@ impl Edits {
     /// Reads a field as [`Rule::set`] does.
     pub fn set(&mut self, key: Key, texts: &[impl AsRef<str>]) -> Result<Notes> {
         self.keys.set(key, true);
-        self.unset.set(key, is_none(texts) && key.form() != Form::Switch);
+        self.unset.set(key, is_none(texts));
         self.values.set(key, texts).with_context(|| format!("--{key}"))
     }
 

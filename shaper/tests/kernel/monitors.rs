@@ -19,6 +19,12 @@ fn a_monitored_rule_counts_and_its_frames_still_meet_their_limit() {
         assert_eq!(entry(&stats["rules"], "name", "dns")["would_drop"]["packets"], 48);
         assert_eq!(packets(&stats), [7, 43]);
 
+        // Only one rule counts a frame so, and `why` looks past it.
+        let second = run("shaper set lab0 --rule more --port 53 --rate 5pps --monitor");
+        assert_says(&second.err, &["rule more can never take a frame"]);
+        ok("shaper set lab0 --source 10.0.0.1 --rate 1pps --monitor");
+        assert_says(&ok("shaper why lab0 10.0.0.1"), &["has lost 43 packets"]);
+
         // On the rule that was limiting them, it lifts the limit.
         ok("shaper set lab0 --monitor");
         assert_eq!(lab.passes_of(50, query("10.0.0.2")), 50);

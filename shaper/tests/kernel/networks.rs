@@ -118,6 +118,12 @@ fn commands_change_plans_and_groups_and_a_groups_counts_never_go_back() {
         &["burst = 5  # from its plan"],
     );
     assert_eq!(passes(3), [5, 0]);
+    ok("shaper set lab0 --edit-plan home --monitor");
+    for (value, passed) in [("false", 5), ("none", 9)] {
+        ok(&format!("shaper set lab0 --rule a --monitor={value}"));
+        assert_eq!(lab.passes_of(9, plain(format!("10.0.0.10{passed}"))), passed);
+    }
+    ok("shaper set lab0 --edit-plan home --monitor=false");
     assert_eq!(lab.stats()["drop_reasons"]["suspended"], 9);
     assert_says(
         &ok("shaper why lab0 b"),
