@@ -102,3 +102,18 @@ fn only_a_well_formed_query_is_answered_and_never_with_more() {
         (&answers.into(), [1, 33])
     );
 }
+
+/// A forger under the rate gets no truncated answer, so its victim's real ones must not be dropped either.
+#[test]
+#[ignore = "needs root, iproute2"]
+fn the_recipe_lets_out_the_largest_answers_to_all_queries_that_it_lets_in() {
+    let lab = Lab::new();
+    lab.open_the_way_out();
+    feed("shaper attach lab0 --config -", recipe("dns")).ok();
+    let server = std::net::UdpSocket::bind("0.0.0.0:53").unwrap();
+    for answer in 0..250 {
+        let _ = server.send_to(&[0; 1472], (OFFENDER, 999));
+        sleep(if answer < 48 { 0.0 } else { 0.005 });
+    }
+    assert_eq!(lab.sent().len(), 250);
+}
