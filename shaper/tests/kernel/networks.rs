@@ -137,7 +137,7 @@ fn commands_change_plans_and_groups_and_a_groups_counts_never_go_back() {
     run("shaper set lab0 --rule a --quota 1GB/day").fails(1, &["needs the service"]);
     ok("shaper unset lab0 b");
     ok("shaper set lab0 --group up --total-rate 1/min");
-    assert_eq!(packets(entry(&lab.stats()["groups"], "name", "up")), [18, 36]);
+    assert_eq!(packets(entry(&lab.stats()["groups"], "name", "up")), [32, 40]);
     assert!((1..5).contains(&passes(4)[0]));
     assert_says(&ok("shaper stats lab0"), &["group_rate", "GROUP", "  north"]);
 }

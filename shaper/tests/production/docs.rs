@@ -30,7 +30,7 @@ fn every_policy_and_command_in_the_docs_works() {
         ok("ip tuntap add eth1 mode tap");
         ok("ip tuntap add vnet7 mode tap");
         ok("shaper attach eth0");
-        folder.write("countries.csv", "203.0.113.0,203.0.113.255,NL\n");
+        folder.write("countries.csv", "203.0.113.0,203.0.113.127,NL\n192.0.2.0,192.0.2.63,BE\n");
         folder.write("drop.txt", "203.0.113.0/24,NL\n");
         folder
             .write("export.csv", "Account,IPv4,IPv6,Upload Mbps,Download Mbps\na,10.0.0.1,,1,2\n");
