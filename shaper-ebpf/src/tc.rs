@@ -1,8 +1,10 @@
 //! The tc programs that decide: one for each direction.
 
 use aya_ebpf::bindings::{TC_ACT_SHOT, TC_ACT_UNSPEC};
+use aya_ebpf::helpers::bpf_redirect;
 use aya_ebpf::programs::TcContext;
-use shaper_common::abi::{CookieKind, Direction, Features, Sources, Verdict};
+use shaper_common::abi::{CookieKind, Direction, Features, Frame, Sources, Verdict};
+use shaper_common::packet::IpProtocol;
 use shaper_common::pipeline::{Input, Sockets, decide, decide_quickly};
 
 use crate::maps::{Maps, this_cpu};
@@ -66,7 +68,19 @@ where
     if code.intersects(Features::QUEUES) && matches!(verdict, Verdict::Delay | Verdict::Follow) {
         wait::hold(context, &cpu.tick, &cpu.outcome.departure);
     }
+    let Frame { packet, size: [segments, _], .. } = &cpu.frame;
+    if IS_EGRESS && verdict.is_drop() && *segments > 1 && packet.protocol == IpProtocol::TCP.0 {
+        return drop_unannounced();
+    }
     action(verdict)
+}
+
+/// Told of a drop, TCP on this machine keeps the merged frame whole, and pauses for half a second. Of a loss it
+/// learns as on any network. tcx has no verdict for that, so the frame goes to a device that does not exist.
+#[inline(always)]
+fn drop_unannounced() -> i32 {
+    // SAFETY: the helper takes only numbers.
+    unsafe { bpf_redirect(0, 0) as i32 }
 }
 
 #[inline(always)]

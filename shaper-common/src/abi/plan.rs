@@ -78,16 +78,14 @@ bitflags! {
         const PER_INTERFACE = 1 << 19;
         /// A total lies above it.
         const GROUPED = 1 << 20;
-        /// In a group: strangers can be among its sources, so standing counts…
+        /// In a group: strangers can be among its sources, so standing counts.
         const OPEN = 1 << 21;
-        /// …and what it shares with its siblings is packets.
-        const AMONG_PACKETS = 1 << 22;
         /// These two say why it has [`Self::DROP_ALL`].
-        const SUSPENDED = 1 << 23;
-        const OVER_QUOTA = 1 << 24;
+        const SUSPENDED = 1 << 22;
+        const OVER_QUOTA = 1 << 23;
         /// Its limits count by its [`LineFraming`].
-        const FRAMED = 1 << 25;
-        const TRUNCATES = 1 << 26;
+        const FRAMED = 1 << 24;
+        const TRUNCATES = 1 << 25;
     }
 }
 

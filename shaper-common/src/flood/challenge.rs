@@ -14,8 +14,11 @@ use crate::queue::discipline::hash_of_flow;
 
 /// A number holds in its period of 4.3 s, and in the next.
 const PERIOD_SHIFT: u32 = 32;
-/// This bit is no part of the hash, and keeps the number far from the right one.
-const FREE_BIT: u32 = 1 << 31;
+/// The bits that hold the hash. The two above them keep the number far from the right one.
+const HASH_MASK: u32 = u32::MAX >> 2;
+/// The least by which it lies behind that. A client's connection tracking takes an ACK that is behind for
+/// a late one, and lets it by, where it holds one that is ahead invalid.
+const LEAST_BEHIND: u32 = 1 << 29;
 
 /// The number for the packet's connection, so many periods ago.
 #[inline(always)]
@@ -30,18 +33,19 @@ pub fn number(tick: &Tick, packet: &Packet, periods_ago: u64) -> u32 {
     if packet.is_ipv6() {
         (1..4).for_each(|word| hash.write_u64(pair(word)));
     }
-    hash.finish() as u32 & !FREE_BIT
+    hash.finish() as u32 & HASH_MASK
 }
 
 /// What acknowledges nothing of a SYN with this sequence number.
 #[inline(always)]
 pub const fn acknowledgement(number: u32, sequence: u32) -> u32 {
-    number | !number.wrapping_sub(sequence).wrapping_sub(FREE_BIT / 2) & FREE_BIT ^ FREE_BIT
+    let latest = sequence.wrapping_sub(LEAST_BEHIND);
+    latest.wrapping_sub(latest.wrapping_sub(number) & HASH_MASK)
 }
 
 #[inline(always)]
 pub const fn is_answer(sequence: u32, number: u32) -> bool {
-    sequence & !FREE_BIT == number
+    sequence & HASH_MASK == number
 }
 
 /// What is known of a SYN's connection.
@@ -91,9 +95,9 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn a_challenge_is_never_near_the_right_number(number in 0..FREE_BIT, sequence: u32) {
+        fn a_challenge_lies_far_behind_the_right_number(number in 0..=HASH_MASK, sequence: u32) {
             let sent = acknowledgement(number, sequence);
-            prop_assert!(is_answer(sent, number) && (1 << 30..3 << 30).contains(&sent.wrapping_sub(sequence)));
+            prop_assert!(is_answer(sent, number) && (1 << 29..3 << 29).contains(&sequence.wrapping_sub(sent)));
         }
     }
 }

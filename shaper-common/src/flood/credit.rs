@@ -42,7 +42,8 @@ impl Treatment {
             let cost = limit.cost(size[unit]);
             credit >= cost || {
                 let spent = limit.spent(total.words[unit].get().wrapping_sub(credit));
-                spent <= limit.headroom(cost, self.threshold) || spent <= 0
+                let needed = limit.room_for(cost, size[0] > 1);
+                spent <= limit.headroom(needed, self.threshold) || spent <= 0
             }
         };
         fits(0) && fits(1)

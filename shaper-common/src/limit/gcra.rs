@@ -86,13 +86,16 @@ impl CachedLimit {
         amount.wrapping_mul(self.price)
     }
 
+    /// The room that a frame of this cost needs. See [`Draw::may_borrow`].
+    #[inline(always)]
+    pub(crate) const fn room_for(&self, cost: u64, may_borrow: bool) -> u64 {
+        if may_borrow && cost > self.depth / 2 { self.depth / 2 } else { cost }
+    }
+
     #[inline(always)]
     const fn has_room(&self, spent: i64, place: usize, draw: &Draw) -> bool {
         let ahead = spent.wrapping_sub(draw.queues[place] as i64);
-        let mut needed = self.cost(draw.size[place]);
-        if draw.may_borrow && needed > self.depth / 2 {
-            needed = self.depth / 2;
-        }
+        let needed = self.room_for(self.cost(draw.size[place]), draw.may_borrow);
         ahead <= self.headroom(needed, draw.threshold) || ahead <= 0
     }
 

@@ -28,7 +28,7 @@ const FULL_LAG: u64 = u8::MAX as u64;
 /// The lags below a child count for no more than this, so that its siblings can always outdo it.
 const MOST_INNER_LAG: u8 = 128;
 const FOR_STANDING: u8 = 112;
-/// Under a packet rate, a stranger's frame counts eight times.
+/// Among children that share packets, a stranger's frame counts eight times.
 const STRANGER_WEIGHT_LOG2: u8 = 3;
 /// A backlog that has stood for so long is no burst.
 const LONGEST_BURST: u64 = Stamp::steps_in_ms(200);
@@ -211,7 +211,7 @@ pub fn begin(rule: &CachedRule, frame: &Frame, status: Status, now: Nanos, turn:
     .into();
     if status.is_established() && rule.flags.contains(RuleFlags::OPEN) {
         turn.standing = FOR_STANDING;
-    } else if rule.flags.contains(RuleFlags::OPEN.union(RuleFlags::AMONG_PACKETS)) {
+    } else if rule.flags.contains(RuleFlags::OPEN) {
         turn.weight_log2 = STRANGER_WEIGHT_LOG2;
     }
 }
@@ -265,7 +265,8 @@ pub fn serve<'m>(
         parent.trail.set(parent.lead.get().wrapping_sub(recent));
     }
     let lag = claim.lag(service, parent, (size, turn.now));
-    let weight_log2 = if claim.minimum == Ratio::zeroed() { turn.weight_log2 } else { 0 };
+    let is_weighted = claim.is_in_bytes == 0 && claim.minimum == Ratio::zeroed();
+    let weight_log2 = if is_weighted { turn.weight_log2 } else { 0 };
     let served = claim.service(size).wrapping_shl(weight_log2.into());
     let own = parent.lead.get().wrapping_sub(lag).wrapping_add(served);
     if served > lag {

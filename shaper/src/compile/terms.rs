@@ -74,10 +74,6 @@ impl Terms {
             (written.stop == Some(Stop::OverQuota), RuleFlags::DROP_ALL | RuleFlags::OVER_QUOTA),
             (is_grouped, RuleFlags::GROUPED),
             (is_open, RuleFlags::OPEN),
-            (
-                is_open && direction.pick(written.grouping) == Some(Unit::Packets),
-                RuleFlags::AMONG_PACKETS,
-            ),
             (framing.is_some(), RuleFlags::FRAMED),
             (is_incoming && !is_built_in && !written.is_drop, RuleFlags::PROFILED),
             (is_incoming && written.pass_replies, RuleFlags::PASSES_REPLIES),

@@ -64,6 +64,23 @@ fn a_stranger_connects_through_a_flood_and_is_established_at_once() {
 }
 
 #[test]
+#[ignore = "needs root, iproute2, nft, a steady clock"]
+fn a_client_s_stateful_firewall_lets_its_challenge_by() {
+    let (_lab, internet) = (Lab::new(), Internet::new());
+    let firewall = "table inet f { chain in { type filter hook input priority 0; ip daddr 198.18.0.0/24 ct state invalid drop; }; }";
+    internet.0.run(|| feed("nft -f -", firewall).ok());
+    let _listener = TcpListener::bind("[::]:80").unwrap();
+    ok("shaper attach veth1 --port 80 --syn --total-rate 1/day --syn-cookies");
+    let connects = |visitor: &u16| {
+        let within = Duration::from_millis(900);
+        internet.connect(*visitor, SocketAddr::new(SERVER, 80), within).is_some()
+    };
+    assert_eq!((1..=24).filter(connects).count(), 24);
+    let stats = run("shaper stats veth1 --json").json();
+    assert!(stats["cookies"]["sent"].as_u64() >= Some(19), "{stats}");
+}
+
+#[test]
 #[ignore = "needs root, iproute2, a steady clock"]
 fn an_answer_is_a_whole_syn_ack_and_never_the_longer() {
     let lab = Lab::new();

@@ -201,6 +201,16 @@ fn log_capture_and_metrics_tell_the_direction() {
 #[test]
 #[ignore = "needs root, iproute2, a steady clock"]
 fn a_local_sender_of_merged_frames_gets_its_rate() {
+    assert_local_sender_gets_1_mbit("--shared --out-rate 1mbit");
+}
+
+#[test]
+#[ignore = "needs root, iproute2, a steady clock"]
+fn a_local_sender_of_merged_frames_gets_a_total() {
+    assert_local_sender_gets_1_mbit("--out-total-rate 1mbit");
+}
+
+fn assert_local_sender_gets_1_mbit(limit: &str) {
     const SECONDS: f64 = 8.0;
     let _lab = Lab::new();
     let listener = std::net::TcpListener::bind("0.0.0.0:0").unwrap();
@@ -212,7 +222,7 @@ fn a_local_sender_of_merged_frames_gets_its_rate() {
         stream.set_write_timeout(Some(std::time::Duration::from_secs_f64(SECONDS))).unwrap();
         while std::io::Write::write_all(&mut stream, &[0; 1 << 16]).is_ok() {}
     });
-    let attach = || drop(ok("shaper attach veth1 --mode tc --shared --out-rate 1mbit"));
+    let attach = || drop(ok(&format!("shaper attach veth1 --mode tc {limit}")));
     let megabits = lab::on_new_host(1, attach, || {
         let mut stream = std::net::TcpStream::connect(("10.0.1.1", port)).unwrap();
         stream.set_read_timeout(Some(std::time::Duration::from_millis(50))).unwrap();

@@ -204,6 +204,20 @@ fn standing_holds_in_a_group_as_in_a_total() {
 }
 
 #[test]
+fn a_total_in_another_unit_that_is_never_reached_changes_no_share() {
+    for (outer, inner) in [("1000pps", "1gbit"), ("512kbit", "100kpps")] {
+        let mut engine = engine(&format!(
+            "[groups.outer]\ntotal-rate = '{outer}'\n[groups.inner]\ntotal-rate = '{inner}'\nparent = 'outer'
+             [rules.a]\nport = 1\nparent = 'inner'\n[rules.b]\nport = 2\nparent = 'outer'"
+        ));
+        let to = |port| move |source: Ipv4Addr, _: &mut Rng| udp(9, port).from(source);
+        let flow = Flow { pps: 5000.0, ..Flow::forged(0.0..4.0) };
+        let [[_, a], [_, b]] = send(&mut engine, [(flow.clone(), &to(1)), (flow, &to(2))]);
+        assert!(b > 1000.0 && (0.95..1.05).contains(&(a / b)), "{a} and {b} of {outer}");
+    }
+}
+
+#[test]
 fn a_broken_tree_or_plan_is_refused_by_name() {
     let deep =
         String::from_iter((1..=8).map(|it| format!("[groups.g{it}]\nparent = 'g{}'\n", it - 1)));
