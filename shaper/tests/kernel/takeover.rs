@@ -174,7 +174,8 @@ fn a_table_of_another_size_takes_over_in_tc_mode() {
     let lab = Lab::new();
     ok("shaper attach lab0 --mode native --rate 1/day --burst 2");
     let ran = run("shaper attach lab0 --mode tc --max-sources 1024 --burst 5");
-    assert_eq!((&*ran.err, lab.passes_of(9, plain(OFFENDER))), ("", 5));
+    assert!(ran.code == Some(0) && !ran.err.contains("warning"), "{ran:?}");
+    assert_eq!(lab.passes_of(9, plain(OFFENDER)), 5);
     assert!(lab.stats()["mode"] == "tc" && !lab.traces().contains("xdp"));
 }
 
