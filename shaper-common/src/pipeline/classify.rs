@@ -165,14 +165,9 @@ pub fn leave_excepted<'m>(
 }
 
 #[inline(always)]
-fn find<'m>(memory: impl Subprograms<'m>, packet: &Packet, trees: &Trees) -> u32 {
-    let root = trees.roots[usize::from(packet.is_ipv6())];
-    if root & Trees::BRANCH == 0 { root } else { memory.descend(packet, trees.array, root, 0) }
-}
-
-#[inline(always)]
 pub fn match_lists<'m>(memory: impl Subprograms<'m>, tick: &Tick, packet: &Packet) -> RuleId {
-    list_of(memory, tick, |trees| find(memory, packet, trees))
+    let blocks = |array, index| memory.block(array, index);
+    list_of(memory, tick, |trees| trees.find(blocks, &packet.source, packet.is_ipv6()))
 }
 
 /// The rule in a tree that takes the frame; `default` if none does.

@@ -1,10 +1,10 @@
-//! The way of most frames: the stages of [`super::decide`], as one straight run. Only a rule that reads
-//! the clock makes a call.
+//! The way of most frames: the stages of [`super::decide`], as one straight run. It makes a call only to
+//! search the lists, and for a rule that reads the clock.
 //!
-//! It gives up wherever anything has to be brought up to date, or searched for: a new tick, a new source, an
-//! unusual header. It charges and counts nothing before the last of those exits, so [`super::decide`] simply
-//! starts again, with the frame's rule if that was found. It is compiled once for each tier and family, and so never has to jump over a feature that
-//! is not loaded, nor to keep a register for one.
+//! It gives up wherever anything has to be brought up to date, or a rule searched for: a new tick, a new source,
+//! an unusual header. It charges and counts nothing before the last of those exits, so [`super::decide`] simply
+//! starts again, with the frame's rule if that was found. It is compiled once for each tier and family, and so
+//! never has to jump over a feature that is not loaded, nor to keep a register for one.
 
 use core::hint::cold_path;
 
@@ -25,6 +25,9 @@ use crate::flood::{cookies, replies};
 use crate::limit::{self, Draw};
 use crate::packet::{Extent, Family, InPlace, usual};
 use crate::table::{self, Found, Lookup, ban};
+
+/// Those under which more than `default` can take a frame.
+const CHOICE: Features = Features::LISTS.union(Features::RULES);
 
 /// Decides and counts a frame, unless that takes [`super::decide`]. `code` must be a constant.
 #[inline(always)]
@@ -79,7 +82,7 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
     #[inline(always)]
     fn run(
         self,
-        Cpu { tick, rules, counts, .. }: &mut Cpu,
+        Cpu { tick, rules, counts, frame, .. }: &mut Cpu,
         (input, network, family): (&impl Input, usual::Network<impl InPlace>, Family),
         classified: &mut Classified,
     ) -> Option<Verdict> {
@@ -91,9 +94,11 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
         if self.hook == Hook::EGRESS {
             packet.turn_around();
         }
-        give_up_if(self.has(Features::LISTS) && may_be_listed(self.memory, tick, &packet))?;
         give_up_if(self.asks(Features::COOKIES) && cookies::may_be_returned(tick, &packet))?;
-        let (mut id, mut is_settled) = self.best_by_fields(tick, &packet, &transport)?;
+        let (mut id, mut is_settled) = match self.list_of(tick, &packet, &mut frame.packet)? {
+            RuleId::DEFAULT => self.best_by_fields(tick, &packet, &transport)?,
+            list => (list, true),
+        };
         if self.uses(Features::INTERFACES) {
             let own = self.memory.fields(tick.slot).sole_rule_of(input.interface())?;
             if own != RuleId::DEFAULT && !is_settled {
@@ -111,7 +116,7 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
             let key = rule.lend_briefly(listing, tick, &packet);
             (listing.id, rule, key)
         } else {
-            if self.has(Features::RULES) {
+            if self.has(CHOICE) {
                 *classified = Classified(id);
             }
             let rule = self.cached(tick, rules, Line::of_rule(id))?;
@@ -147,6 +152,20 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
     #[inline(always)]
     fn asks(self, feature: Features) -> bool {
         self.has(feature) && self.hook != Hook::EGRESS
+    }
+
+    /// The list that has the packet's source; `default` for none. The search reads `copy`, so that the
+    /// packet itself needs no place in memory.
+    #[inline(always)]
+    fn list_of(self, tick: &Tick, packet: &Packet, copy: &mut Packet) -> Option<RuleId> {
+        if !self.has(Features::LISTS) || !may_be_listed(self.memory, tick, packet) {
+            return Some(RuleId::DEFAULT);
+        }
+        cold_path();
+        let may_be_dropped = tick.features.contains(Features::ADDRESSES.union(Features::DROPS));
+        give_up_if(self.has(Features::ADDRESSES) && may_be_dropped)?;
+        (copy.source, copy.flags) = (packet.source, packet.flags);
+        Some(RuleId(self.memory.match_lists(tick, copy)))
     }
 
     /// The best of the rules that name no address, and whether that has `drop`.
@@ -202,7 +221,7 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
         line: Line,
     ) -> Option<&'c mut CachedRule> {
         let mut rule = &mut rules[line.place()];
-        if self.has(Features::RULES) {
+        if self.has(CHOICE) {
             rule = opaque_mut(rule);
         }
         let key = self.key.at(line, self.hook);
@@ -248,8 +267,12 @@ impl<'m, M: Subprograms<'m>> Quick<M> {
             give_up_if(status != status.crowded_out())?;
             return self.refuse(case, source, Verdict::TotalRate);
         }
-        if self.has(Features::RULES) && case.rule.flags.contains(RuleFlags::DROP_ALL) {
-            return self.refuse(case, source, Verdict::Rule);
+        if self.has(CHOICE) && case.rule.flags.contains(RuleFlags::DROP_ALL) {
+            let is_denied = !self.has(Features::RULES) || case.id == RuleId::DENY;
+            return match is_denied {
+                true => self.refuse(case, source, Verdict::Denied),
+                false => self.refuse(case, source, Verdict::Rule),
+            };
         }
         give_up_if(source.is_some_and(|it| !it.entry.has_room(false, case.rule.drop_mark, size)))?;
         give_up_if(self.has(Features::PORTIONS) && status.is_spread())?;

@@ -71,7 +71,7 @@ macro_rules! with_subprograms {
             [LISTS] fn match_lists(tick: &Tick, packet: &Packet) -> u32 {
                 classify::match_lists(memory, tick, packet).0
             }
-            [LISTS] fn descend(packet: &Packet, array: u32, root: u32, is_by_destination: u32) -> u32 {
+            [ADDRESSES] fn descend(packet: &Packet, array: u32, root: u32, is_by_destination: u32) -> u32 {
                 let address = if is_by_destination == 0 { &packet.source } else { &packet.destination };
                 Trees::descend(|array, index| memory.block(array, index), array, root, address, packet.is_ipv6())
             }

@@ -58,10 +58,12 @@ fn rows(folder: &Folder) -> Vec<Row> {
         ..passing(name, policy.to_owned(), Direction::In, frame, sources)
     };
     let (ack, query) = (tcp(40_000, 443, ACK), udp(40_000, 53));
+    let denying = format!("deny = ['8.0.0.0/5']\n{web}");
     vec![
         passing("web: 1,000 clients", unreached(web), Direction::In, ack.clone(), 1000),
         flood("web: forged ACKs", web, ack.clone(), FORGED, ("web", 1e6)),
         flood("web: forged UDP", web, udp(40_000, 7777), FORGED, ("default", 20e3)),
+        flood("web: 1,000 denied", &denying, ack.clone(), 1000, ("deny", 0.0)),
         passing("DNS: 1,000 clients", unreached(dns), Direction::In, query.clone(), 1000),
         passing("DNS: answers to them", unreached(dns), Direction::Out, udp(53, 40_000), 1000),
         flood("DNS: forged queries", dns, query, FORGED, ("dns", 200e3)),
@@ -90,7 +92,8 @@ fn check_verdicts(row: &Row, seconds: f64) {
     if let Some((rule, total)) = row.flooded {
         let [passed, dropped] = packets(entry(&stats["rules"], "name", rule));
         assert!(passed + dropped > frames - 10, "{}: {passed} and {dropped}", row.name);
-        assert!(passed > 0 && passed as f64 <= total * (seconds + 1.0), "{}: {passed}", row.name);
+        let allowed = total.min(1.0)..=total * (seconds + 1.0);
+        assert!(allowed.contains(&(passed as f64)), "{}: {passed}", row.name);
     } else {
         let [passed, dropped] = packets(row.direction.pick([&stats, &stats["out"]]));
         assert!(passed >= frames && dropped == 0, "{}: {passed} and {dropped}", row.name);

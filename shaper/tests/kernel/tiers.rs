@@ -144,19 +144,21 @@ fn every_tier_gives_the_verdicts_of_a_replay() {
 #[test]
 #[ignore = "needs root"]
 fn every_tier_is_verified_within_its_budget() {
-    /// A third above what Linux 6.1 takes, which gives up at a million.
+    /// A tenth or more above what Linux 6.1 takes, which gives up at a million.
     const BUDGETS: [u32; 10] =
         [95_000, 105_000, 130_000, 150_000, 170_000, 115_000, 125_000, 210_000, 125_000, 300_000];
     let _lab = Lab::new();
-    for (tier, budget) in Tier::ALL.into_iter().zip(BUDGETS) {
+    let is_over = |&(tier, budget): &(Tier, u32)| {
         let mut rig = Rig::new(Mode::Tc);
         rig.apply(&policy_for(tier, &mut Rng::with_seed(1), true));
         let (counts @ [xdp, tc, out], name) = (rig.verified(), rig.tier().name());
         measured(format!(
             "{name:12}{xdp:7} in XDP, {tc:6} in tc and {out:6} going out, of {budget}"
         ));
-        assert!(rig.tier() == tier && counts.iter().all(|&count| count <= budget));
-    }
+        assert_eq!(rig.tier(), tier);
+        counts.iter().any(|&count| count > budget)
+    };
+    assert_eq!(Vec::from_iter(Tier::ALL.into_iter().zip(BUDGETS).filter(is_over)), []);
 }
 
 #[test]
