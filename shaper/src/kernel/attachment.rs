@@ -338,11 +338,13 @@ impl Attachment {
         let queue = self.queue()?.or((earlier > 0).then(QueueReport::default));
         let queue = queue.map(|queue| QueueReport { dropped: queue.dropped + earlier, ..queue });
         let mut report = Report { interface: self.name(), queue, ..self.store.report(top)? };
-        let (links, counts) = (self.members()?.links(), Roster::counts(&self.store.meters())?);
+        let links = self.members()?.links();
+        let by_member =
+            self.store.is_set().then(|| Roster::counts(&self.store.meters())).transpose()?;
         let of_link = |link: &Link| {
-            let [passed, dropped] = match self.store.is_set() {
-                true => counts.get(&link.index).copied().unwrap_or_default().map(Into::into),
-                false => [report.counts.passed, report.counts.dropped],
+            let [passed, dropped] = match &by_member {
+                Some(all) => all.get(&link.index).copied().unwrap_or_default().map(Into::into),
+                None => [report.counts.passed, report.counts.dropped],
             };
             InterfaceReport { name: link.name.clone(), mode: report.mode, passed, dropped }
         };
